@@ -1,0 +1,1 @@
+"""Faster R-CNN on TensorFlow and Keras."""

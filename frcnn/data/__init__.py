@@ -1,0 +1,1 @@
+"""Datasets on disk to padded batches. Knows nothing of the model."""

@@ -1,0 +1,15 @@
+"""What the detector finds in one image."""
+
+from typing import NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+
+class Detections(NamedTuple):
+    """One image's detections, best first."""
+
+    boxes: NDArray[np.float32]  # (N, 4) as (x1, y1, x2, y2), in the pixels of the image as it was given
+    scores: NDArray[np.float32]  # (N,)
+    labels: NDArray[np.int64]  # (N,) positions in the run's class table, from 0
+    names: list[str]  # (N,)

@@ -1,0 +1,1 @@
+"""The network. It never sees ground truth, and knows nothing of datasets."""

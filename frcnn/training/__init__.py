@@ -1,0 +1,1 @@
+"""Targets, losses, gradients and the training loop."""

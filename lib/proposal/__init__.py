@@ -1,0 +1,12 @@
+"""Region proposals in NumPy, on native NMS kernels.
+
+Importing this package loads no TensorFlow. That side is imported explicitly: `proposal.layer` and
+`proposal.gradients`.
+
+Boxes are float32 (x1, y1, x2, y2) in continuous pixels, with no +1. Sizes are (height, width).
+"""
+
+from proposal._nms import backends, nms
+from proposal._propose import ProposalConfig, Proposals, propose
+
+__all__ = ["ProposalConfig", "Proposals", "backends", "nms", "propose"]

@@ -1,0 +1,40 @@
+"""Box arithmetic on (N, 4) arrays of (x1, y1, x2, y2)."""
+
+import math
+
+import numpy as np
+from numpy.typing import NDArray
+
+Floats = NDArray[np.float32]
+Indices = NDArray[np.int64]
+
+# An untrained network can ask for any size; this lets a 16-pixel anchor grow to 1000 and keeps exp finite.
+MAX_LOG_SCALE = math.log(1000 / 16)
+
+
+def area(boxes: Floats) -> Floats:
+    """Width times height; 0 for an empty or inverted box."""
+    sides = np.maximum(boxes[:, 2:] - boxes[:, :2], 0)
+    return sides[:, 0] * sides[:, 1]
+
+
+def iou(a: Floats, b: Floats) -> Floats:
+    """Intersection over union of every pair, (len(a), len(b)). A box without area overlaps nothing."""
+    sides = np.maximum(np.minimum(a[:, None, 2:], b[:, 2:]) - np.maximum(a[:, None, :2], b[:, :2]), 0)
+    inter = sides[..., 0] * sides[..., 1]
+    union = area(a)[:, None] + area(b) - inter
+    return np.divide(inter, union, out=np.zeros_like(inter), where=inter > 0)
+
+
+def decode(deltas: Floats, anchors: Floats) -> Floats:
+    """Move each anchor's centre by (dx, dy) of its size, and scale its size by exp(dw, dh)."""
+    size = anchors[:, 2:] - anchors[:, :2]
+    centre = anchors[:, :2] + 0.5 * size + deltas[:, :2] * size
+    half = 0.5 * size * np.exp(np.minimum(deltas[:, 2:], MAX_LOG_SCALE))
+    return np.concatenate([centre - half, centre + half], axis=1)
+
+
+def clip(boxes: Floats, image_size: tuple[int, int]) -> Floats:
+    """Cut boxes to an image of (height, width)."""
+    height, width = image_size
+    return np.clip(boxes, 0, np.array([width, height, width, height], boxes.dtype))
