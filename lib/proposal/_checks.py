@@ -1,0 +1,41 @@
+"""Checks of arguments, shared by the public entries. Each failure is a ValueError that names the argument."""
+
+from numbers import Real
+from typing import Any
+
+import numpy as np
+from numpy.typing import ArrayLike, NDArray
+
+from proposal._boxes import Floats
+
+
+def as_float32(name: str, values: ArrayLike) -> Floats:
+    """`values` laid out as the native code reads them; copied only if they are not already."""
+    array = np.asarray(values)
+    if array.dtype == np.float32 and array.flags.c_contiguous and array.flags.aligned:
+        return array
+    # Asking by cast and not by kind admits bfloat16, which NumPy itself does not know.
+    if not np.can_cast(array.dtype, np.float64, "same_kind"):
+        raise ValueError(f"{name} must hold real numbers, not {array.dtype}")
+    with np.errstate(over="ignore"):  # what overflows is reported later, with its row
+        return array.astype(np.float32, order="C")
+
+
+def require_finite(**arrays: NDArray[Any]) -> None:
+    """Name the first row, in the first of these arrays, that holds a NaN or an infinity."""
+    for name, array in arrays.items():
+        finite = np.isfinite(array)
+        if not finite.all():
+            row = int(np.argwhere(~finite)[0, 0])
+            raise ValueError(f"{name} must be finite in float32, but row {row} is {array[row].tolist()}")
+
+
+def require_count(name: str, value: object, least: int) -> None:
+    if not isinstance(value, (int, np.integer)) or isinstance(value, bool) or value < least:
+        raise ValueError(f"{name} must be an integer of at least {least}, not {value!r}")
+
+
+def require_between(name: str, value: Any, low: float, high: float) -> None:
+    # `float` comes first because asking an abstract class is slow, and this runs on every call.
+    if not isinstance(value, (float, Real)) or isinstance(value, bool) or not low <= value <= high:
+        raise ValueError(f"{name} must be a number from {low:g} to {high:g}, not {value!r}")
