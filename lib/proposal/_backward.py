@@ -1,0 +1,79 @@
+"""Backward passes for `propose`, in NumPy, for one image.
+
+Top-k, the size filter and NMS are piecewise constant, so every rule holds the selection fixed.
+"""
+
+from collections.abc import Callable
+from typing import NamedTuple
+
+import numpy as np
+
+from proposal._boxes import MAX_LOG_SCALE, Floats, decode
+from proposal._propose import Proposals
+
+
+class RuleContext(NamedTuple):
+    """One image's forward pass, as a backward rule sees it. The arrays are read-only and hold no padding."""
+
+    logits: Floats  # (A,)
+    deltas: Floats  # (A, 4)
+    anchors: Floats  # (A, 4)
+    image_size: tuple[int, int]
+    level_sizes: tuple[int, ...]
+    proposals: Proposals  # R of them
+
+
+# rule(context, d_boxes (R, 4), d_logits (R,)) -> (d_logits (A,), d_deltas (A, 4)); None stands for zeros.
+Rule = Callable[[RuleContext, Floats, Floats], tuple[Floats | None, Floats | None]]
+
+
+def exact_rule(context: RuleContext, d_boxes: Floats, d_logits: Floats) -> tuple[Floats, Floats]:
+    """The true derivative: nothing passes through a clipped coordinate or a capped dw or dh."""
+    index = context.proposals.anchor_index
+    deltas = context.deltas[index]
+    height, width = context.image_size
+    unclipped = decode(deltas, context.anchors[index])
+    inside = (unclipped >= 0) & (unclipped <= np.array([width, height, width, height], np.float32))
+    d_inputs, d_deltas = straight_through_rule(context, np.where(inside, d_boxes, np.float32(0)), d_logits)
+    d_deltas[index, 2:] = np.where(deltas[:, 2:] <= MAX_LOG_SCALE, d_deltas[index, 2:], np.float32(0))
+    return d_inputs, d_deltas
+
+
+def straight_through_rule(context: RuleContext, d_boxes: Floats, d_logits: Floats) -> tuple[Floats, Floats]:
+    """The derivative of decoding alone: the clip and the cap count as the identity."""
+    index = context.proposals.anchor_index
+    anchors = context.anchors[index]
+    size = anchors[:, 2:] - anchors[:, :2]
+    half = 0.5 * size * np.exp(np.minimum(context.deltas[index, 2:], MAX_LOG_SCALE))
+    d_low, d_high = d_boxes[:, :2], d_boxes[:, 2:]
+    d_inputs = np.zeros(context.logits.shape, np.float32)
+    d_deltas = np.zeros(context.deltas.shape, np.float32)
+    # An anchor is selected at most once, so assignment loses nothing.
+    d_inputs[index] = d_logits
+    d_deltas[index] = np.concatenate([(d_high + d_low) * size, (d_high - d_low) * half], axis=1)
+    return d_inputs, d_deltas
+
+
+def apply_rule(rule: Rule, context: RuleContext, d_boxes: Floats, d_logits: Floats) -> list[Floats]:
+    """Run `rule` and check its answer, which TensorFlow would take or broadcast whatever its shape."""
+    result = rule(context, d_boxes, d_logits)
+    name = getattr(rule, "__name__", repr(rule))
+    if not isinstance(result, tuple | list) or len(result) != 2:
+        came = f"{len(result)} values" if isinstance(result, tuple | list) else f"one {type(result).__name__}"
+        raise TypeError(f"The rule {name} must return the pair (d_logits, d_deltas), but returned {came}.")
+    checked = []
+    for field, value, like in zip(("d_logits", "d_deltas"), result, context[:2], strict=True):
+        if value is None:
+            value = np.zeros(like.shape, np.float32)
+        if not isinstance(value, np.ndarray) or value.dtype.kind != "f":
+            came = f"an array of {value.dtype}" if isinstance(value, np.ndarray) else type(value).__name__
+            raise TypeError(
+                f"The rule {name} must return {field} as a float NumPy array, but returned {came}."
+            )
+        if value.shape != like.shape:
+            raise ValueError(
+                f"The rule {name} must return {field} with a row per anchor, of shape {like.shape}, "
+                f"but returned shape {value.shape}."
+            )
+        checked.append(value)
+    return checked

@@ -1,0 +1,111 @@
+"""`propose` in TensorFlow ops, all of which SavedModel and tf2onnx can carry."""
+
+from collections.abc import Callable
+
+import tensorflow as tf
+
+from proposal._boxes import MAX_LOG_SCALE
+from proposal._propose import ProposalConfig
+
+
+def decode(deltas: tf.Tensor, anchors: tf.Tensor) -> tf.Tensor:
+    """Move each anchor's centre by (dx, dy) of its size, and scale it by exp(dw, dh), capped.
+
+    Both are (..., 4), and broadcast against each other.
+    """
+    shift, log_scale = tf.split(deltas, 2, axis=-1)
+    return _place(anchors, shift, tf.minimum(log_scale, MAX_LOG_SCALE))
+
+
+def clip(boxes: tf.Tensor, image_sizes: tf.Tensor) -> tf.Tensor:
+    """Cut boxes (B, N, 4) to their images (B, 2) of (height, width); or (N, 4) to one image (2,)."""
+    limit = tf.gather(tf.cast(image_sizes, boxes.dtype), [1, 0, 1, 0], axis=-1)
+    return tf.minimum(tf.maximum(boxes, 0.0), tf.expand_dims(limit, -2))
+
+
+def propose_batch(
+    logits: tf.Tensor,
+    deltas: tf.Tensor,
+    anchors: tf.Tensor,
+    image_sizes: tf.Tensor,
+    level_sizes: tf.Tensor,
+    config: ProposalConfig,
+    gradient: str,
+) -> list[tf.Tensor]:
+    """Padded boxes, logits and anchor indices, which autodiff differentiates by the named built-in rule."""
+    anchors = tf.stop_gradient(anchors)
+    fixed_logits = tf.debugging.check_numerics(tf.stop_gradient(logits), "The RPN's logits are not finite")
+    fixed_deltas = tf.debugging.check_numerics(tf.stop_gradient(deltas), "The RPN's deltas are not finite")
+
+    def select(image: tuple[tf.Tensor, tf.Tensor, tf.Tensor]) -> tf.Tensor:
+        return _select(*image, anchors, level_sizes, config)
+
+    if logits.shape[0] == 1:  # An exported model then holds no loop.
+        index = tf.expand_dims(select((fixed_logits[0], fixed_deltas[0], image_sizes[0])), 0)
+    else:
+        index = tf.map_fn(select, (fixed_logits, fixed_deltas, image_sizes), fn_output_signature=tf.int32)
+
+    if gradient == "stop":
+        logits, deltas = fixed_logits, fixed_deltas
+    valid, row = index >= 0, tf.maximum(index, 0)
+    image = tf.zeros_like(row) + tf.expand_dims(tf.range(tf.shape(row)[0]), 1)
+    where = tf.stack([image, row], axis=-1)
+    deltas, anchors = tf.gather_nd(deltas, where), tf.gather(anchors, row)
+    if gradient == "straight_through":
+        shift, log_scale = tf.split(deltas, 2, axis=-1)
+        boxes = _place(anchors, shift, _credit(tf.minimum(log_scale, MAX_LOG_SCALE), log_scale))
+        boxes = _credit(clip(boxes, image_sizes), boxes)
+    else:
+        boxes = clip(decode(deltas, anchors), image_sizes)
+    return [
+        tf.where(tf.expand_dims(valid, -1), boxes, 0.0),
+        tf.where(valid, tf.gather_nd(logits, where), 0.0),
+        tf.cast(index, tf.int64),
+    ]
+
+
+def _place(anchors: tf.Tensor, shift: tf.Tensor, log_scale: tf.Tensor) -> tf.Tensor:
+    low, high = tf.split(anchors, 2, axis=-1)
+    size = high - low
+    centre = low + 0.5 * size + shift * size
+    half = 0.5 * size * tf.exp(log_scale)
+    return tf.concat([centre - half, centre + half], axis=-1)
+
+
+@tf.custom_gradient
+def _credit(value: tf.Tensor, source: tf.Tensor) -> tuple[tf.Tensor, Callable]:
+    """`value` to the bit, with its gradient handed to `source`."""
+    return value, lambda upstream: (None, upstream)
+
+
+def _select(
+    logits: tf.Tensor,
+    deltas: tf.Tensor,
+    image_size: tf.Tensor,
+    anchors: tf.Tensor,
+    level_sizes: tf.Tensor,
+    config: ProposalConfig,
+) -> tf.Tensor:
+    """The anchors that one image's proposals come from, best first, padded with -1."""
+    survivors, start = [], 0
+    # Splitting, unlike slicing, fails when the sizes do not add up.
+    for level in tf.split(logits, level_sizes, num=level_sizes.shape[0]):
+        index = start + _best(level, config.pre_nms_top_n)
+        start += tf.size(level)
+        boxes = clip(decode(tf.gather(deltas, index), tf.gather(anchors, index)), image_size)
+        sides = boxes[:, 2:] - boxes[:, :2]
+        large = tf.where(tf.reduce_min(sides, axis=1) > config.min_size)[:, 0]
+        # Ranks in place of logits, so that the order of ties does not depend on the runtime's NMS.
+        ranks = tf.cast(tf.size(index), tf.float32) - tf.cast(large, tf.float32)
+        kept = tf.image.non_max_suppression(
+            tf.gather(boxes, large), ranks, config.post_nms_top_n, config.iou_threshold
+        )
+        survivors.append(tf.gather(index, tf.gather(large, kept)))
+    index = tf.concat(survivors, axis=0)
+    index = tf.gather(index, _best(tf.gather(logits, index), config.post_nms_top_n))
+    padded = tf.concat([index, tf.fill([config.post_nms_top_n], -1)], axis=0)
+    return tf.reshape(padded[: config.post_nms_top_n], [config.post_nms_top_n])
+
+
+def _best(scores: tf.Tensor, limit: int) -> tf.Tensor:
+    return tf.math.top_k(scores, tf.minimum(limit, tf.size(scores))).indices
