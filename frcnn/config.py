@@ -1,0 +1,148 @@
+"""Recipes and `--set` overrides to checked, frozen settings."""
+
+import difflib
+from collections.abc import Iterable, Iterator, Mapping
+from dataclasses import asdict, dataclass
+from importlib import resources
+from io import StringIO
+from pathlib import Path
+from typing import Any
+
+from pydantic import ConfigDict, TypeAdapter, ValidationError, with_config
+from ruamel.yaml import YAML, YAMLError
+
+from frcnn.data.settings import DataSettings
+from frcnn.errors import InputError
+from frcnn.inference.settings import InferenceSettings
+from frcnn.model.settings import ModelSettings, ProposalSettings
+from frcnn.training.settings import GradientSettings, TrainSettings
+
+Flat = dict[str, Any]  # values by dotted key, such as "train.steps"
+
+
+@with_config(ConfigDict(allow_inf_nan=False, coerce_numbers_to_str=True))
+@dataclass(frozen=True)
+class Config:
+    """Every setting of a run. docs/settings.md describes them."""
+
+    data: DataSettings = DataSettings()
+    model: ModelSettings = ModelSettings()
+    proposals: ProposalSettings = ProposalSettings()
+    gradient: GradientSettings = GradientSettings()
+    train: TrainSettings = TrainSettings()
+    test: InferenceSettings = InferenceSettings()
+
+    def __post_init__(self) -> None:
+        if not self.gradient.live:
+            return
+        if ":" in self.gradient.rule and self.proposals.implementation == "graph":
+            raise ValueError("your own gradient.rule runs in NumPy, and needs proposals.implementation=py_func")
+        if not any(getattr(self.train.loss_weights, name) for name in self.gradient.losses):
+            raise ValueError("gradient.losses all have weight 0 in train.loss_weights, so nothing is carried")
+
+
+def load_config(recipe: str | Path = "demo", overrides: Iterable[str] = (), **flags: Any) -> Config:
+    """A recipe's settings, then each "KEY=VALUE" of `overrides`, then the `flags` that are not None."""
+    given = {key: value for key, value in flags.items() if value is not None}
+    return _validate(_read_recipe(_find_recipe(str(recipe), Path())) | parse_overrides(overrides) | given)
+
+
+def with_settings(config: Config, changes: Flat) -> Config:
+    """`config` with some settings changed."""
+    return _validate(flatten(config) | changes)
+
+
+def parse_overrides(overrides: Iterable[str]) -> Flat:
+    """ "KEY=VALUE" texts, whose values are YAML."""
+    values: Flat = {}
+    for override in overrides:
+        key, equals, text = override.partition("=")
+        if not equals:
+            raise InputError(f"--set {override}: expected KEY=VALUE, such as train.steps=500")
+        values |= _known({key.strip(): _parse(text, f"--set {override}")}, "--set")
+    return values
+
+
+def flatten(config: Config) -> Flat:
+    return dict(_leaves(asdict(config)))
+
+
+def to_yaml(config: Config) -> str:
+    yaml, text = YAML(typ="safe", pure=True), StringIO()
+    yaml.sort_base_mapping_type_on_output = False  # type: ignore[assignment]
+    yaml.dump(TypeAdapter(Config).dump_python(config, mode="json", warnings=False), text)
+    return text.getvalue()
+
+
+def _find_recipe(name: str, folder: Path) -> Path:
+    shipped = Path(str(resources.files("frcnn.experiments")))
+    for path in (folder / name, shipped / f"{name}.yaml"):
+        if path.is_file():
+            return path.resolve()
+    names = ", ".join(sorted(path.stem for path in shipped.glob("*.yaml")))
+    raise InputError(f"{name} is neither a file nor one of the recipes {names}")
+
+
+def _read_recipe(path: Path, children: tuple[Path, ...] = ()) -> Flat:
+    if path in children:
+        raise InputError(f"{path} is its own base")
+    tree = _parse(path.read_bytes(), str(path)) or {}
+    if not isinstance(tree, dict):
+        raise InputError(f"{path}: a recipe is a YAML mapping, such as `train: {{steps: 500}}`")
+    base = tree.pop("base", None)
+    inherited = _read_recipe(_find_recipe(str(base), path.parent), (*children, path)) if base else {}
+    return inherited | _known(tree, str(path))
+
+
+def _parse(text: str | bytes, source: str) -> Any:
+    try:
+        return YAML(typ="safe", pure=True).load(text)
+    except YAMLError as error:
+        mark = getattr(error, "problem_mark", None)
+        where = f", line {mark.line + 1}" if mark else ""
+        raise InputError(f"{source}{where}: not valid YAML: {getattr(error, 'problem', error)}") from None
+
+
+def _leaves(tree: Mapping[str, Any], prefix: str = "") -> Iterator[tuple[str, Any]]:
+    for key, value in tree.items():
+        if isinstance(value, Mapping):
+            yield from _leaves(value, f"{prefix}{key}.")
+        else:
+            yield f"{prefix}{key}", value
+
+
+def _known(tree: Mapping[str, Any], source: str) -> Flat:
+    """`tree` by dotted key, refusing a key that is no setting."""
+    valid = list(flatten(Config()))
+    values = {}
+    for key, value in _leaves(tree):
+        members = [name for name in valid if name.startswith(f"{key}.")]
+        if key in valid:
+            values[key] = value
+        elif not members:
+            # The right name in the wrong group is likelier than a similar name in the given group.
+            moved = [name for name in valid if name.rpartition(".")[2] == key.rpartition(".")[2]]
+            nearest = difflib.get_close_matches(key, moved or valid, n=1, cutoff=0)[0]
+            raise InputError(f"{source}: there is no setting {key}. The nearest is {nearest}")
+        elif value is not None:  # None is a group whose lines are all commented out
+            raise InputError(f"{source}: {key} is a group; name one of its settings, such as {members[0]}")
+    return values
+
+
+def _validate(values: Flat) -> Config:
+    tree: dict[str, Any] = {}
+    for key, value in values.items():
+        *groups, name = key.split(".")
+        branch = tree
+        for group in groups:
+            branch = branch.setdefault(group, {})
+        branch[name] = value
+    try:
+        return TypeAdapter(Config).validate_python(tree)
+    except ValidationError as error:
+        first = error.errors()[0]
+        key = ".".join(part for part in first["loc"] if isinstance(part, str)) or "settings"
+        if first["type"] == "value_error":
+            raise InputError(f"{key}: {first['ctx']['error']}") from None
+        problem = "Input should be a list, written [a, b]" if first["type"] == "tuple_type" else first["msg"]
+        raise InputError(f"{key} cannot be {values.get(key, first['input'])!r}: {problem}") from None

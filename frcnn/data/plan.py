@@ -1,0 +1,103 @@
+"""Which images each step takes, and how each is flipped, scaled and cropped.
+
+A step's plan follows from the seed and the annotations alone. Any process can work it out without reading
+an image, so the result does not depend on how a batch is shared between devices, or on where a run resumed.
+"""
+
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass
+from functools import lru_cache
+from typing import Annotated, NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+from pydantic import Field, NonNegativeInt, PositiveInt
+
+from frcnn.data.records import Example
+from frcnn.errors import InputError
+from frcnn.randomness import stream
+
+Size = tuple[int, int]
+
+
+@dataclass(frozen=True)
+class InputSettings:
+    """The part of the `train` group that decides what the network is shown."""
+
+    seed: NonNegativeInt = 0
+    batch_size: PositiveInt = 16
+    short_side: tuple[PositiveInt, PositiveInt] = (640, 800)
+    max_side: PositiveInt = 1333
+    crop: tuple[PositiveInt, PositiveInt] | None = None
+    pad_to: Annotated[int, Field(gt=0, multiple_of=32)] = 32
+    flip: bool = True
+    empty_share: Annotated[float, Field(ge=0, le=1)] = 1.0
+
+    def __post_init__(self) -> None:
+        for name, pair in (("short_side", self.short_side), ("crop", self.crop)):
+            if pair and pair[0] > pair[1]:
+                raise ValueError(f"{name} is {list(pair)}; put the smaller number first")
+
+
+class View(NamedTuple):
+    """How one image is shown: flipped, then scaled, then cut to a window."""
+
+    example: int  # position in the split
+    flip: bool
+    scaled: Size
+    corner: Size  # (top, left) of the window
+    size: Size  # of the window
+
+
+class StepPlan(NamedTuple):
+    views: list[View]
+    canvas: Size  # what every image of the step is padded to
+
+
+class Planner:
+    """Plans any step of a run, in any order."""
+
+    def __init__(self, examples: Sequence[Example], settings: InputSettings) -> None:
+        self._examples, self._settings = examples, settings
+        has_objects = np.array([not example.crowd.all() for example in examples], bool)
+        if not has_objects.any():
+            raise InputError("The training split has no objects to learn from")
+        self._filled, self._empty = np.flatnonzero(has_objects), np.flatnonzero(~has_objects)
+        self._upright = np.array([example.size[0] > example.size[1] for example in examples])
+        share = settings.empty_share
+        allowed = len(self._filled) * share / (1 - share) if share < 1 else math.inf
+        self._empty_per_epoch = int(min(len(self._empty), allowed))
+        self._steps_per_epoch = math.ceil((len(self._filled) + self._empty_per_epoch) / settings.batch_size)
+        self._epoch = lru_cache(maxsize=2)(self._draw_epoch)
+
+    def __call__(self, step: int) -> StepPlan:
+        """The plan of the step that follows `step` finished ones."""
+        epoch, row = divmod(step, self._steps_per_epoch)
+        views = [self._view(int(index), step, slot) for slot, index in enumerate(self._epoch(epoch)[row])]
+        pad_to = self._settings.pad_to
+        height, width = (math.ceil(max(view.size[axis] for view in views) / pad_to) * pad_to for axis in (0, 1))
+        return StepPlan(views, (height, width))
+
+    def _draw_epoch(self, epoch: int) -> NDArray[np.int64]:
+        """Every image once, as (steps, batch size). A few come twice, to fill the last batch."""
+        random = stream(self._settings.seed, "order", epoch)
+        empty = random.permutation(self._empty)[: self._empty_per_epoch]
+        order = random.permutation(np.concatenate([self._filled, empty]))
+        order = np.resize(order, self._steps_per_epoch * self._settings.batch_size)
+        # Images of one orientation share a batch, which then needs less padding.
+        order = order[np.argsort(self._upright[order], kind="stable")]
+        return random.permutation(order.reshape(self._steps_per_epoch, -1))
+
+    def _view(self, index: int, step: int, slot: int) -> View:
+        settings, example = self._settings, self._examples[index]
+        random = stream(settings.seed, "view", step, slot)
+        flip = random.random() < 0.5 and settings.flip
+        short_side = random.integers(*settings.short_side, endpoint=True)
+        scale = min(short_side / min(example.size), settings.max_side / max(example.size))
+        scaled = np.maximum(np.rint(np.multiply(example.size, scale)), 1).astype(int)
+        size = scaled
+        if settings.crop:
+            size = np.minimum(scaled, settings.crop[::-1] if self._upright[index] else settings.crop)
+        corner = random.integers(scaled - size, endpoint=True)
+        return View(index, flip, *(tuple(pair.tolist()) for pair in (scaled, corner, size)))

@@ -1,0 +1,20 @@
+"""The `test` group of settings."""
+
+from dataclasses import dataclass
+
+from pydantic import PositiveInt
+
+from frcnn.model.settings import Fraction
+
+
+@dataclass(frozen=True)
+class InferenceSettings:
+    """How a trained detector is run on an image."""
+
+    short_side: PositiveInt = 800
+    max_side: PositiveInt = 1333
+    pre_nms_top_n: PositiveInt = 1000
+    post_nms_top_n: PositiveInt = 1000
+    min_score: Fraction = 0.05
+    iou_threshold: Fraction = 0.5
+    max_detections: PositiveInt = 100

@@ -1,0 +1,76 @@
+"""The `model` and `proposals` groups of settings."""
+
+from dataclasses import dataclass
+from typing import Annotated, Literal
+
+from pydantic import Field, NonNegativeFloat, PositiveFloat, PositiveInt
+
+from proposal import ProposalConfig
+
+Fraction = Annotated[float, Field(ge=0, le=1)]
+Lengths = Annotated[tuple[PositiveFloat, ...], Field(min_length=1)]
+
+RESNETS = ("resnet18", "resnet34", "resnet50", "resnet101")
+BACKBONE_STRIDES = (4, 8, 16, 32)
+
+
+@dataclass(frozen=True)
+class ModelSettings:
+    """The architecture."""
+
+    backbone: str = "resnet50"
+    weights: str | None = None
+    frozen_stages: Annotated[int, Field(ge=0, le=5)] = 2
+    norm_epsilon: NonNegativeFloat = 1e-5
+    neck: Literal["fpn", "single"] = "fpn"
+    channels: PositiveInt = 256
+    anchor_sizes: tuple[Lengths, ...] = ((32,), (64,), (128,), (256,), (512,))
+    anchor_ratios: Lengths = (0.5, 1.0, 2.0)
+    round_anchors: bool = False
+    anchor_stride: Literal["nominal", "fitted"] = "nominal"
+    roi_size: PositiveInt = 7
+    roi_samples: PositiveInt = 2
+    roi_aligned: bool = True
+    roi_canonical_size: PositiveFloat = 224.0
+    head: Literal["mlp", "last_stage"] = "mlp"
+    head_width: PositiveInt = 1024
+    precision: Literal["float32", "mixed_bfloat16", "mixed_float16"] = "float32"
+
+    def __post_init__(self) -> None:
+        if self.backbone not in ("tiny", *RESNETS) and ":" not in self.backbone:
+            raise ValueError(
+                f"backbone is {self.backbone!r}; use tiny, {', '.join(RESNETS)} or package.module:function"
+            )
+        if self.weights and self.backbone not in RESNETS:
+            raise ValueError(f"weights are for ResNets; set model.weights=null for backbone {self.backbone}")
+        if self.head == "last_stage" and (self.neck != "single" or self.backbone not in RESNETS):
+            raise ValueError("head last_stage needs neck single and a ResNet backbone")
+        if len(self.anchor_sizes) != len(self.strides):
+            raise ValueError(
+                f"anchor_sizes needs one list for each of neck {self.neck}'s {len(self.strides)} level(s), "
+                f"and has {len(self.anchor_sizes)}"
+            )
+        if len({len(sizes) for sizes in self.anchor_sizes}) > 1:
+            raise ValueError("anchor_sizes needs as many sizes on every level, because the levels share one RPN")
+
+    @property
+    def strides(self) -> tuple[int, ...]:
+        """Of the maps that the RPN reads."""
+        return (*BACKBONE_STRIDES, 64) if self.neck == "fpn" else (16,)
+
+
+@dataclass(frozen=True)
+class ProposalSettings:
+    """The proposal layer in training. The `test` group has its own two limits."""
+
+    pre_nms_top_n: PositiveInt = 2000
+    post_nms_top_n: PositiveInt = 1000
+    iou_threshold: Fraction = 0.7
+    min_size: NonNegativeFloat = 0.0
+    backend: Literal["auto", "numpy", "cpu", "cuda"] = "auto"
+    implementation: Literal["py_func", "graph"] = "py_func"
+
+    def config(self) -> ProposalConfig:
+        return ProposalConfig(
+            self.pre_nms_top_n, self.post_nms_top_n, self.iou_threshold, self.min_size, self.backend
+        )

@@ -1,0 +1,95 @@
+"""The `train` and `gradient` groups of settings."""
+
+from dataclasses import dataclass, fields
+from typing import Annotated, Literal
+
+from pydantic import Field, NonNegativeFloat, NonNegativeInt, PositiveFloat, PositiveInt
+
+from frcnn.data.plan import InputSettings
+from frcnn.model.settings import Fraction
+
+BUILT_IN_RULES = ("stop", "exact", "straight_through")
+
+
+@dataclass(frozen=True)
+class LossWeights:
+    """What each loss counts for in the total. At 0 it is left out of the backward pass."""
+
+    rpn_objectness: NonNegativeFloat = 1.0
+    rpn_box: NonNegativeFloat = 1.0
+    head_class: NonNegativeFloat = 1.0
+    head_box: NonNegativeFloat = 1.0
+
+
+@dataclass(frozen=True)
+class TrainSettings(InputSettings):
+    """Targets, losses, the optimizer and the loop; the input's settings are inherited."""
+
+    steps: PositiveInt = 90_000
+    init_from: str | None = None
+
+    anchors_per_image: PositiveInt = 256
+    anchor_positive_share: Fraction = 0.5
+    anchor_positive_iou: Fraction = 0.7
+    anchor_negative_iou: Fraction = 0.3
+    regions_per_image: PositiveInt = 512
+    region_positive_share: Fraction = 0.25
+    region_positive_iou: Fraction = 0.5
+    ignore_crowds: bool = True
+    sampling_stream: NonNegativeInt = 0
+    box_loss_beta: NonNegativeFloat = 0.0
+    loss_weights: LossWeights = LossWeights()
+
+    optimizer: Literal["sgd", "adamw"] = "sgd"
+    learning_rate: PositiveFloat = 0.02
+    momentum: Annotated[float, Field(ge=0, lt=1)] = 0.9
+    weight_decay: NonNegativeFloat = 1e-4
+    clip_norm: PositiveFloat | None = None
+    warmup_steps: NonNegativeInt = 1000
+    decay: Literal["steps", "cosine"] = "steps"
+    decay_at: tuple[Fraction, ...] = (2 / 3, 8 / 9)
+
+    devices: PositiveInt = 1
+    images_per_pass: PositiveInt | None = None
+    workers: PositiveInt = 4
+    deterministic: bool = False
+    log_every: PositiveInt = 1
+    checkpoint_every: PositiveInt = 1000
+    keep_checkpoints: Annotated[int, Field(ge=2)] = 3
+    evaluate_every: PositiveInt | None = None
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        if self.anchor_negative_iou > self.anchor_positive_iou:
+            raise ValueError("anchor_negative_iou is above anchor_positive_iou")
+        if not any(vars(self.loss_weights).values()):
+            raise ValueError("every one of loss_weights is 0, so there is nothing to learn from")
+
+
+@dataclass(frozen=True)
+class GradientSettings:
+    """Whether, and how, the head's losses reach the RPN through the proposals."""
+
+    rule: str = "stop"
+    paths: tuple[Literal["sampling", "targets", "objectness"], ...] = ("sampling",)
+    losses: tuple[Literal["head_class", "head_box"], ...] = ("head_class", "head_box")
+    regions: Literal["all", "foreground"] = "all"
+    scale: float = 1.0
+    ramp_steps: NonNegativeInt = 0
+    clip: PositiveFloat | None = None
+    control: Literal["none", "shuffled", "measure"] = "none"
+
+    def __post_init__(self) -> None:
+        if self.rule not in BUILT_IN_RULES and ":" not in self.rule:
+            raise ValueError(f"rule is {self.rule!r}; use {', '.join(BUILT_IN_RULES)} or package.module:function")
+        changed = [field.name for field in fields(self) if getattr(self, field.name) != field.default]
+        if changed and not self.live:
+            raise ValueError(f"{', '.join(changed)} would do nothing with rule stop; set gradient.rule=exact")
+        if not (self.paths and self.losses and self.scale):
+            raise ValueError("with no paths, no losses or scale 0 nothing is carried; use rule stop for that")
+        if "targets" in self.paths and "head_box" not in self.losses:
+            raise ValueError("the targets path would carry nothing: only the loss head_box uses the targets")
+
+    @property
+    def live(self) -> bool:
+        return self.rule != "stop"
