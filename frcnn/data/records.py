@@ -10,12 +10,38 @@ from numpy.typing import NDArray
 
 Image = NDArray[np.uint8]  # (height, width, 3) RGB
 
+# One annotated object as its file states it. Scores are computed from these, in COCO's own form and
+# precision, because a clipped or rounded box could fall on the other side of an IoU threshold.
+OBJECT = np.dtype(
+    [
+        ("image", np.int32),  # position in the list of images
+        ("label", np.int32),  # position in the class table
+        ("bbox", np.float64, 4),  # (x, y, width, height)
+        ("area", np.float64),  # of the mask, where the file has one: it decides small, medium or large
+        ("crowd", np.bool_),
+        ("difficult", np.bool_),
+        ("record", np.int32),  # position in the annotation file, for messages
+    ]
+)
+Objects = NDArray[np.void]  # (N,) of OBJECT
+
 
 class Category(NamedTuple):
     """A row of a class table. A label is a position in that table."""
 
     id: int | str  # the user's own, used in saved detections
     name: str
+
+
+class Repair(NamedTuple):
+    """One kind of fault that was put right while reading."""
+
+    what: str
+    records: Sequence[str]  # every place where it was
+
+    def __str__(self) -> str:
+        more = ", ..." if len(self.records) > 3 else ""
+        return f"{self.what}: {len(self.records):,} ({', '.join(self.records[:3])}{more})"
 
 
 @dataclass(frozen=True, slots=True)
@@ -29,6 +55,8 @@ class Example:
     boxes: NDArray[np.float32]  # (G, 4) inside the image, each with area
     labels: NDArray[np.int32]  # (G,)
     crowd: NDArray[np.bool_]  # (G,) a region to ignore, not an object
+    truth: Objects | None = None  # what detections are scored against; None for the boxes above
+    upright: bool = True  # False if the boxes were drawn on the stored pixels, without the EXIF rotation
 
 
 @dataclass(frozen=True)
@@ -38,3 +66,7 @@ class Split:
     name: str
     classes: tuple[Category, ...]
     examples: Sequence[Example]
+    notes: tuple[str, ...] = ()  # lines for the user: the repairs, the hold-out, ...
+    repairs: tuple[Repair, ...] = ()
+    annotated: bool = True  # False where the labels are withheld, as in COCO's test-dev
+    pascal: bool = False  # read from Pascal VOC files, and so also scored by VOC's rules

@@ -2,12 +2,36 @@
 
 from dataclasses import dataclass
 
+from frcnn.errors import InputError
+
+# These say only where the data lies. The fingerprint of a split says what it is.
+LOCATION_FIELDS = ("root", "train_annotations", "train_images", "val_annotations", "val_images")
+
 
 @dataclass(frozen=True)
 class DataSettings:
     """Which images and boxes to use."""
 
-    root: str | None = None  # the dataset's folder; without one, generated scenes
+    root: str | None = None  # the dataset's folder; without one or an explicit path, generated scenes
     train_split: str = "train"
     val_split: str = "val"
     classes: tuple[str, ...] | None = None  # keep only these names
+    holdout: float = 0.2  # the share of training images kept for validation when there is no such split
+    holdout_seed: int = 0  # apart from the training seed, so that every seed is scored on the same images
+
+    # Explicit paths, which override what is found under `root`.
+    train_annotations: str | None = None  # a COCO JSON file, or a folder of Pascal VOC XML files
+    train_images: str | None = None  # the folder of its images
+    val_annotations: str | None = None
+    val_images: str | None = None
+
+    def __post_init__(self) -> None:
+        if not 0 < self.holdout < 1:
+            raise InputError(f"data.holdout is a share between 0 and 1, not {self.holdout}")
+        if self.classes is not None and not self.classes:
+            raise InputError("data.classes is empty: name at least one class, or set it to null for all")
+
+    @property
+    def generated(self) -> bool:
+        """Whether no dataset is named, so that generated scenes are used."""
+        return all(getattr(self, field) is None for field in LOCATION_FIELDS)

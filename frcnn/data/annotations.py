@@ -1,0 +1,132 @@
+"""What the readers return, and the checks on boxes that hold for every format."""
+
+import unicodedata
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, replace
+from pathlib import Path
+from typing import NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from frcnn.data.records import Category, Objects, Repair
+from frcnn.errors import InputError
+
+Id = int | str
+
+
+class ImageRecord(NamedTuple):
+    """An image as its annotation describes it."""
+
+    id: Id
+    file_name: str
+    size: tuple[int, int] | None  # (height, width), if stated
+
+
+@dataclass(frozen=True)
+class Annotations:
+    """The contents of a COCO file or of a set of VOC files. No image has been opened."""
+
+    path: Path
+    images: Sequence[ImageRecord]
+    classes: tuple[Category, ...]
+    objects: Objects
+    repairs: tuple[Repair, ...] = ()
+    annotated: bool = True
+    pascal: bool = False
+
+    def repaired(self, what: str, which: NDArray[np.bool_]) -> "Annotations":
+        """These annotations, with a repair to some of their objects on record."""
+        records = [
+            self.describe(image, record)
+            for image, record in self.objects[which][["image", "record"]].tolist()
+        ]
+        return replace(self, repairs=self.repairs + repairs_from({what: records}))
+
+    def describe(self, image: int, record: int) -> str:
+        """Where the user finds an object."""
+        if self.pascal:
+            return f"object {record + 1} of {self.images[image].id}.xml"
+        return f"annotations[{record}] on {self.images[image].file_name}"
+
+    def sizes(self) -> NDArray[np.float64]:
+        """(height, width) of each image; infinite where it is not known."""
+        return np.array([image.size or (np.inf, np.inf) for image in self.images], np.float64).reshape(-1, 2)
+
+
+def repairs_from(found: Mapping[str, Sequence[str]]) -> tuple[Repair, ...]:
+    """A Repair for each kind that has any records."""
+    return tuple(Repair(what, records) for what, records in found.items() if records)
+
+
+def class_name(text: str) -> str:
+    """The form in which names are compared: macOS and Windows store accents differently."""
+    return unicodedata.normalize("NFC", " ".join(text.split()))
+
+
+def corners(bbox: NDArray[np.float64]) -> NDArray[np.float64]:
+    """(x, y, width, height) as (x1, y1, x2, y2)."""
+    return np.concatenate([bbox[:, :2], bbox[:, :2] + bbox[:, 2:]], axis=1)
+
+
+def wrong_convention(bbox: NDArray[np.float64], sizes: NDArray[np.float64]) -> str | None:
+    """What COCO boxes look like, if not (x, y, width, height) in pixels. `sizes` is each one's image size."""
+    if looks_fractional(bbox):
+        return "fractions from 0 to 1, not pixels"
+    limits = sizes[:, ::-1] + 2  # labelling tools overshoot by a pixel or so
+    fit_as_corners = ((bbox[:, 2:] >= bbox[:, :2]) & (bbox[:, 2:] <= limits)).all(axis=1)
+    overflow = (bbox[:, :2] + bbox[:, 2:] > limits).any(axis=1)
+    # A few large objects that the border cuts can pass for corners, so one box proves nothing.
+    if overflow.sum() >= max(2, 0.1 * len(bbox)) and fit_as_corners.mean() >= 0.95:
+        return (
+            f"corners (xyxy), not [x, y, width, height]: {overflow.sum():,} of {len(bbox):,} "
+            "leave their image, yet they fit when read as corners"
+        )
+    return None
+
+
+def looks_fractional(coordinates: NDArray[np.float64]) -> bool:
+    """Whether boxes are all within about a pixel of the origin."""
+    return bool(coordinates.any() and np.abs(coordinates).max() < 1.5)
+
+
+def check_convention(annotations: Annotations) -> None:
+    """Refuse a COCO file whose boxes are in some other form. Converting them would be a guess."""
+    objects = annotations.objects
+    problem = wrong_convention(objects["bbox"], annotations.sizes()[objects["image"]])
+    if problem:
+        first = annotations.describe(objects["image"][0], objects["record"][0])
+        raise InputError(
+            f"{annotations.path}: the boxes look like {problem}. "
+            f"For example, {first} has bbox {objects['bbox'][0].tolist()}."
+        )
+
+
+def without_empty_boxes(annotations: Annotations) -> Annotations:
+    """Drop the boxes that have no area: no detection could ever match one."""
+    empty = (annotations.objects["bbox"][:, 2:] <= 0).any(axis=1)
+    annotations = annotations.repaired("empty or inverted boxes dropped", empty)
+    return replace(annotations, objects=annotations.objects[~empty])
+
+
+class Clipped(NamedTuple):
+    """The boxes to train on, a row for each object."""
+
+    boxes: NDArray[np.float32]  # (N, 4) as (x1, y1, x2, y2)
+    usable: NDArray[np.bool_]  # (N,) some of it lies inside the image
+    annotations: Annotations  # the same objects, with the clipping on record
+
+
+def clip_boxes(annotations: Annotations) -> Clipped:
+    """Cut every box to its image, where the image's size is known."""
+    objects = annotations.objects
+    stated = corners(objects["bbox"])
+    limits = np.tile(annotations.sizes()[objects["image"], ::-1], 2)
+    boxes = np.clip(stated, 0, limits).astype(np.float32)
+    usable = (boxes[:, 2:] > boxes[:, :2]).all(axis=1)
+    # COCO rounds x and width to 0.01 apiece, so their sum can pass the border by that much.
+    moved = (np.abs(boxes - stated) > 0.02).any(axis=1)
+    annotations = annotations.repaired("boxes past the border clipped for training", moved & usable)
+    return Clipped(
+        boxes, usable, annotations.repaired("boxes outside the image left out of training", ~usable)
+    )

@@ -1,0 +1,100 @@
+"""Class tables: choosing one to train on, and matching other files to it by name."""
+
+import difflib
+import itertools
+from collections.abc import Collection, Sequence
+from dataclasses import replace
+
+import numpy as np
+
+from frcnn.data.annotations import Annotations, class_name, repairs_from
+from frcnn.data.files import abridged
+from frcnn.data.records import Category
+from frcnn.errors import InputError
+
+
+def without_placeholders(annotations: Annotations, parents: Collection[str]) -> Annotations:
+    """Drop a background or parent class that has no boxes. Any other unused class may have some elsewhere."""
+    used = _used(annotations)
+    unused = [
+        name
+        for _, name in annotations.classes
+        if annotations.annotated
+        and name not in used
+        and (name in parents or name.strip("_").lower() == "background")
+    ]
+    repairs = annotations.repairs + repairs_from({"unused parent or background classes left out": unused})
+    kept = [category for category in annotations.classes if category.name not in unused]
+    return replace(_relabelled(annotations, kept), repairs=repairs)
+
+
+def chosen(classes: Sequence[Category], names: Sequence[str], where: str) -> tuple[Category, ...]:
+    """The rows of a class table that `data.classes` names."""
+    known = [category.name for category in classes]
+    wanted = [class_name(name) for name in names]
+    for name in wanted:
+        if name not in known:
+            raise InputError(
+                f"data.classes: {where} has no class '{name}'{_hint(name, known)}. It has {abridged(known, 20)}."
+            )
+    return tuple(category for category in classes if category.name in wanted)
+
+
+def matched(annotations: Annotations, classes: Sequence[Category], only: Sequence[str] | None) -> Annotations:
+    """The annotations with labels that are positions in a run's `classes`, and with the file's own ids.
+
+    A class that the run lacks is added at the end, unless `only` filters it out: its objects then count as
+    missed, as they do in pycocotools. Leaving them out would raise the score.
+    """
+    names = [category.name for category in classes]
+    used = _used(annotations)
+    if used and not {category.name for category in annotations.classes} & set(names) and only is None:
+        raise InputError(
+            f"{annotations.path}: none of its classes ({abridged(sorted(used))}) is one of the run's "
+            f"({abridged(names)}). Classes are matched by name."
+        )
+    wanted = used if only is None else used & set(map(class_name, only))
+    unknown = [category for category in annotations.classes if category.name in wanted - set(names)]
+
+    own = {} if annotations.pascal else {name: id_ for id_, name in annotations.classes}  # VOC has no ids
+    taken = {str(id_) for id_ in own.values()}
+    reserved = taken | {str(category.id) for category in classes}
+    spare = (id_ for id_ in itertools.count(1) if str(id_) not in reserved)
+    table = []
+    for id_, name in [*classes, *unknown]:
+        if name in own:
+            id_ = own.pop(name)
+        elif str(id_) in taken:  # in this file, the run's id means another class
+            id_ = next(spare)
+        taken.add(str(id_))
+        table.append(Category(id_, name))
+    if (
+        all(isinstance(category.id, str) for category in annotations.classes)
+        and not annotations.pascal
+        and annotations.classes
+    ):
+        table = [Category(str(id_), name) for id_, name in table]  # pycocotools cannot sort a mixture
+
+    records = [f"'{name}'{_hint(name, names)}" for _, name in unknown]
+    repairs = annotations.repairs + repairs_from(
+        {"classes that the run does not have, scored as missed": records}
+    )
+    return replace(_relabelled(annotations, table), repairs=repairs)
+
+
+def _relabelled(annotations: Annotations, classes: Sequence[Category]) -> Annotations:
+    labels = {category.name: label for label, category in reversed(list(enumerate(classes)))}
+    new_label = np.array([labels.get(category.name, -1) for category in annotations.classes], np.int32)
+    objects = annotations.objects[new_label[annotations.objects["label"]] >= 0]
+    objects["label"] = new_label[objects["label"]]
+    return replace(annotations, classes=tuple(classes), objects=objects)
+
+
+def _used(annotations: Annotations) -> set[str]:
+    return {annotations.classes[label].name for label in np.unique(annotations.objects["label"])}
+
+
+def _hint(name: str, names: Sequence[str]) -> str:
+    by_lower = {other.lower(): other for other in names}
+    close = difflib.get_close_matches(name.lower(), by_lower, n=1, cutoff=0.75)
+    return f" (the nearest is '{by_lower[close[0]]}')" if close else ""

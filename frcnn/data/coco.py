@@ -1,0 +1,230 @@
+"""The reader for COCO JSON, as the official files and labelling tools write it."""
+
+import json
+from collections import defaultdict
+from collections.abc import Iterable
+from pathlib import Path
+from typing import Annotated, Any, NamedTuple, NotRequired, TypeVar
+
+import numpy as np
+from pydantic import ConfigDict, Field, FiniteFloat, TypeAdapter, ValidationError, with_config
+from typing_extensions import TypedDict
+
+from frcnn.data.annotations import (
+    Annotations,
+    Id,
+    ImageRecord,
+    check_convention,
+    class_name,
+    repairs_from,
+    without_empty_boxes,
+)
+from frcnn.data.files import read_bytes
+from frcnn.data.records import OBJECT, Category, Objects
+from frcnn.errors import InputError
+
+MAX_BYTES = 8 << 30  # COCO's train2017 is under 0.5 GiB
+
+Bbox = Annotated[list[FiniteFloat], Field(min_length=4, max_length=4)]
+Record = TypeVar("Record")
+Found = dict[str, list[str]]  # the records that needed each kind of repair
+
+
+@with_config(ConfigDict(coerce_numbers_to_str=True))
+class _Image(TypedDict):
+    id: Id
+    file_name: NotRequired[str]
+    width: NotRequired[FiniteFloat | None]
+    height: NotRequired[FiniteFloat | None]
+
+
+@with_config(ConfigDict(coerce_numbers_to_str=True))
+class _Category(TypedDict):
+    id: Id
+    name: str
+    supercategory: NotRequired[Any]
+
+
+class _Annotation(TypedDict):
+    image_id: Id
+    category_id: Id
+    bbox: Bbox
+    id: NotRequired[Id | None]
+    area: NotRequired[FiniteFloat | None]
+    iscrowd: NotRequired[bool | None]
+
+
+class _File(TypedDict):
+    images: Annotated[list[_Image], Field(min_length=1, fail_fast=True)]
+    categories: NotRequired[Annotated[list[_Category], Field(fail_fast=True)]]
+    annotations: NotRequired[Annotated[list[_Annotation], Field(fail_fast=True)] | None]
+
+
+class IdIndex:
+    """From the user's ids to positions, whether an id is written 7, "7" or "007"."""
+
+    def __init__(self, positions: Iterable[tuple[Id, int]]) -> None:
+        self._exact = {str(id_): position for id_, position in positions}
+        numbers = defaultdict(set)
+        for text, position in self._exact.items():
+            if text.isdecimal():
+                numbers[text.lstrip("0")].add(position)
+        self._numbers = {number: found.pop() for number, found in numbers.items() if len(found) == 1}
+
+    def find(self, id_: Id) -> int | None:
+        text = str(id_)
+        position = self._exact.get(text)
+        return self._numbers.get(text.lstrip("0")) if position is None and text.isdecimal() else position
+
+
+class CocoFile(NamedTuple):
+    """A COCO file, with what is needed to read a results file that refers to it."""
+
+    annotations: Annotations
+    image_index: IdIndex
+    class_index: IdIndex
+    parents: frozenset[str]  # the names that other categories give as their supercategory
+    dropped: Objects  # the boxes without area
+
+
+def read_coco(path: Path) -> CocoFile:
+    """Read a COCO file, repairing its ids, missing fields and boxes without area, and nothing else."""
+    file = read_json(path, TypeAdapter(_File), "COCO annotations, an object with 'images' and 'annotations'")
+    found: Found = defaultdict(list)
+    records, categories = file.get("annotations") or [], file.get("categories", [])
+    images, image_index = _images(path, file["images"], found)
+    classes, class_index = _classes(path, categories, {str(row["category_id"]) for row in records}, found)
+    objects = _objects(path, records, images, image_index, class_index, found)
+    annotations = Annotations(path, images, classes, objects, repairs_from(found), annotated=bool(records))
+    check_convention(annotations)
+    _check_areas(annotations)
+    parents = {
+        row["supercategory"]
+        for row in categories
+        if isinstance(row.get("supercategory"), str) and row["supercategory"] != row["name"]
+    }
+    dropped = objects[(objects["bbox"][:, 2:] <= 0).any(axis=1)]
+    return CocoFile(
+        without_empty_boxes(annotations),
+        image_index,
+        class_index,
+        frozenset(map(class_name, parents)),
+        dropped,
+    )
+
+
+def read_json(path: Path, schema: TypeAdapter[Record], expected: str) -> Record:
+    """A JSON file that fits `schema`, or an error that names the first record that does not."""
+    contents = read_bytes(path, MAX_BYTES)
+    try:
+        parsed = json.loads(contents, object_hook=_without_mask)
+    except (ValueError, RecursionError) as error:
+        raise InputError(f"{path}: not valid JSON in UTF-8: {error}") from None
+    del contents  # half a gigabyte for COCO, and validation makes a copy of its own
+    try:
+        return schema.validate_python(parsed)
+    except ValidationError as error:
+        first = error.errors()[0]
+    # The rest of pydantic's location names the members of a union.
+    steps = [step for step in first["loc"] if step not in ("int", "str")]
+    if not steps or (first["type"] == "missing" and len(steps) == 1):
+        raise InputError(f"{path}: expected {expected}")
+    where = "".join(f"[{step}]" if isinstance(step, int) else f".{step}" for step in steps).lstrip(".")
+    if first["type"] == "missing":
+        raise InputError(f"{path}: {where} is missing")
+    raise InputError(f"{path}: {where} is {first['input']!r:.80}: {first['msg']}")
+
+
+def _without_mask(record: dict[str, Any]) -> dict[str, Any]:
+    # Masks are nine tenths of COCO. Dropping each as it is parsed keeps them from ever being in memory together.
+    record.pop("segmentation", None)
+    return record
+
+
+def _images(path: Path, rows: list[_Image], found: Found) -> tuple[list[ImageRecord], IdIndex]:
+    images: dict[str, ImageRecord] = {}
+    for number, row in enumerate(rows):
+        size = round(row.get("height") or 0), round(row.get("width") or 0)
+        image = ImageRecord(row["id"], row.get("file_name", str(row["id"])), size if min(size) > 0 else None)
+        first = images.setdefault(str(image.id), image)
+        if first.file_name != image.file_name:
+            raise InputError(
+                f"{path}: images[{number}] repeats id {image.id!r}, so its annotations could belong to "
+                f"'{first.file_name}' or to '{image.file_name}'. Give each image its own id."
+            )
+        if first is not image:
+            found["repeated images merged"].append(f"images[{number}]")
+        elif image.size is None:
+            found["images without a stated size accepted"].append(image.file_name)
+    return list(images.values()), IdIndex((id_, position) for position, id_ in enumerate(images))
+
+
+def _classes(
+    path: Path, rows: list[_Category], used: set[str], found: Found
+) -> tuple[tuple[Category, ...], IdIndex]:
+    by_name: dict[str, Category] = {}
+    names: dict[str, str] = {}
+    for number, row in enumerate(rows):
+        category = Category(row["id"], class_name(row["name"]))
+        if names.setdefault(str(category.id), category.name) != category.name:
+            raise InputError(
+                f"{path}: categories[{number}] repeats id {category.id!r}, which could mean "
+                f"'{names[str(category.id)]}' or '{category.name}'. Give each category its own id."
+            )
+        first = by_name.setdefault(category.name, category)
+        if first is not category:
+            found["repeated categories merged by name"].append(f"'{category.name}' with id {category.id}")
+            # Roboflow can name its unused parent after a real class. Detections must carry the real one's id.
+            if str(first.id) not in used:
+                by_name[category.name] = category
+    labels = {name: label for label, name in enumerate(by_name)}
+    return tuple(by_name.values()), IdIndex((id_, labels[name]) for id_, name in names.items())
+
+
+def _objects(
+    path: Path,
+    rows: list[_Annotation],
+    images: list[ImageRecord],
+    image_index: IdIndex,
+    class_index: IdIndex,
+    found: Found,
+) -> Objects:
+    objects = []
+    ids: set[Id | None] = set()
+    for number, row in enumerate(rows):
+        where = f"annotations[{number}]"
+        image, label = image_index.find(row["image_id"]), class_index.find(row["category_id"])
+        if image is None:
+            raise InputError(f"{path}: {where} has image_id {row['image_id']!r}, which is not in 'images'")
+        if label is None:
+            raise InputError(
+                f"{path}: {where} has category_id {row['category_id']!r}, which is not in 'categories'"
+            )
+        if row["image_id"] != images[image].id:
+            found["image ids matched between text and numbers"].append(where)
+        id_, bbox, area, crowd = row.get("id"), row["bbox"], row.get("area"), row.get("iscrowd")
+        if not id_ or isinstance(id_, str) or id_ in ids:
+            found["annotation ids that are missing, 0, text or repeated renumbered"].append(where)
+        ids.add(id_)
+        if area is None or area <= 0:  # some tools write 0 for want of a mask
+            area = bbox[2] * bbox[3]
+            if min(bbox[2:]) > 0:
+                found["missing areas taken from the box"].append(where)
+        if crowd is None:
+            found["missing iscrowd taken as 0"].append(where)
+        objects.append((image, label, bbox, area, bool(crowd), False, number))
+    return np.array(objects, OBJECT)
+
+
+def _check_areas(annotations: Annotations) -> None:
+    """Areas give corners away even where the boxes fit their images, or the images' sizes are unknown."""
+    bbox, area = annotations.objects["bbox"], annotations.objects["area"]
+    as_corners = np.isclose(area, (bbox[:, 2:] - bbox[:, :2]).prod(axis=1), rtol=1e-3)
+    as_sides = np.isclose(area, bbox[:, 2:].prod(axis=1), rtol=1e-3)
+    if as_corners.all() and (~as_sides).sum() >= 2:
+        number = int(np.argmin(as_sides))
+        raise InputError(
+            f"{annotations.path}: the boxes look like corners (xyxy), not [x, y, width, height]: every area "
+            f"fits that reading. For example, annotations[{number}] has bbox {bbox[number].tolist()} "
+            f"and area {area[number]:g}."
+        )

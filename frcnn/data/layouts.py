@@ -1,0 +1,149 @@
+"""Finding a dataset's splits from its folder alone."""
+
+import re
+from collections.abc import Collection
+from pathlib import Path
+from typing import NamedTuple
+
+from frcnn.data.files import abridged
+from frcnn.errors import InputError
+
+UNSPLIT = "all"  # the name of a dataset's only part
+
+_SPELLINGS = {"training": "train", "valid": "val", "validation": "val", "testing": "test"}
+# Words in a JSON file's name that do not say which split it holds.
+_FILLER = re.compile(
+    r"(?<![a-z])(instances|image_info|annotations?|labels|coco|result|default)(?![a-z])", re.I
+)
+_OTHER_TASKS = ("captions_", "person_keypoints_", "stuff_", "panoptic_")
+
+
+class Source(NamedTuple):
+    """Where one split lies."""
+
+    annotations: Path  # a COCO JSON file, or a folder of VOC files
+    images: Path  # a folder, searched with its subfolders
+    image_list: Path | None = None  # VOC's list of the split's images
+
+
+def find_splits(root: Path, *, required: bool = True) -> dict[str, Source]:
+    """The splits under a folder, by the names that they have on disk."""
+    if root.is_file():
+        return {UNSPLIT: explicit_source(root)}
+    if not root.is_dir():
+        raise InputError(f"{root}: no such file or folder")
+    splits = _search(root, depth=2)
+    if required and not splits:
+        raise InputError(
+            f"{root}: found no annotations. Expected COCO JSON or Pascal VOC XML files in this folder, in "
+            "annotations/, or in a folder for each split. Otherwise set data.train_annotations and data.train_images."
+        )
+    return splits
+
+
+def explicit_source(annotations: Path) -> Source:
+    """The source for a JSON file or a folder of XML files, with the images where a layout would have them."""
+    if not annotations.exists():
+        raise InputError(f"{annotations}: no such file or folder")
+    folder = annotations if annotations.is_dir() else annotations.parent
+    root = folder.absolute().parent if folder.absolute().name.lower() == "annotations" else folder
+    return Source(annotations, _image_folder(root, _split_name(annotations)))
+
+
+def match_split(name: str, names: Collection[str]) -> str | None:
+    """The one of `names` that `name` stands for: `val` also finds `valid`, `Validation` and `val2017`."""
+    if name in names:
+        return name
+    matches = [
+        other
+        for other in names
+        if _canonical(name) in (_canonical(other), _canonical(re.sub(r"_?\d{4}$", "", other)))
+    ]
+    if len(matches) > 1:
+        raise InputError(f"the split '{name}' could be any of {abridged(matches)}: name one in full")
+    return matches[0] if matches else None
+
+
+def _canonical(name: str) -> str:
+    return _SPELLINGS.get(name.lower(), name.lower())
+
+
+def _search(root: Path, depth: int) -> dict[str, Source]:
+    annotations = _subfolder(root, "annotations")
+    folders = [annotations, root] if annotations else [root]
+    splits = _voc_splits(root, folders) | _coco_splits(root, folders)
+    if depth == 0:
+        return splits
+    nested = {
+        child: found
+        for child in _children(root)
+        if child.is_dir() and child != annotations and (found := _search(child, depth - 1))
+    }
+    if not splits and len(nested) == 1:
+        ((child, found),) = nested.items()
+        if _canonical(child.name) not in ("train", "val", "test"):  # a wrapper, such as VOCdevkit/VOC2007
+            if list(found) == [UNSPLIT] and found[UNSPLIT].images == child:
+                return {UNSPLIT: found[UNSPLIT]._replace(images=root)}  # the images may be in a sibling
+            return found
+    for child, found in nested.items():
+        for name, source in found.items():
+            splits.setdefault(
+                child.name if len(found) == 1 or name == UNSPLIT else f"{child.name}/{name}", source
+            )
+    return splits
+
+
+def _coco_splits(root: Path, folders: list[Path]) -> dict[str, Source]:
+    splits: dict[str, Source] = {}
+    for file in (file for folder in folders for file in _children(folder, ".json")):
+        if not file.name.startswith(_OTHER_TASKS):
+            name = _split_name(file)
+            if name in splits:  # neither file may win in silence, so each goes by its full name
+                first = splits.pop(name)
+                splits[str(first.annotations.relative_to(root))] = first
+                splits[str(file.relative_to(root))] = Source(file, first.images)
+            else:
+                splits[name] = Source(file, _image_folder(root, name))
+    return splits
+
+
+def _voc_splits(root: Path, folders: list[Path]) -> dict[str, Source]:
+    folder = next((folder for folder in folders if _children(folder, ".xml")), None)
+    if folder is None:
+        return {}
+    source = Source(folder, _image_folder(root, UNSPLIT))
+    image_sets = _subfolder(root, "imagesets")
+    lists = _children(_subfolder(image_sets, "main") or image_sets, ".txt") if image_sets else []
+    stems = {file.stem for file in lists}
+    # Beside train.txt, VOC has a list for each class, such as cat_train.txt.
+    lists = [file for file in lists if "_" not in file.stem or file.stem.rpartition("_")[2] not in stems]
+    return {file.stem: source._replace(image_list=file) for file in lists} or {UNSPLIT: source}
+
+
+def _split_name(annotations: Path) -> str:
+    return _FILLER.sub("", annotations.stem).strip("_-. ") or UNSPLIT
+
+
+def _image_folder(root: Path, split: str) -> Path:
+    images = _subfolder(root, "jpegimages") or _subfolder(root, "images")
+    name = split.replace("-dev", "")  # COCO keeps test-dev2017's images in test2017
+    return _subfolder(root, name) or (images and _subfolder(images, name)) or images or root
+
+
+def _subfolder(folder: Path, name: str) -> Path | None:
+    return next(
+        (
+            child
+            for child in _children(folder)
+            if _canonical(child.name) == _canonical(name) and child.is_dir()
+        ),
+        None,
+    )
+
+
+def _children(folder: Path, suffix: str = "") -> list[Path]:
+    try:
+        children = [child for child in folder.iterdir() if child.name.lower().endswith(suffix)]
+    except PermissionError:  # lost+found, or someone else's folder
+        return []
+    return sorted((child for child in children if not child.name.startswith((".", "__MACOSX"))), key=str)

@@ -1,0 +1,205 @@
+"""From the `data` settings to checked splits."""
+
+import hashlib
+from collections.abc import Sequence
+from dataclasses import replace
+from pathlib import Path
+from typing import NamedTuple
+
+import numpy as np
+
+from frcnn.data.annotations import Annotations
+from frcnn.data.classes import chosen, matched, without_placeholders
+from frcnn.data.coco import read_coco
+from frcnn.data.examples import build_split
+from frcnn.data.files import abridged
+from frcnn.data.identity import fingerprint, shared_images
+from frcnn.data.layouts import UNSPLIT, Source, explicit_source, find_splits, match_split
+from frcnn.data.records import Category, Split
+from frcnn.data.settings import DataSettings
+from frcnn.data.voc import read_voc
+from frcnn.errors import InputError
+
+__all__ = ["fingerprint", "load_split", "load_training", "read_annotations"]
+
+
+class _Named(NamedTuple):
+    name: str
+    source: Source
+
+
+def load_training(settings: DataSettings, *, decode_all: bool = False) -> tuple[Split, Split]:
+    """The training and validation splits. A label means the same class in both."""
+    if settings.generated:
+        train = _scenes("train", settings, None)
+        return train, _scenes("val", settings, train.classes)
+    train_source, val_source = _training_source(settings), _validation_source(settings)
+    train = _load(train_source, settings, None, decode_all)
+    if val_source is None:
+        train, val = _hold_out(train, settings)
+    else:
+        val = _load(val_source, settings, train.classes, decode_all)
+    if all(example.crowd.all() for example in train.examples):
+        raise InputError(
+            f"{train_source.source.annotations}: the split '{train.name}' has no boxes to train on"
+        )
+    if shared := shared_images(train, val):
+        names = abridged([example.name for example, _ in shared], 3)
+        note = f"{val.name}: images that are also in {train.name}, which flatters the score: {len(shared):,} ({names})"
+        val = replace(val, notes=(*val.notes, note))
+    return train, val
+
+
+def load_split(
+    settings: DataSettings, name: str | None, classes: Sequence[Category] | None, *, decode_all: bool = False
+) -> Split:
+    """One split, or the validation split for None, with labels that are positions in a run's `classes`.
+
+    Classes that only this split has follow the run's in its table. With no `classes`, it keeps its own.
+    """
+    name = settings.val_split if name is None else name
+    if settings.generated:
+        return _scenes(name, settings, classes)
+    if match_split(name, [settings.val_split]):
+        if source := _validation_source(settings):
+            return _load(source, settings, classes, decode_all)
+        return _hold_out(_load(_training_source(settings), settings, classes, decode_all), settings)[1]
+    if match_split(name, [settings.train_split]):
+        split = _load(_training_source(settings), settings, classes, decode_all)
+        return split if _validation_source(settings) else _hold_out(split, settings)[0]
+    splits = _splits_under_root(settings)
+    if name == UNSPLIT and (len(splits) == 1 or settings.train_annotations):
+        return _load(_Named(UNSPLIT, _training_source(settings).source), settings, classes, decode_all)
+    return _load(_named(name, splits, settings), settings, classes, decode_all)
+
+
+def read_annotations(path: Path, image_list: Path | None = None) -> Annotations:
+    """A COCO file, a VOC file or a folder of VOC files, without its images."""
+    if path.is_dir() or path.suffix.lower() == ".xml":
+        return read_voc(path, image_list)
+    file = read_coco(path)
+    return without_placeholders(file.annotations, file.parents)
+
+
+def _load(
+    named: _Named, settings: DataSettings, classes: Sequence[Category] | None, decode_all: bool
+) -> Split:
+    annotations = read_annotations(named.source.annotations, named.source.image_list)
+    if classes is None and settings.classes is not None:
+        classes = chosen(annotations.classes, settings.classes, str(annotations.path))
+    if classes is not None:
+        annotations = matched(annotations, classes, settings.classes)
+    return build_split(named.name, annotations, named.source.images, decode_all=decode_all)
+
+
+def _splits_under_root(settings: DataSettings) -> dict[str, Source]:
+    # With explicit paths, `root` need not hold any layout.
+    explicit = settings.train_annotations is not None
+    if settings.root is None:
+        return {}
+    return find_splits(Path(settings.root).expanduser(), required=not explicit)
+
+
+def _named(name: str, splits: dict[str, Source], settings: DataSettings) -> _Named:
+    match = match_split(name, splits)
+    if match is not None:
+        return _Named(match, splits[match])
+    if not splits:
+        raise InputError(
+            f"there is no split '{name}': give --data, or data.train_annotations and data.val_annotations"
+        )
+    raise InputError(f"{settings.root} has no split '{name}'. It has: {abridged(sorted(splits))}.")
+
+
+def _training_source(settings: DataSettings) -> _Named:
+    if settings.train_annotations is not None:
+        named = _Named(settings.train_split, explicit_source(Path(settings.train_annotations).expanduser()))
+        return _with_images(named, settings.train_images)
+    splits, name = _splits_under_root(settings), settings.train_split
+    if name == DataSettings.train_split and match_split(name, splits) is None:
+        candidates = [
+            other for other in splits if not match_split("val", [other]) and not match_split("test", [other])
+        ]
+        if UNSPLIT in splits or len(candidates) == 1:
+            name = UNSPLIT if UNSPLIT in splits else candidates[0]
+    return _with_images(_named(name, splits, settings), settings.train_images)
+
+
+def _validation_source(settings: DataSettings) -> _Named | None:
+    """None if the validation images are to be held out."""
+    if settings.val_annotations is not None:
+        named = _Named(settings.val_split, explicit_source(Path(settings.val_annotations).expanduser()))
+        return _with_images(named, settings.val_images)
+    splits = _splits_under_root(settings)
+    # Any other name was typed by the user, so its absence is a mistake.
+    if settings.val_split == DataSettings.val_split and match_split(settings.val_split, splits) is None:
+        if settings.val_images is not None:
+            raise InputError(
+                "data.val_images is set, but there is no validation split: set data.val_annotations too"
+            )
+        return None
+    return _with_images(_named(settings.val_split, splits, settings), settings.val_images)
+
+
+def _with_images(named: _Named, folder: str | None) -> _Named:
+    return (
+        named
+        if folder is None
+        else _Named(named.name, named.source._replace(images=Path(folder).expanduser()))
+    )
+
+
+def _hold_out(split: Split, settings: DataSettings) -> tuple[Split, Split]:
+    """Rank the images by a hash of their ids, so that the choice depends on no order and no library's version."""
+    total = len(split.examples)
+    if total < 2:
+        raise InputError(f"the split '{split.name}' has one image, so none can be held out for validation")
+    count = min(max(round(settings.holdout * total), 1), total - 1)
+    ids = [example.id for example in split.examples]
+    held = set(
+        sorted(ids, key=lambda id_: hashlib.sha256(f"{settings.holdout_seed}:{id_!r}".encode()).digest())[
+            :count
+        ]
+    )
+    note = (
+        f"No validation split was found, so {count:,} of the {total:,} images in '{split.name}' are held out "
+        f"(data.holdout={settings.holdout}, data.holdout_seed={settings.holdout_seed})"
+    )
+    train = [example for example in split.examples if example.id not in held]
+    val = [example for example in split.examples if example.id in held]
+    return (
+        replace(split, name=settings.train_split, examples=train),
+        replace(split, name=settings.val_split, examples=val, notes=(note,), repairs=()),
+    )
+
+
+def _scenes(name: str, settings: DataSettings, classes: Sequence[Category] | None) -> Split:
+    from frcnn.data.scenes import generate
+
+    if name not in ("train", "val"):
+        raise InputError(
+            f"generated scenes have the splits train and val, not '{name}'; give --data for a dataset"
+        )
+    split = generate(name)
+    if classes is None:
+        classes = (
+            split.classes
+            if settings.classes is None
+            else chosen(split.classes, settings.classes, "the generated data")
+        )
+    if tuple(classes) == split.classes:
+        return split
+    names = [category.name for category in classes]
+    new_label = np.array([names.index(name) if name in names else -1 for _, name in split.classes], np.int32)
+    if new_label.max() < 0:
+        raise InputError(
+            f"the run's classes ({abridged(names)}) are not those of the generated scenes; give --data"
+        )
+    examples = []
+    for example in split.examples:
+        labels = new_label[example.labels]
+        keep = labels >= 0
+        examples.append(
+            replace(example, boxes=example.boxes[keep], labels=labels[keep], crowd=example.crowd[keep])
+        )
+    return replace(split, classes=tuple(classes), examples=examples)

@@ -1,0 +1,125 @@
+"""Boxes drawn on images, and sheets of such images."""
+
+import colorsys
+import math
+from collections.abc import Sequence
+from functools import cache
+from importlib.resources import files
+from pathlib import Path
+
+import numpy as np
+import PIL.Image
+from numpy.typing import ArrayLike
+from PIL import ImageDraw, ImageFont, ImageOps
+
+from frcnn.data.records import Image
+from frcnn.errors import InputError
+
+MIN_SIDE = 480  # a smaller image is enlarged first, or its captions would hide it
+_CELL = 640  # the longer side of an image on a sheet
+_GAP = 6
+
+Rectangle = tuple[float, float, float, float]
+
+
+def draw_boxes(
+    image: Image,
+    boxes: ArrayLike,
+    captions: Sequence[str],
+    labels: ArrayLike,
+    *,
+    longer_side: int | None = None,
+) -> Image:
+    """A copy of an image with boxes (x1, y1, x2, y2), most important first, coloured by label.
+
+    The copy has the image's size, unless that is under MIN_SIDE or `longer_side` asks for another.
+    """
+    height, width = image.shape[:2]
+    scale = (longer_side or max(height, width, MIN_SIDE)) / max(height, width)
+    size = max(round(width * scale), 1), max(round(height * scale), 1)
+    canvas = PIL.Image.fromarray(image).resize(size, PIL.Image.Resampling.BICUBIC)
+    draw = ImageDraw.Draw(canvas)
+    font = _font(max(12, round(max(size) / 50)))
+    line = max(2, round(max(size) / 350))
+
+    corners = np.clip(np.reshape(boxes, (-1, 4)) * scale, 0, np.tile(size, 2) - 1).tolist()
+    colours = [_colour(int(label)) for label in np.ravel(labels)]
+    for (x1, y1, x2, y2), colour in reversed(list(zip(corners, colours, strict=True))):
+        draw.rectangle((x1, y1, max(x1, x2), max(y1, y2)), outline=colour, width=line)
+
+    placed: list[Rectangle] = []
+    tag_height = sum(font.getmetrics())
+    for box, caption, colour in zip(corners, captions, colours, strict=True):
+        tag = (
+            _free_place(box, font.getlength(caption) + 2 * line, tag_height, size, placed)
+            if caption
+            else None
+        )
+        if tag:
+            placed.append(tag)
+            draw.rectangle(tag, fill=colour)
+            draw.text((tag[0] + line, tag[1]), caption, fill="black", font=font)
+    return np.array(canvas)
+
+
+def save_sheet(images: Sequence[Image], path: Path) -> None:
+    """Save images side by side, in rows of equal height that fill the sheet's width."""
+    if not images:
+        raise ValueError("a sheet needs at least one image")
+    per_row = math.ceil(math.sqrt(len(images)))
+    cell = min(_CELL, max(max(image.shape[:2]) for image in images))
+    tiles = [
+        ImageOps.contain(PIL.Image.fromarray(image), (cell, cell), PIL.Image.Resampling.LANCZOS)
+        for image in images
+    ]
+    rows = [tiles[start : start + per_row] for start in range(0, len(tiles), per_row)]
+    heights = [max(tile.height for tile in row) for row in rows]
+    width = max(tile.width for tile in tiles)
+    sheet = PIL.Image.new(
+        "RGB", (per_row * (width + _GAP) + _GAP, sum(heights) + (len(rows) + 1) * _GAP), (32, 32, 32)
+    )
+    top = _GAP
+    for row, height in zip(rows, heights, strict=True):
+        for column, tile in enumerate(row):
+            sheet.paste(
+                tile,
+                (
+                    _GAP + column * (width + _GAP) + (width - tile.width) // 2,
+                    top + (height - tile.height) // 2,
+                ),
+            )
+        top += height + _GAP
+    save_image(np.asarray(sheet), path)
+
+
+def save_image(image: Image, path: Path) -> None:
+    """Save in the format that the extension names, making the folder if need be."""
+    try:
+        path.parent.mkdir(parents=True, exist_ok=True)
+        PIL.Image.fromarray(image).save(path, quality=92, compress_level=1)
+    except (OSError, ValueError, KeyError) as error:
+        raise InputError(f"{path} cannot be written: {getattr(error, 'strerror', None) or error}") from None
+
+
+def _free_place(
+    box: Sequence[float], width: float, height: float, size: tuple[int, int], placed: Sequence[Rectangle]
+) -> Rectangle | None:
+    """Room for a caption at the top or bottom of its box. In a crowd there may be none: the colour must do."""
+    left = max(min(box[0], size[0] - width), 0)
+    for top in (box[1] - height, box[1], box[3] - height, box[3]):
+        right, bottom = left + width, top + height
+        covers = any(left < x2 and x1 < right and top < y2 and y1 < bottom for x1, y1, x2, y2 in placed)
+        if top >= 0 and bottom <= size[1] and not covers:
+            return left, top, right, bottom
+    return None
+
+
+def _colour(label: int) -> tuple[int, ...]:
+    # Steps of the golden angle keep neighbouring labels far apart. All are light enough for black text.
+    return tuple(round(255 * value) for value in colorsys.hsv_to_rgb((0.14 + 0.382 * label) % 1, 0.62, 1))
+
+
+@cache
+def _font(size: int) -> ImageFont.FreeTypeFont:
+    # Pillow's and OpenCV's own fonts lack most accents, and the system may have no fonts at all.
+    return ImageFont.truetype(str(files("matplotlib") / "mpl-data/fonts/ttf/DejaVuSans.ttf"), size)
