@@ -34,7 +34,7 @@ class ModelSettings:
     roi_canonical_size: PositiveFloat = 224.0
     head: Literal["mlp", "last_stage"] = "mlp"
     head_width: PositiveInt = 1024
-    precision: Literal["float32", "mixed_bfloat16", "mixed_float16"] = "float32"
+    precision: Literal["float32", "mixed_bfloat16"] = "float32"
 
     def __post_init__(self) -> None:
         if self.backbone not in ("tiny", *RESNETS) and ":" not in self.backbone:

@@ -1,0 +1,68 @@
+"""Backbones: normalised images to maps at strides 4, 8, 16 and, for a pyramid, 32."""
+
+import keras
+import tensorflow as tf
+
+from frcnn.errors import InputError
+from frcnn.import_paths import import_callable
+from frcnn.model.layers import Conv, Module
+from frcnn.model.resnet import ResNet
+from frcnn.model.settings import BACKBONE_STRIDES, RESNETS, ModelSettings
+from frcnn.randomness import stream
+
+
+class Tiny(Module):
+    """A few plain convolutions, small enough to learn from scratch in a minute."""
+
+    def __init__(self, stages: int, frozen_stages: int, seed: int) -> None:
+        super().__init__("backbone")
+        self.channels = [32, 48, 64, 64][:stages]
+        self.stem = Conv("backbone.stem", (3, 3, 16), seed, stride=2)
+        self.stages = [
+            [
+                Conv(f"backbone.layer{number}.conv1", (3, inputs, outputs), seed, stride=2),
+                Conv(f"backbone.layer{number}.conv2", (3, outputs, outputs), seed),
+            ]
+            for number, (inputs, outputs) in enumerate(zip([16, *self.channels], self.channels, strict=False), 1)
+        ]
+        for stage in [[self.stem], *self.stages][:frozen_stages]:
+            for conv in stage:
+                conv.trainable = False
+
+    def call(self, images: tf.Tensor) -> list[tf.Tensor]:
+        x, maps = tf.nn.relu(self.stem(images)), []
+        for first, second in self.stages:
+            x = tf.nn.relu(second(tf.nn.relu(first(x))))
+            maps.append(x)
+        return maps
+
+
+class OwnBackbone(Module):
+    """The Keras model that the user's function returns. It is called with training=False."""
+
+    def __init__(self, path: str, stages: int, seed: int) -> None:
+        super().__init__("backbone")
+        # The user's initializers draw from Keras's global state, so there is no other way to seed them.
+        keras.utils.set_random_seed(int(stream(seed, "own backbone").integers(2**31)))
+        self.model, self.stages = import_callable(path, "model.backbone")(), stages
+        side, strides = 64, BACKBONE_STRIDES[:stages]
+        maps = self.call(tf.zeros((1, side, side, 3)))
+        if [tuple(x.shape[:-1]) for x in maps] != [(1, side // stride, side // stride) for stride in strides]:
+            raise InputError(
+                f"model.backbone {path} must return channels-last maps at strides {strides}. "
+                f"For a {side} x {side} image it returned {[tuple(x.shape) for x in maps]}"
+            )
+        self.channels = [x.shape[-1] for x in maps]
+
+    def call(self, images: tf.Tensor) -> list[tf.Tensor]:
+        maps = tf.nest.flatten(self.model(images, training=False))
+        return [tf.cast(x, images.dtype) for x in maps[: self.stages]]
+
+
+def build_backbone(settings: ModelSettings, seed: int) -> ResNet | Tiny | OwnBackbone:
+    stages = 4 if settings.neck == "fpn" else 3
+    if settings.backbone in RESNETS:
+        return ResNet(settings.backbone, stages, settings.frozen_stages, seed)
+    if settings.backbone == "tiny":
+        return Tiny(stages, settings.frozen_stages, seed)
+    return OwnBackbone(settings.backbone, stages, seed)

@@ -1,0 +1,98 @@
+"""The whole network, as the two stages on either side of the proposal layer.
+
+Shapes use one letter for each dimension: B images, A anchors, R regions, G true boxes, C classes.
+"""
+
+from collections.abc import Mapping
+from typing import NamedTuple
+
+import keras
+import numpy as np
+import tensorflow as tf
+
+from frcnn.model.anchors import pyramid_anchors
+from frcnn.model.backbones import OwnBackbone, build_backbone
+from frcnn.model.head import Head
+from frcnn.model.layers import Module
+from frcnn.model.neck import FPN, Features, SingleMap, as_features
+from frcnn.model.roi_align import blend_by_gather, blend_by_sparse_product, roi_align
+from frcnn.model.rpn import RPN
+from frcnn.model.settings import ModelSettings
+
+PARTS = ("backbone", "neck", "rpn", "head")
+PIXEL_MEAN = np.array([0.485, 0.456, 0.406], np.float32) * 255  # of ImageNet, in RGB
+PIXEL_STD = np.array([0.229, 0.224, 0.225], np.float32) * 255
+
+
+class FirstStage(NamedTuple):
+    features: Features
+    logits: tf.Tensor  # (B, A)
+    deltas: tf.Tensor  # (B, A, 4)
+    anchors: tf.Tensor  # (A, 4)
+    level_sizes: tf.Tensor  # int32 (L,), the anchors on each level
+
+
+class SecondStage(NamedTuple):
+    logits: tf.Tensor  # (B, R, C + 1), with the background last
+    deltas: tf.Tensor  # (B, R, C, 4)
+
+
+class Detector(Module):
+    """Holds the weights. Training and inference each put their own proposal layer between the stages."""
+
+    def __init__(self, settings: ModelSettings, classes: int, seed: int = 0) -> None:
+        super().__init__("detector")
+        self.settings, self.classes = settings, classes
+        self.precision = tf.bfloat16 if settings.precision == "mixed_bfloat16" else tf.float32
+        self.backbone = build_backbone(settings, seed)
+        inputs = self.backbone.channels
+        self.neck = FPN(inputs, settings.channels, seed) if settings.neck == "fpn" else SingleMap(inputs)
+        anchors_per_cell = len(settings.anchor_sizes[0]) * len(settings.anchor_ratios)
+        self.rpn = RPN(self.neck.channels, settings.channels, anchors_per_cell, seed)
+        self.head = Head(settings, self.neck.channels, classes, seed)
+
+    def first_stage(self, images: tf.Tensor, sizes: tf.Tensor) -> FirstStage:
+        """`images` are RGB from 0 to 255, of `sizes` (B, 2), and padded to a multiple of 32."""
+        canvas = tf.shape(images)[1:3]
+        normalised = tf.cast(_normalise(images, sizes), self.precision)
+        features = as_features(self.neck(self.backbone(normalised)))
+        logits, deltas = self.rpn(features)
+        anchors = pyramid_anchors(self.settings, features.shapes, canvas)
+        level_sizes = features.shapes[:, 0] * features.shapes[:, 1] * self.rpn.anchors_per_cell
+        return FirstStage(features, logits, deltas, anchors, level_sizes)
+
+    def pool(self, features: Features, boxes: tf.Tensor, portable: bool = False) -> tf.Tensor:
+        """RoIAlign at boxes (B, R, 4). `portable` keeps to ops that can be exported."""
+        on_cpu = not tf.config.get_visible_devices("GPU")
+        blend = blend_by_sparse_product if on_cpu and not portable else blend_by_gather
+        return roi_align(features, boxes, self.settings, blend)
+
+    def second_stage(self, pooled: tf.Tensor, images: int) -> SecondStage:
+        logits, deltas = self.head(tf.cast(pooled, self.precision))
+        return SecondStage(
+            tf.reshape(logits, [images, -1, self.classes + 1]), tf.reshape(deltas, [images, -1, self.classes, 4])
+        )
+
+    def named_weights(self) -> dict[str, keras.Variable]:
+        """Every weight, under the name that checkpoints use. It starts with one of `PARTS`."""
+        named = {weight.name: weight for part in (self.neck, self.rpn, self.head) for weight in part.weights}
+        if isinstance(self.backbone, OwnBackbone):  # whose own names may repeat, or depend on earlier models
+            return {f"backbone.{i}.{weight.name}": weight for i, weight in enumerate(self.backbone.weights)} | named
+        return {weight.name: weight for weight in self.backbone.weights} | named
+
+    def assign(self, values: Mapping[str, np.ndarray]) -> None:
+        """Set the weights that `values` names."""
+        weights = self.named_weights()
+        for name, value in values.items():
+            weights[name].assign(value)
+
+
+def _normalise(images: tf.Tensor, sizes: tf.Tensor) -> tf.Tensor:
+    """Standardised colours, with the padding at 0 as the convolutions' own is."""
+    height, width = tf.shape(images)[1], tf.shape(images)[2]
+    # With a row of pixels as the last axis the arithmetic vectorises, as it does not over three channels.
+    rows = tf.reshape(tf.cast(images, tf.float32), [images.shape[0], height, -1])
+    real_rows = tf.cast(tf.range(height) < sizes[:, :1], tf.float32)[:, :, None]
+    real_columns = tf.cast(tf.range(3 * width) < 3 * sizes[:, 1:], tf.float32)[:, None, :]
+    rows = (rows - tf.tile(PIXEL_MEAN, [width])) * (real_columns / tf.tile(PIXEL_STD, [width])) * real_rows
+    return tf.reshape(rows, [images.shape[0], height, width, 3])

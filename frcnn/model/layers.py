@@ -1,0 +1,79 @@
+"""The two kinds of layer that hold the detector's weights.
+
+A weight's name is its whole path, such as "rpn.conv.kernel". Checkpoints are keyed by it, and its initial
+value depends only on it and the seed. Weights are float32; a layer computes in the dtype of its input.
+"""
+
+import math
+
+import keras
+import numpy as np
+import tensorflow as tf
+
+from frcnn.randomness import stream
+
+
+class Module(keras.layers.Layer):
+    """A Keras layer that makes its weights when constructed, and leaves its inputs' dtypes alone."""
+
+    def __init__(self, name: str) -> None:
+        super().__init__(name=name, dtype="float32", autocast=False)
+        self.built = True
+
+    def constant_weight(self, name: str, size: int, value: float, trainable: bool = True) -> keras.Variable:
+        initializer = keras.initializers.Constant(value)
+        return self.add_weight((size,), initializer, name=f"{self.name}.{name}", trainable=trainable)
+
+    def random_kernel(self, shape: tuple[int, ...], seed: int, gain: float, std: float | None) -> keras.Variable:
+        """Normal, with a variance of gain / fan-in unless `std` is given."""
+        name = f"{self.name}.kernel"
+        values = stream(seed, name).standard_normal(shape, np.float32)
+        values *= std or math.sqrt(gain / math.prod(shape[:-1]))
+        return self.add_weight(shape, lambda shape, dtype: tf.constant(values), name=name)
+
+
+class Conv(Module):
+    """A convolution padded equally on all sides, as PyTorch's are, with a bias or a frozen batch norm.
+
+    A frozen batch norm is a fixed scale and bias per channel. The scale is folded into the kernel on each
+    call, not once, so that the weights that are trained and decayed are those of the published recipes.
+    """
+
+    def __init__(
+        self,
+        name: str,
+        shape: tuple[int, int, int],
+        seed: int,
+        *,
+        stride: int = 1,
+        frozen_norm: bool = False,
+        gain: float = 2.0,
+        std: float | None = None,
+    ) -> None:
+        """`shape` is (side, input channels, output channels)."""
+        super().__init__(name)
+        side, _, outputs = shape
+        self.stride = stride
+        self.kernel = self.random_kernel((side, *shape), seed, gain, std)
+        self.scale = self.constant_weight("scale", outputs, 1.0, trainable=False) if frozen_norm else None
+        self.bias = self.constant_weight("bias", outputs, 0.0, trainable=not frozen_norm)
+
+    def call(self, x: tf.Tensor) -> tf.Tensor:
+        kernel = self.kernel if self.scale is None else self.kernel * self.scale
+        margin = kernel.shape[0] // 2
+        if self.stride > 1 and margin:  # "SAME" would put all of the padding at the bottom and right
+            x = tf.pad(x, [[0, 0], [margin, margin], [margin, margin], [0, 0]])
+        x = tf.nn.conv2d(x, tf.cast(kernel, x.dtype), self.stride, "SAME" if self.stride == 1 else "VALID")
+        return tf.nn.bias_add(x, tf.cast(self.bias, x.dtype))
+
+
+class Dense(Module):
+    def __init__(
+        self, name: str, shape: tuple[int, int], seed: int, *, gain: float = 2.0, std: float | None = None
+    ) -> None:
+        super().__init__(name)
+        self.kernel = self.random_kernel(shape, seed, gain, std)
+        self.bias = self.constant_weight("bias", shape[1], 0.0)
+
+    def call(self, x: tf.Tensor) -> tf.Tensor:
+        return tf.nn.bias_add(tf.matmul(x, tf.cast(self.kernel, x.dtype)), tf.cast(self.bias, x.dtype))

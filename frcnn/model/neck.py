@@ -1,0 +1,54 @@
+"""Necks: the backbone's maps to those that the RPN and RoIAlign read."""
+
+from collections.abc import Sequence
+from typing import NamedTuple
+
+import tensorflow as tf
+
+from frcnn.model.layers import Conv, Module
+
+
+class Features(NamedTuple):
+    """L maps, finest first, and the same values as one table, so that one lookup can reach any level."""
+
+    maps: list[tf.Tensor]  # each (B, height, width, channels)
+    table: tf.Tensor  # float32 (B, cells, channels), cells in (level, row, column) order
+    shapes: tf.Tensor  # int32 (L, 2)
+    starts: tf.Tensor  # int32 (L,), each level's first cell
+
+
+def as_features(maps: Sequence[tf.Tensor]) -> Features:
+    shapes = tf.stack([tf.shape(x)[1:3] for x in maps])
+    table = tf.concat([tf.reshape(x, [x.shape[0], -1, x.shape[-1]]) for x in maps], axis=1)
+    starts = tf.cumsum(shapes[:, 0] * shapes[:, 1], exclusive=True)
+    return Features(list(maps), tf.cast(table, tf.float32), shapes, starts)
+
+
+class FPN(Module):
+    """A feature pyramid, at strides 4 to 64."""
+
+    def __init__(self, inputs: Sequence[int], channels: int, seed: int) -> None:
+        super().__init__("neck")
+        self.channels = channels
+        self.laterals = [Conv(f"neck.lateral{i}", (1, n, channels), seed, gain=1 / 3) for i, n in enumerate(inputs)]
+        self.smooths = [
+            Conv(f"neck.smooth{i}", (3, channels, channels), seed, gain=1 / 3) for i in range(len(inputs))
+        ]
+
+    def call(self, maps: Sequence[tf.Tensor]) -> list[tf.Tensor]:
+        merged = [lateral(x) for lateral, x in zip(self.laterals, maps, strict=True)]
+        for level in reversed(range(len(merged) - 1)):
+            merged[level] += tf.image.resize(merged[level + 1], tf.shape(merged[level])[1:3], "nearest")
+        pyramid = [smooth(x) for smooth, x in zip(self.smooths, merged, strict=True)]
+        return [*pyramid, pyramid[-1][:, ::2, ::2]]
+
+
+class SingleMap(Module):
+    """The paper's design: the backbone's stride-16 map as it is."""
+
+    def __init__(self, inputs: Sequence[int]) -> None:
+        super().__init__("neck")
+        self.channels = inputs[-1]
+
+    def call(self, maps: Sequence[tf.Tensor]) -> list[tf.Tensor]:
+        return [maps[-1]]

@@ -1,0 +1,68 @@
+"""ResNet weights as PyTorch saves them, to this project's names and layouts."""
+
+import re
+from collections.abc import Iterable, Mapping
+from pathlib import Path
+
+import numpy as np
+from safetensors import SafetensorError
+from safetensors.numpy import load_file
+
+from frcnn.errors import InputError
+from frcnn.model.settings import ModelSettings
+
+Arrays = Mapping[str, np.ndarray]
+
+
+def pretrained_weights(settings: ModelSettings, shapes: Mapping[str, tuple[int, ...]]) -> dict[str, np.ndarray]:
+    """The values that `settings.weights` holds for a detector whose weights have these names and shapes."""
+    if settings.weights is None:
+        return {}
+    state = read_safetensors(_fetch(settings.weights))
+    wanted = [name for name in shapes if re.match(r"backbone\.|head\.layer4\.", name)]
+    try:
+        values = resnet_weights(state, wanted, settings.norm_epsilon)
+    except KeyError as error:
+        raise InputError(f"model.weights {settings.weights} is not a {settings.backbone}: it has no {error}") from None
+    # A deeper ResNet of the same family holds every weight of a shallower one.
+    blocks = [{m[0] for name in names if (m := re.search(r"layer3\.\d+", name))} for names in (state, wanted)]
+    if blocks[0] != blocks[1] or any(value.shape != shapes[name] for name, value in values.items()):
+        raise InputError(f"model.weights {settings.weights} is not a {settings.backbone}: its layers differ")
+    return values
+
+
+def resnet_weights(state: Arrays, names: Iterable[str], epsilon: float) -> dict[str, np.ndarray]:
+    """The kernel, scale and bias of each convolution among `names`, from a ResNet's state dict."""
+    values = {}
+    for layer in {name.rpartition(".")[0] for name in names}:
+        conv = layer.partition(".")[2]
+        conv, norm = (f"{conv}.0", f"{conv}.1") if conv.endswith("downsample") else (conv, conv.replace("conv", "bn"))
+        kernel = state[f"{conv}.weight"].transpose(2, 3, 1, 0)
+        scale = state[f"{norm}.weight"] / np.sqrt(state[f"{norm}.running_var"] + np.float32(epsilon))
+        bias = state[f"{norm}.bias"] - state[f"{norm}.running_mean"] * scale
+        values |= {f"{layer}.kernel": kernel, f"{layer}.scale": scale, f"{layer}.bias": bias}
+    return values
+
+
+def read_safetensors(path: Path) -> dict[str, np.ndarray]:
+    try:
+        return {name: value.astype(np.float32, copy=False) for name, value in load_file(path).items()}
+    except SafetensorError as error:
+        raise InputError(f"{path} is not a readable safetensors file: {error}") from None
+
+
+def _fetch(weights: str) -> Path:
+    """A local file as it is, or a Hugging Face model's file from the cache."""
+    if Path(weights).is_file():
+        return Path(weights)
+    if not re.fullmatch(r"[\w-]+/[\w.-]+", weights) or weights.endswith(".safetensors"):
+        raise InputError(f"model.weights {weights} is neither a file nor a hub name such as timm/resnet18.a1_in1k")
+    from huggingface_hub import errors, hf_hub_download
+
+    try:
+        return Path(hf_hub_download(weights, "model.safetensors"))
+    except (OSError, errors.HfHubHTTPError, errors.HFValidationError) as error:
+        raise InputError(
+            f"model.weights: cannot download {weights} ({str(error).strip().splitlines()[0]}). "
+            "Check the name, or give the path of a local .safetensors file"
+        ) from None

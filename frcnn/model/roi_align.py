@@ -1,0 +1,87 @@
+"""RoIAlign over a pyramid, differentiable in the features and in the boxes.
+
+Each output bin is a weighted sum of a few cells of the feature table. The cells and weights follow from the
+boxes by plain arithmetic, which autodiff differentiates. `tf.image.crop_and_resize` is not used: it samples
+elsewhere, and its gradient loses updates when it runs on several threads.
+"""
+
+import math
+from collections.abc import Callable
+
+import tensorflow as tf
+
+from frcnn.model.neck import Features
+from frcnn.model.settings import BACKBONE_STRIDES, ModelSettings
+
+Blend = Callable[[tf.Tensor, tf.Tensor, tf.Tensor], tf.Tensor]
+
+
+def roi_align(features: Features, boxes: tf.Tensor, settings: ModelSettings, blend: Blend) -> tf.Tensor:
+    """Pool boxes (B, R, 4), in image pixels, to (B * R, size, size, channels)."""
+    strides = [stride for stride in settings.strides if stride in BACKBONE_STRIDES]
+    first_cell = tf.range(boxes.shape[0])[:, None] * tf.shape(features.table)[1]
+    level = _choose_level(boxes, strides, settings.roi_canonical_size)
+    start = tf.reshape(first_cell + tf.gather(features.starts, level), [-1, 1, 1])
+    level, boxes = tf.reshape(level, [-1]), tf.reshape(boxes, [-1, 4])
+    shapes = tf.gather(features.shapes, level)
+    boxes /= tf.gather(tf.constant(strides, boxes.dtype), level)[:, None]
+    y, y_weight = _taps(boxes[:, 1:2], boxes[:, 3:4], shapes[:, :1], settings)
+    x, x_weight = _taps(boxes[:, 0:1], boxes[:, 2:3], shapes[:, 1:], settings)
+
+    size, channels = settings.roi_size, features.table.shape[-1]
+    flat = [-1, (2 * settings.roi_samples) ** 2]
+    cells = (start + y * shapes[:, 1:, None])[:, :, None, :, None] + x[:, None, :, None, :]
+    weights = y_weight[:, :, None, :, None] * x_weight[:, None, :, None, :]
+    pooled = blend(tf.reshape(features.table, [-1, channels]), tf.reshape(cells, flat), tf.reshape(weights, flat))
+    return tf.reshape(pooled, [-1, size, size, channels])
+
+
+def _choose_level(boxes: tf.Tensor, strides: list[int], canonical_size: float) -> tf.Tensor:
+    """The FPN paper's rule: stride 16 from the canonical size up to twice it, and so on either way."""
+    sides = tf.stop_gradient(boxes[..., 2:] - boxes[..., :2])
+    area = sides[..., 0] * sides[..., 1]
+    level = tf.zeros_like(area, tf.int32)
+    for stride in strides[1:]:
+        level += tf.cast(area >= math.pow(canonical_size * stride / 16, 2), tf.int32)
+    return level
+
+
+def _taps(low: tf.Tensor, high: tf.Tensor, length: tf.Tensor, settings: ModelSettings) -> tuple[tf.Tensor, tf.Tensor]:
+    """Along one axis, the cells that each bin reads and their weights: (regions, size, 2 * samples) each."""
+    size, samples = settings.roi_size, settings.roi_samples
+    # Cell i's centre is at i + 0.5. The original RoIAlign ignored that, and widened small regions to one cell.
+    start, extent = (low - 0.5, high - low) if settings.roi_aligned else (low, tf.maximum(high - low, 1.0))
+    position = start + extent * tf.constant([(i + 0.5) / (size * samples) for i in range(size * samples)], low.dtype)
+    last = tf.cast(length - 1, low.dtype)
+    share = tf.cast((position >= -1) & (position <= last + 1), low.dtype) / samples
+    position = tf.minimum(tf.maximum(position, 0.0), last)
+    before = tf.floor(position)
+    fraction = position - before
+    cells = tf.cast(tf.stack([before, tf.minimum(before + 1, last)], axis=-1), tf.int32)
+    weights = tf.stack([share * (1 - fraction), share * fraction], axis=-1)
+    return tf.reshape(cells, [-1, size, 2 * samples]), tf.reshape(weights, [-1, size, 2 * samples])
+
+
+def blend_by_gather(table: tf.Tensor, cells: tf.Tensor, weights: tf.Tensor) -> tf.Tensor:
+    """Row n is the sum over k of weights[n, k] * table[cells[n, k]]. For GPUs and for export."""
+    return tf.squeeze(weights[:, None] @ tf.gather(table, cells), axis=1)
+
+
+@tf.custom_gradient
+def blend_by_sparse_product(table: tf.Tensor, cells: tf.Tensor, weights: tf.Tensor) -> tuple[tf.Tensor, Callable]:
+    """The same sum as a sparse matrix times the table, which on a CPU avoids copying each cell out."""
+    bins, taps = tf.shape(cells, tf.int64)[0], cells.shape[1]
+    entries = tf.stack([tf.range(bins * taps) // taps, tf.cast(tf.reshape(cells, [-1]), tf.int64)], axis=1)
+    matrix = tf.raw_ops.SparseTensorToCSRSparseMatrix(
+        indices=entries, values=tf.reshape(weights, [-1]), dense_shape=[bins, tf.shape(table, tf.int64)[0]]
+    )
+
+    def gradient(upstream: tf.Tensor) -> tuple[tf.Tensor, None, tf.Tensor]:
+        upstream = tf.convert_to_tensor(upstream)
+        # Transposing first gives each thread rows of its own, so the order of every sum is fixed.
+        transposed = tf.raw_ops.SparseMatrixTranspose(input=matrix, type=table.dtype)
+        d_table = tf.raw_ops.SparseMatrixMatMul(a=transposed, b=upstream)
+        d_weights = tf.squeeze(tf.gather(table, cells) @ upstream[:, :, None], axis=2)
+        return tf.ensure_shape(d_table, table.shape), None, d_weights
+
+    return tf.ensure_shape(tf.raw_ops.SparseMatrixMatMul(a=matrix, b=table), [None, table.shape[1]]), gradient

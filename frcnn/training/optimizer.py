@@ -1,0 +1,71 @@
+"""The learning-rate schedule, and the update from a step's gradient."""
+
+import math
+from collections.abc import Mapping, Sequence
+
+import keras
+import tensorflow as tf
+
+from frcnn.training.settings import TrainSettings
+
+WARMUP_START = 0.001
+
+
+def learning_rate(step: int, settings: TrainSettings) -> float:
+    """The rate of the step that follows `step` finished ones."""
+    warmed = min(step / settings.warmup_steps, 1.0) if settings.warmup_steps else 1.0
+    if settings.decay == "cosine":
+        decayed = 0.5 * (1 + math.cos(math.pi * step / settings.steps))
+    else:
+        decayed = 0.1 ** sum(step >= round(share * settings.steps) for share in settings.decay_at)
+    return settings.learning_rate * (WARMUP_START + (1 - WARMUP_START) * warmed) * decayed
+
+
+class ReferenceSGD(keras.optimizers.Optimizer):
+    """SGD as the published recipes mean it: v = momentum * v + g + decay * w, then w -= rate * v.
+
+    Keras's own keeps the rate inside the velocity and the decay outside it.
+    """
+
+    def __init__(self, momentum: float, decay: float) -> None:
+        super().__init__(learning_rate=0.0)
+        self.momentum, self.decay = momentum, decay
+
+    def build(self, variables: Sequence[keras.Variable]) -> None:
+        super().build(variables)
+        self.velocities = self.add_optimizer_variables(variables, "momentum")
+
+    def update_step(self, gradient: tf.Tensor, variable: keras.Variable, learning_rate: tf.Tensor) -> None:
+        velocity = self.velocities[self._get_variable_index(variable)]
+        self.assign(velocity, self.momentum * velocity + gradient + self.decay * variable)
+        self.assign_sub(variable, learning_rate * velocity)
+
+
+class Updater:
+    """Averages a step's gradient over its images, clips it and applies it."""
+
+    def __init__(self, weights: Mapping[str, keras.Variable], settings: TrainSettings) -> None:
+        self._weights, self._settings = list(weights.values()), settings
+        if settings.optimizer == "sgd":
+            self._optimizer = ReferenceSGD(settings.momentum, settings.weight_decay)
+            kinds = ["momentum"]
+        else:
+            self._optimizer = keras.optimizers.AdamW(
+                0.0, weight_decay=settings.weight_decay, beta_1=settings.momentum, epsilon=1e-8
+            )
+            kinds = ["momentum", "velocity"]
+        self._optimizer.build(self._weights)
+        # Keras lists the step count, the rate, and then each weight's slots.
+        count, _, *slots = self._optimizer.variables
+        names = [f"{name}.{kind}" for name in weights for kind in kinds]
+        self.state: dict[str, keras.Variable] = {"iterations": count} | dict(zip(names, slots, strict=True))
+        # XLA turns the update into one loop for each weight. Compiling more than this slows a CPU down.
+        self.apply = tf.function(self._apply, jit_compile=True, autograph=False)
+
+    def _apply(self, gradients: Sequence[tf.Tensor], norm: tf.Tensor, rate: tf.Tensor) -> None:
+        """`gradients` are summed over the batch; `norm` is that of their mean."""
+        factor = tf.constant(1 / self._settings.batch_size)
+        if self._settings.clip_norm is not None:
+            factor *= tf.minimum(self._settings.clip_norm / norm, 1.0)
+        self._optimizer.learning_rate = rate
+        self._optimizer.apply([gradient * factor for gradient in gradients], self._weights)
