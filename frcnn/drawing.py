@@ -10,7 +10,7 @@ from pathlib import Path
 import numpy as np
 import PIL.Image
 from numpy.typing import ArrayLike
-from PIL import ImageDraw, ImageFont, ImageOps
+from PIL import ImageDraw, ImageFont
 
 from frcnn.data.records import Image
 from frcnn.errors import InputError
@@ -18,34 +18,30 @@ from frcnn.errors import InputError
 MIN_SIDE = 480  # a smaller image is enlarged first, or its captions would hide it
 _CELL = 640  # the longer side of an image on a sheet
 _GAP = 6
+_DARK = (32, 32, 32)
 
 Rectangle = tuple[float, float, float, float]
 
 
-def draw_boxes(
-    image: Image,
-    boxes: ArrayLike,
-    captions: Sequence[str],
-    labels: ArrayLike,
-    *,
-    longer_side: int | None = None,
-) -> Image:
+def draw_boxes(image: Image, boxes: ArrayLike, captions: Sequence[str], labels: ArrayLike) -> Image:
     """A copy of an image with boxes (x1, y1, x2, y2), most important first, coloured by label.
 
-    The copy has the image's size, unless that is under MIN_SIDE or `longer_side` asks for another.
+    The copy has the image's size, or is enlarged until its longer side is MIN_SIDE.
     """
-    height, width = image.shape[:2]
-    scale = (longer_side or max(height, width, MIN_SIDE)) / max(height, width)
-    size = max(round(width * scale), 1), max(round(height * scale), 1)
-    canvas = PIL.Image.fromarray(image).resize(size, PIL.Image.Resampling.BICUBIC)
+    canvas = _resized(image, max(*image.shape[:2], MIN_SIDE))
+    size, scale = canvas.size, max(canvas.size) / max(image.shape[:2])
     draw = ImageDraw.Draw(canvas)
-    font = _font(max(12, round(max(size) / 50)))
+    font = _font(max(12, round(min(max(size) / 45, min(size) / 4))))
     line = max(2, round(max(size) / 350))
+    rim = max(1, line // 3)
 
     corners = np.clip(np.reshape(boxes, (-1, 4)) * scale, 0, np.tile(size, 2) - 1).tolist()
     colours = [_colour(int(label)) for label in np.ravel(labels)]
     for (x1, y1, x2, y2), colour in reversed(list(zip(corners, colours, strict=True))):
-        draw.rectangle((x1, y1, max(x1, x2), max(y1, y2)), outline=colour, width=line)
+        x2, y2 = max(x1, x2), max(y1, y2)
+        # A dark rim keeps a light line visible on a light image.
+        draw.rectangle((x1 - rim, y1 - rim, x2 + rim, y2 + rim), outline=_DARK, width=rim)
+        draw.rectangle((x1, y1, x2, y2), outline=colour, width=line)
 
     placed: list[Rectangle] = []
     tag_height = sum(font.getmetrics())
@@ -63,20 +59,17 @@ def draw_boxes(
 
 
 def save_sheet(images: Sequence[Image], path: Path) -> None:
-    """Save images side by side, in rows of equal height that fill the sheet's width."""
+    """Save images as one picture, in a grid that is about square."""
     if not images:
         raise ValueError("a sheet needs at least one image")
     per_row = math.ceil(math.sqrt(len(images)))
     cell = min(_CELL, max(max(image.shape[:2]) for image in images))
-    tiles = [
-        ImageOps.contain(PIL.Image.fromarray(image), (cell, cell), PIL.Image.Resampling.LANCZOS)
-        for image in images
-    ]
+    tiles = [_resized(image, cell) for image in images]
     rows = [tiles[start : start + per_row] for start in range(0, len(tiles), per_row)]
     heights = [max(tile.height for tile in row) for row in rows]
     width = max(tile.width for tile in tiles)
     sheet = PIL.Image.new(
-        "RGB", (per_row * (width + _GAP) + _GAP, sum(heights) + (len(rows) + 1) * _GAP), (32, 32, 32)
+        "RGB", (per_row * (width + _GAP) + _GAP, sum(heights) + (len(rows) + 1) * _GAP), _DARK
     )
     top = _GAP
     for row, height in zip(rows, heights, strict=True):
@@ -101,12 +94,18 @@ def save_image(image: Image, path: Path) -> None:
         raise InputError(f"{path} cannot be written: {getattr(error, 'strerror', None) or error}") from None
 
 
+def _resized(image: Image, longer_side: int) -> PIL.Image.Image:
+    height, width = (max(round(side * longer_side / max(image.shape[:2])), 1) for side in image.shape[:2])
+    return PIL.Image.fromarray(image).resize((width, height), PIL.Image.Resampling.BICUBIC)
+
+
 def _free_place(
     box: Sequence[float], width: float, height: float, size: tuple[int, int], placed: Sequence[Rectangle]
 ) -> Rectangle | None:
-    """Room for a caption at the top or bottom of its box. In a crowd there may be none: the colour must do."""
+    """Room for a caption at the top or bottom of its box. In a crowd there may be none."""
     left = max(min(box[0], size[0] - width), 0)
-    for top in (box[1] - height, box[1], box[3] - height, box[3]):
+    inside = [box[1], box[3] - height] if box[3] - box[1] > 3 * height else []  # or it would hide the object
+    for top in (box[1] - height, *inside, box[3]):
         right, bottom = left + width, top + height
         covers = any(left < x2 and x1 < right and top < y2 and y1 < bottom for x1, y1, x2, y2 in placed)
         if top >= 0 and bottom <= size[1] and not covers:
@@ -116,7 +115,7 @@ def _free_place(
 
 def _colour(label: int) -> tuple[int, ...]:
     # Steps of the golden angle keep neighbouring labels far apart. All are light enough for black text.
-    return tuple(round(255 * value) for value in colorsys.hsv_to_rgb((0.14 + 0.382 * label) % 1, 0.62, 1))
+    return tuple(round(255 * value) for value in colorsys.hls_to_rgb((0.14 + 0.382 * label) % 1, 0.72, 1))
 
 
 @cache

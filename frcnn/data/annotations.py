@@ -104,7 +104,7 @@ def check_convention(annotations: Annotations) -> None:
 
 def without_empty_boxes(annotations: Annotations) -> Annotations:
     """Drop the boxes that have no area: no detection could ever match one."""
-    empty = (annotations.objects["bbox"][:, 2:] <= 0).any(axis=1)
+    empty = annotations.objects["bbox"][:, 2:].min(axis=1) <= 0
     annotations = annotations.repaired("empty or inverted boxes dropped", empty)
     return replace(annotations, objects=annotations.objects[~empty])
 
@@ -123,9 +123,9 @@ def clip_boxes(annotations: Annotations) -> Clipped:
     stated = corners(objects["bbox"])
     limits = np.tile(annotations.sizes()[objects["image"], ::-1], 2)
     boxes = np.clip(stated, 0, limits).astype(np.float32)
-    usable = (boxes[:, 2:] > boxes[:, :2]).all(axis=1)
+    usable = (boxes[:, 2:] - boxes[:, :2]).min(axis=1) > 0
     # COCO rounds x and width to 0.01 apiece, so their sum can pass the border by that much.
-    moved = (np.abs(boxes - stated) > 0.02).any(axis=1)
+    moved = np.abs(boxes - stated).max(axis=1) > 0.02
     annotations = annotations.repaired("boxes past the border clipped for training", moved & usable)
     return Clipped(
         boxes, usable, annotations.repaired("boxes outside the image left out of training", ~usable)

@@ -35,7 +35,8 @@ def chosen(classes: Sequence[Category], names: Sequence[str], where: str) -> tup
     for name in wanted:
         if name not in known:
             raise InputError(
-                f"data.classes: {where} has no class '{name}'{_hint(name, known)}. It has {abridged(known, 20)}."
+                f"data.classes: {where} has no class '{name}'{_hint(name, known)}. "
+                f"It has {abridged(known, 20)}."
             )
     return tuple(category for category in classes if category.name in wanted)
 
@@ -56,30 +57,31 @@ def matched(annotations: Annotations, classes: Sequence[Category], only: Sequenc
     wanted = used if only is None else used & set(map(class_name, only))
     unknown = [category for category in annotations.classes if category.name in wanted - set(names)]
 
-    own = {} if annotations.pascal else {name: id_ for id_, name in annotations.classes}  # VOC has no ids
-    taken = {str(id_) for id_ in own.values()}
-    reserved = taken | {str(category.id) for category in classes}
-    spare = (id_ for id_ in itertools.count(1) if str(id_) not in reserved)
-    table = []
-    for id_, name in [*classes, *unknown]:
-        if name in own:
-            id_ = own.pop(name)
-        elif str(id_) in taken:  # in this file, the run's id means another class
-            id_ = next(spare)
-        taken.add(str(id_))
-        table.append(Category(id_, name))
-    if (
-        all(isinstance(category.id, str) for category in annotations.classes)
-        and not annotations.pascal
-        and annotations.classes
-    ):
-        table = [Category(str(id_), name) for id_, name in table]  # pycocotools cannot sort a mixture
-
+    table = _with_own_ids([*classes, *unknown], () if annotations.pascal else annotations.classes)
     records = [f"'{name}'{_hint(name, names)}" for _, name in unknown]
     repairs = annotations.repairs + repairs_from(
         {"classes that the run does not have, scored as missed": records}
     )
     return replace(_relabelled(annotations, table), repairs=repairs)
+
+
+def _with_own_ids(classes: Sequence[Category], stated: Sequence[Category]) -> list[Category]:
+    """`classes` with the ids that a file states. One that the file lacks keeps its id, if that is free."""
+    own = {name: id_ for id_, name in stated}
+    taken = {str(id_) for id_, _ in stated}
+    reserved = taken | {str(id_) for id_, _ in classes}
+    spare = (id_ for id_ in itertools.count(1) if str(id_) not in reserved)
+    textual = any(isinstance(id_, str) for id_, _ in stated)  # pycocotools cannot sort a mixture
+    table = []
+    for id_, name in classes:
+        if name in own:
+            id_ = own.pop(name)
+        else:
+            id_ = next(spare) if str(id_) in taken else id_
+            id_ = str(id_) if textual else id_
+        taken.add(str(id_))
+        table.append(Category(id_, name))
+    return table
 
 
 def _relabelled(annotations: Annotations, classes: Sequence[Category]) -> Annotations:

@@ -98,19 +98,13 @@ def read_coco(path: Path) -> CocoFile:
     annotations = Annotations(path, images, classes, objects, repairs_from(found), annotated=bool(records))
     check_convention(annotations)
     _check_areas(annotations)
-    parents = {
-        row["supercategory"]
+    parents = frozenset(
+        class_name(parent)
         for row in categories
-        if isinstance(row.get("supercategory"), str) and row["supercategory"] != row["name"]
-    }
-    dropped = objects[(objects["bbox"][:, 2:] <= 0).any(axis=1)]
-    return CocoFile(
-        without_empty_boxes(annotations),
-        image_index,
-        class_index,
-        frozenset(map(class_name, parents)),
-        dropped,
+        if isinstance(parent := row.get("supercategory"), str) and parent != row["name"]
     )
+    dropped = objects[(objects["bbox"][:, 2:] <= 0).any(axis=1)]
+    return CocoFile(without_empty_boxes(annotations), image_index, class_index, parents, dropped)
 
 
 def read_json(path: Path, schema: TypeAdapter[Record], expected: str) -> Record:
@@ -136,7 +130,7 @@ def read_json(path: Path, schema: TypeAdapter[Record], expected: str) -> Record:
 
 
 def _without_mask(record: dict[str, Any]) -> dict[str, Any]:
-    # Masks are nine tenths of COCO. Dropping each as it is parsed keeps them from ever being in memory together.
+    # Masks are most of a COCO file. Each is dropped as it is parsed, so they are never all in memory.
     record.pop("segmentation", None)
     return record
 

@@ -26,7 +26,7 @@ class _Located(NamedTuple):
 
 
 def build_split(name: str, annotations: Annotations, folder: Path, *, decode_all: bool = False) -> Split:
-    """The split for some annotations and the folder of their images, or an error that lists the bad images."""
+    """The split for annotations and the folder of their images, or an error that lists the bad images."""
     located, annotations = _locate_images(annotations, folder)
     if not annotations.pascal:
         check_convention(annotations)  # again, now that every size is known
@@ -113,7 +113,8 @@ def _locate_images(annotations: Annotations, folder: Path) -> tuple[list[_Locate
 
 def _locate(record: ImageRecord, finder: FileFinder, pascal: bool) -> _Located:
     # An XML file's own name is the better guide, since <filename> goes stale when a pair is renamed.
-    own_name = f"{record.id}{Path(record.file_name).suffix if Path(record.file_name).suffix.lower() in SUFFIXES else ''}"
+    suffix = Path(record.file_name).suffix
+    own_name = f"{record.id}{suffix if suffix.lower() in SUFFIXES else ''}"
     path = (finder.find(own_name) if pascal else None) or finder.find(record.file_name)
     if path is None:
         raise InputError(f"'{record.file_name}' is missing from {finder.folder}")
@@ -123,8 +124,9 @@ def _locate(record: ImageRecord, finder: FileFinder, pascal: bool) -> _Located:
     if record.size == header.stored:
         return _Located(path, header.stored, upright=False)
     raise InputError(
-        f"{path} is {dimensions(header.upright)} but is annotated as {dimensions(record.size)}. If the image was "
-        "resized or turned after labelling, its boxes no longer fit; if not, correct or remove the stated size"
+        f"{path} is {dimensions(header.upright)} but is annotated as {dimensions(record.size)}. "
+        "If the image was resized or turned after labelling, its boxes no longer fit; "
+        "if not, correct or remove the stated size"
     )
 
 

@@ -32,7 +32,7 @@ def fingerprint(split: Split) -> str:
 
 
 def shared_images(first: Split, second: Split) -> list[tuple[Example, Example]]:
-    """The images of `second` that are in `first` too, byte for byte and under any name, each with its twin."""
+    """The images of `second` that `first` has too, byte for byte under any name, each with its twin."""
     by_length = defaultdict(list)
     for example in first.examples:
         by_length[_length(example)].append(example)

@@ -1,5 +1,6 @@
 """Image files: OpenCV decodes them, and Pillow reads their size without decoding."""
 
+import struct
 import warnings
 from collections.abc import Iterable
 from pathlib import Path
@@ -49,22 +50,28 @@ class Header(NamedTuple):
 def read_header(path: Path) -> Header:
     """The size of an image, at the cost of reading its first few kilobytes."""
     try:
-        if path.stat().st_size == 0:
-            raise InputError(f"{path}: the file is empty")
         with PIL.Image.open(path) as image:
             width, height = image.size
             # Not `image.getexif()`, which decodes a PNG to look behind its pixels.
-            exif = PIL.Image.Exif()
-            exif.load(image.info.get("exif", b""))
-            sideways = exif.get(Tag.Orientation) in (5, 6, 7, 8)
+            sideways = _is_sideways(image.info.get("exif", b""))
     except PIL.Image.DecompressionBombError:
         raise InputError(f"{path}: the image is over the limit of {MAX_PIXELS:,} pixels") from None
     except PIL.UnidentifiedImageError:
-        raise InputError(f"{path}: not an image in a known format, such as JPEG, PNG or TIFF") from None
-    except (OSError, SyntaxError) as error:
+        cause = "not an image in a known format, or truncated" if path.stat().st_size else "the file is empty"
+        raise InputError(f"{path}: {cause}") from None
+    except (OSError, ValueError) as error:
         cause = getattr(error, "strerror", None) or f"the image is truncated or damaged ({error})"
         raise InputError(f"{path}: {cause}") from None
     return Header((width, height) if sideways else (height, width), (height, width))
+
+
+def _is_sideways(block: bytes) -> bool:
+    exif = PIL.Image.Exif()
+    try:
+        exif.load(block)
+    except (SyntaxError, struct.error):  # viewers and OpenCV show such an image as it is stored
+        return False
+    return exif.get(Tag.Orientation) in (5, 6, 7, 8)
 
 
 def read_image(path: Path | str, *, upright: bool = True) -> Image:
@@ -80,7 +87,7 @@ def read_image(path: Path | str, *, upright: bool = True) -> Image:
         # Cameras store 10, 12 or 14 bits in 16, and the top byte of those is nearly black.
         brightest = int(image.max())
         bits = next(bits for bits in (8, 10, 12, 14, 16) if brightest < 1 << bits)
-        image = image >> (bits - 8)
+        image = np.right_shift(image, bits - 8)
     elif image.dtype != np.uint8:
         raise InputError(
             f"{path}: its pixels are {image.dtype}, of no known range; save it with 8 or 16 bits"

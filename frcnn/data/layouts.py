@@ -1,5 +1,6 @@
 """Finding a dataset's splits from its folder alone."""
 
+import os
 import re
 from collections.abc import Collection
 from pathlib import Path
@@ -16,6 +17,8 @@ _FILLER = re.compile(
     r"(?<![a-z])(instances|image_info|annotations?|labels|coco|result|default)(?![a-z])", re.I
 )
 _OTHER_TASKS = ("captions_", "person_keypoints_", "stuff_", "panoptic_")
+_OUR_OUTPUTS = ("log.jsonl", "detections.json")  # a run may be kept in the dataset's folder
+_MOST_SPLITS = 100
 
 
 class Source(NamedTuple):
@@ -35,18 +38,20 @@ def find_splits(root: Path, *, required: bool = True) -> dict[str, Source]:
     splits = _search(root, depth=2)
     if required and not splits:
         raise InputError(
-            f"{root}: found no annotations. Expected COCO JSON or Pascal VOC XML files in this folder, in "
-            "annotations/, or in a folder for each split. Otherwise set data.train_annotations and data.train_images."
+            f"{root}: found no annotations. Expected COCO JSON or Pascal VOC XML files in this folder, "
+            "in annotations/, or in a folder for each split. For another layout, set "
+            "data.train_annotations and data.train_images."
         )
     return splits
 
 
-def explicit_source(annotations: Path) -> Source:
-    """The source for a JSON file or a folder of XML files, with the images where a layout would have them."""
+def explicit_source(annotations: Path, root: Path | None = None) -> Source:
+    """A JSON file or a folder of XML files, with its images near it or under a `root` elsewhere."""
     if not annotations.exists():
         raise InputError(f"{annotations}: no such file or folder")
-    folder = annotations if annotations.is_dir() else annotations.parent
-    root = folder.absolute().parent if folder.absolute().name.lower() == "annotations" else folder
+    folder = (annotations if annotations.is_dir() else annotations.parent).absolute()
+    if root is None or folder.is_relative_to(root.absolute()):
+        root = folder.parent if folder.name.lower() == "annotations" else folder
     return Source(annotations, _image_folder(root, _split_name(annotations)))
 
 
@@ -72,48 +77,62 @@ def _search(root: Path, depth: int) -> dict[str, Source]:
     annotations = _subfolder(root, "annotations")
     folders = [annotations, root] if annotations else [root]
     splits = _voc_splits(root, folders) | _coco_splits(root, folders)
+    for folder in _subfolders(annotations) if annotations and not splits else []:
+        if _files(folder, ".xml"):  # annotations/train/ beside images/train/
+            splits[folder.name] = Source(folder, _image_folder(root, folder.name))
     if depth == 0:
         return splits
-    nested = {
-        child: found
-        for child in _children(root)
-        if child.is_dir() and child != annotations and (found := _search(child, depth - 1))
-    }
-    if not splits and len(nested) == 1:
-        ((child, found),) = nested.items()
-        if _canonical(child.name) not in ("train", "val", "test"):  # a wrapper, such as VOCdevkit/VOC2007
-            if list(found) == [UNSPLIT] and found[UNSPLIT].images == child:
-                return {UNSPLIT: found[UNSPLIT]._replace(images=root)}  # the images may be in a sibling
-            return found
+
+    # Once something is found, a folder by any other name is more likely a back-up than a split.
+    children = [child for child in _subfolders(root) if _is_usual(child.name) or not splits]
+    children = [child for child in children if _is_usual(child.name) or not _is_output(child)]
+    nested = {child: found for child in children if (found := _search(child, depth - 1))}
+    if len(nested) == 1 and not any(_is_usual(child.name) for child in nested):
+        ((child, found),) = nested.items()  # a wrapper, such as VOCdevkit/VOC2007
+        if list(found) == [UNSPLIT] and found[UNSPLIT].images == child:
+            return {UNSPLIT: found[UNSPLIT]._replace(images=root)}  # or labels/, with the images beside it
+        return found
     for child, found in nested.items():
         for name, source in found.items():
-            splits.setdefault(
-                child.name if len(found) == 1 or name == UNSPLIT else f"{child.name}/{name}", source
-            )
+            alone = len(found) == 1 or name == UNSPLIT
+            splits.setdefault(child.name if alone else f"{child.name}/{name}", source)
     return splits
+
+
+def _is_output(folder: Path) -> bool:
+    return any(entry.name in _OUR_OUTPUTS for entry in _entries(folder))
+
+
+def _is_usual(name: str) -> bool:
+    return _canonical(name) in _SPELLINGS.values()
 
 
 def _coco_splits(root: Path, folders: list[Path]) -> dict[str, Source]:
-    splits: dict[str, Source] = {}
-    for file in (file for folder in folders for file in _children(folder, ".json")):
-        if not file.name.startswith(_OTHER_TASKS):
-            name = _split_name(file)
-            if name in splits:  # neither file may win in silence, so each goes by its full name
-                first = splits.pop(name)
-                splits[str(first.annotations.relative_to(root))] = first
-                splits[str(file.relative_to(root))] = Source(file, first.images)
-            else:
-                splits[name] = Source(file, _image_folder(root, name))
-    return splits
+    files = [
+        file
+        for folder in folders
+        for file in _files(folder, ".json")
+        if not file.name.startswith(_OTHER_TASKS)
+    ]
+    names = [_split_name(file) for file in files]
+    if len(files) > _MOST_SPLITS:  # a file for each image, as LabelMe writes, is not COCO
+        return {}
+    # Of several files for one split none may win in silence, so each goes by its full name.
+    return {
+        name if names.count(name) == 1 else file.relative_to(root).as_posix(): Source(
+            file, _image_folder(root, name)
+        )
+        for name, file in zip(names, files, strict=True)
+    }
 
 
 def _voc_splits(root: Path, folders: list[Path]) -> dict[str, Source]:
-    folder = next((folder for folder in folders if _children(folder, ".xml")), None)
+    folder = next((folder for folder in folders if _files(folder, ".xml")), None)
     if folder is None:
         return {}
     source = Source(folder, _image_folder(root, UNSPLIT))
     image_sets = _subfolder(root, "imagesets")
-    lists = _children(_subfolder(image_sets, "main") or image_sets, ".txt") if image_sets else []
+    lists = _files(_subfolder(image_sets, "main") or image_sets, ".txt") if image_sets else []
     stems = {file.stem for file in lists}
     # Beside train.txt, VOC has a list for each class, such as cat_train.txt.
     lists = [file for file in lists if "_" not in file.stem or file.stem.rpartition("_")[2] not in stems]
@@ -131,19 +150,21 @@ def _image_folder(root: Path, split: str) -> Path:
 
 
 def _subfolder(folder: Path, name: str) -> Path | None:
-    return next(
-        (
-            child
-            for child in _children(folder)
-            if _canonical(child.name) == _canonical(name) and child.is_dir()
-        ),
-        None,
-    )
+    return next((child for child in _subfolders(folder) if _canonical(child.name) == _canonical(name)), None)
 
 
-def _children(folder: Path, suffix: str = "") -> list[Path]:
+def _subfolders(folder: Path) -> list[Path]:
+    return sorted(Path(entry) for entry in _entries(folder) if entry.is_dir())
+
+
+def _files(folder: Path, suffix: str) -> list[Path]:
+    return sorted((Path(entry) for entry in _entries(folder) if entry.name.lower().endswith(suffix)), key=str)
+
+
+def _entries(folder: Path) -> list[os.DirEntry[str]]:
+    # Not `iterdir`, which costs a system call for each of what may be a hundred thousand images.
     try:
-        children = [child for child in folder.iterdir() if child.name.lower().endswith(suffix)]
+        with os.scandir(folder) as entries:
+            return [entry for entry in entries if not entry.name.startswith((".", "__MACOSX"))]
     except PermissionError:  # lost+found, or someone else's folder
         return []
-    return sorted((child for child in children if not child.name.startswith((".", "__MACOSX"))), key=str)

@@ -34,7 +34,7 @@ class Category(NamedTuple):
 
 
 class Repair(NamedTuple):
-    """One kind of fault that was put right while reading."""
+    """One kind of fault that was found while reading, and what was done about it."""
 
     what: str
     records: Sequence[str]  # every place where it was

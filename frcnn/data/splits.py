@@ -8,19 +8,20 @@ from typing import NamedTuple
 
 import numpy as np
 
-from frcnn.data.annotations import Annotations
+from frcnn.data.annotations import Annotations, repairs_from
 from frcnn.data.classes import chosen, matched, without_placeholders
 from frcnn.data.coco import read_coco
 from frcnn.data.examples import build_split
-from frcnn.data.files import abridged
+from frcnn.data.files import abridged, walk
 from frcnn.data.identity import fingerprint, shared_images
+from frcnn.data.images import SUFFIXES
 from frcnn.data.layouts import UNSPLIT, Source, explicit_source, find_splits, match_split
-from frcnn.data.records import Category, Split
+from frcnn.data.records import Category, Repair, Split
 from frcnn.data.settings import DataSettings
 from frcnn.data.voc import read_voc
 from frcnn.errors import InputError
 
-__all__ = ["fingerprint", "load_split", "load_training", "read_annotations"]
+__all__ = ["fingerprint", "load_split", "load_stored", "load_training", "read_annotations"]
 
 
 class _Named(NamedTuple):
@@ -40,64 +41,88 @@ def load_training(settings: DataSettings, *, decode_all: bool = False) -> tuple[
     else:
         val = _load(val_source, settings, train.classes, decode_all)
     if all(example.crowd.all() for example in train.examples):
-        raise InputError(
-            f"{train_source.source.annotations}: the split '{train.name}' has no boxes to train on"
-        )
-    if shared := shared_images(train, val):
-        names = abridged([example.name for example, _ in shared], 3)
-        note = f"{val.name}: images that are also in {train.name}, which flatters the score: {len(shared):,} ({names})"
-        val = replace(val, notes=(*val.notes, note))
+        raise InputError(f"{train_source.source.annotations}: '{train.name}' has no boxes to train on")
+    if shared := [example.name for example, _ in shared_images(train, val)]:
+        overlap = Repair(f"images that are also in {train.name}, which flatters the score", shared)
+        val = replace(val, notes=(*val.notes, f"{val.name}: {overlap}"), repairs=(*val.repairs, overlap))
     return train, val
 
 
-def load_split(
-    settings: DataSettings, name: str | None, classes: Sequence[Category] | None, *, decode_all: bool = False
-) -> Split:
+def load_split(settings: DataSettings, name: str | None, classes: Sequence[Category]) -> Split:
     """One split, or the validation split for None, with labels that are positions in a run's `classes`.
 
-    Classes that only this split has follow the run's in its table. With no `classes`, it keeps its own.
+    Classes that only this split has follow the run's in its table.
     """
     name = settings.val_split if name is None else name
     if settings.generated:
         return _scenes(name, settings, classes)
-    if match_split(name, [settings.val_split]):
-        if source := _validation_source(settings):
-            return _load(source, settings, classes, decode_all)
-        return _hold_out(_load(_training_source(settings), settings, classes, decode_all), settings)[1]
-    if match_split(name, [settings.train_split]):
-        split = _load(_training_source(settings), settings, classes, decode_all)
-        return split if _validation_source(settings) else _hold_out(split, settings)[0]
-    splits = _splits_under_root(settings)
-    if name == UNSPLIT and (len(splits) == 1 or settings.train_annotations):
-        return _load(_Named(UNSPLIT, _training_source(settings).source), settings, classes, decode_all)
-    return _load(_named(name, splits, settings), settings, classes, decode_all)
+    is_train, is_val = (match_split(name, [own]) for own in (settings.train_split, settings.val_split))
+    if (is_train or is_val) and name != UNSPLIT and _validation_source(settings) is None:
+        train, val = _hold_out(_load(_training_source(settings), settings, classes), settings)
+        return val if is_val else train
+    return _load(_source(name, settings), settings, classes)
 
 
-def read_annotations(path: Path, image_list: Path | None = None) -> Annotations:
-    """A COCO file, a VOC file or a folder of VOC files, without its images."""
+def load_stored(settings: DataSettings, name: str) -> Split:
+    """One split as it lies on disk, with its own classes, nothing held out and every image decoded."""
+    return _load(_source(name, settings), settings, None, decode_all=True)
+
+
+def read_annotations(
+    path: Path,
+    image_list: Path | None = None,
+    classes: Sequence[Category] | None = None,
+    only: Sequence[str] | None = None,
+) -> Annotations:
+    """A COCO file, a VOC file or a folder of VOC files, matched to a run's `classes` and filtered by name."""
     if path.is_dir() or path.suffix.lower() == ".xml":
-        return read_voc(path, image_list)
-    file = read_coco(path)
-    return without_placeholders(file.annotations, file.parents)
+        annotations = read_voc(path, image_list)
+    else:
+        file = read_coco(path)
+        annotations = without_placeholders(file.annotations, file.parents)
+    if classes is None and only is not None:
+        classes = chosen(annotations.classes, only, str(path))
+    return annotations if classes is None else matched(annotations, classes, only)
 
 
 def _load(
-    named: _Named, settings: DataSettings, classes: Sequence[Category] | None, decode_all: bool
+    named: _Named, settings: DataSettings, classes: Sequence[Category] | None, decode_all: bool = False
 ) -> Split:
-    annotations = read_annotations(named.source.annotations, named.source.image_list)
-    if classes is None and settings.classes is not None:
-        classes = chosen(annotations.classes, settings.classes, str(annotations.path))
-    if classes is not None:
-        annotations = matched(annotations, classes, settings.classes)
-    return build_split(named.name, annotations, named.source.images, decode_all=decode_all)
+    path, folder, image_list = named.source
+    annotations = read_annotations(path, image_list, classes, settings.classes)
+    split = build_split(named.name, annotations, folder, decode_all=decode_all)
+    if not annotations.pascal or image_list is not None:
+        return split
+    # Such an image may be empty or just not labelled yet. To train on it as background would be a guess.
+    labelled = {example.name for example in split.examples}
+    skipped = [file.name for file in walk(folder, SUFFIXES) if file.name not in labelled]
+    repairs = repairs_from({"images without an XML file left out": skipped})
+    notes = tuple(f"{split.name}: {repair}" for repair in repairs)
+    return replace(split, notes=split.notes + notes, repairs=split.repairs + repairs)
+
+
+def _source(name: str, settings: DataSettings) -> _Named:
+    if match_split(name, [settings.val_split]) and (named := _validation_source(settings)):
+        return named
+    if match_split(name, [settings.train_split]):
+        return _training_source(settings)
+    splits = _splits_under_root(settings)
+    if name == UNSPLIT and settings.train_annotations is not None:
+        return _training_source(settings)._replace(name=UNSPLIT)
+    if name == UNSPLIT and len(splits) == 1:
+        return _with_images(_Named(*splits.popitem()), settings.train_images)
+    return _named(name, splits, settings)
 
 
 def _splits_under_root(settings: DataSettings) -> dict[str, Source]:
-    # With explicit paths, `root` need not hold any layout.
-    explicit = settings.train_annotations is not None
     if settings.root is None:
         return {}
-    return find_splits(Path(settings.root).expanduser(), required=not explicit)
+    return find_splits(Path(settings.root).expanduser(), required=settings.train_annotations is None)
+
+
+def _explicit(name: str, annotations: str, images: str | None, settings: DataSettings) -> _Named:
+    root = None if settings.root is None else Path(settings.root).expanduser()
+    return _with_images(_Named(name, explicit_source(Path(annotations).expanduser(), root)), images)
 
 
 def _named(name: str, splits: dict[str, Source], settings: DataSettings) -> _Named:
@@ -113,8 +138,7 @@ def _named(name: str, splits: dict[str, Source], settings: DataSettings) -> _Nam
 
 def _training_source(settings: DataSettings) -> _Named:
     if settings.train_annotations is not None:
-        named = _Named(settings.train_split, explicit_source(Path(settings.train_annotations).expanduser()))
-        return _with_images(named, settings.train_images)
+        return _explicit(settings.train_split, settings.train_annotations, settings.train_images, settings)
     splits, name = _splits_under_root(settings), settings.train_split
     if name == DataSettings.train_split and match_split(name, splits) is None:
         candidates = [
@@ -128,8 +152,7 @@ def _training_source(settings: DataSettings) -> _Named:
 def _validation_source(settings: DataSettings) -> _Named | None:
     """None if the validation images are to be held out."""
     if settings.val_annotations is not None:
-        named = _Named(settings.val_split, explicit_source(Path(settings.val_annotations).expanduser()))
-        return _with_images(named, settings.val_images)
+        return _explicit(settings.val_split, settings.val_annotations, settings.val_images, settings)
     splits = _splits_under_root(settings)
     # Any other name was typed by the user, so its absence is a mistake.
     if settings.val_split == DataSettings.val_split and match_split(settings.val_split, splits) is None:
@@ -150,7 +173,7 @@ def _with_images(named: _Named, folder: str | None) -> _Named:
 
 
 def _hold_out(split: Split, settings: DataSettings) -> tuple[Split, Split]:
-    """Rank the images by a hash of their ids, so that the choice depends on no order and no library's version."""
+    """Images are ranked by a hash of their ids, so the choice depends on no order and no library."""
     total = len(split.examples)
     if total < 2:
         raise InputError(f"the split '{split.name}' has one image, so none can be held out for validation")

@@ -84,7 +84,7 @@ def _to_pixel_edges(annotations: Annotations) -> Annotations:
     sides = np.where(high > low, high - start, 0)
     objects["bbox"], objects["area"] = np.concatenate([start, sides], axis=1), sides.prod(axis=1)
     return without_empty_boxes(
-        annotations.repaired("xmin or ymin below 1 read as the border", from_zero.any(axis=1))
+        annotations.repaired("xmin or ymin below 1 read as the border", from_zero[:, 0] | from_zero[:, 1])
     )
 
 

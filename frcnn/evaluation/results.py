@@ -9,6 +9,7 @@ from typing_extensions import TypedDict
 
 from frcnn.data.annotations import Id, wrong_convention
 from frcnn.data.coco import Bbox, CocoFile, read_coco, read_json
+from frcnn.data.records import Repair
 from frcnn.errors import InputError
 from frcnn.evaluation.records import RESULT, Results, columns
 from frcnn.evaluation.report import Metrics, save_scores, score_results
@@ -27,20 +28,10 @@ def score_files(annotations: Path, detections: Path, out: Path | None = None) ->
     truth = file.annotations
     if not truth.annotated:
         raise InputError(f"{annotations}: there are no annotations in it to score against")
-    results = _read_results(detections, file)
+    results, copies = _read_results(detections, file)
     notes = [f"{annotations.name}: {repair}" for repair in truth.repairs]
-
-    # A copy of a box that was dropped from the truth would otherwise count as a false alarm.
-    dropped = set(map(repr, columns(file.dropped, "image", "label", "bbox")))
-    suspects = np.flatnonzero((results["bbox"][:, 2:] <= 0).any(axis=1))
-    copies = [
-        n
-        for n, row in zip(suspects, columns(results[suspects], "image", "label", "bbox"), strict=True)
-        if repr(row) in dropped
-    ]
     if copies:
-        results = np.delete(results, copies)
-        notes.append(f"{detections.name}: copies of those dropped boxes left out too: {len(copies):,}")
+        notes.append(f"{detections.name}: {Repair('copies of the dropped boxes left out too', copies)}")
     if problem := wrong_convention(results["bbox"], truth.sizes()[results["image"]]):
         notes.append(f"{detections.name}: the boxes were scored as given, but look like {problem}")
 
@@ -54,18 +45,27 @@ def score_files(annotations: Path, detections: Path, out: Path | None = None) ->
     return scored.metrics
 
 
-def _read_results(path: Path, file: CocoFile) -> Results:
+def _read_results(path: Path, file: CocoFile) -> tuple[Results, list[str]]:
+    """The detections, and which were left out as copies of true boxes without area."""
     schema: TypeAdapter[list[_Detection]] = TypeAdapter(Annotated[list[_Detection], Field(fail_fast=True)])
     expected = "COCO results, a list of objects with image_id, category_id, bbox and score"
-    rows = []
+    dropped = {
+        (image, label, *bbox) for image, label, bbox in columns(file.dropped, "image", "label", "bbox")
+    }
+    rows, copies = [], []
     for number, row in enumerate(read_json(path, schema, expected)):
         image, label = file.image_index.find(row["image_id"]), file.class_index.find(row["category_id"])
         if image is None or label is None:
-            field = (
-                f"image_id {row['image_id']!r}" if image is None else f"category_id {row['category_id']!r}"
-            )
-            raise InputError(
-                f"{path}: detection [{number}] has {field}, which is not in {file.annotations.path}"
-            )
-        rows.append((image, label, row["bbox"], row["score"]))
-    return np.array(rows, RESULT)
+            what = f"image_id {row['image_id']!r}" if image is None else f"category_id {row['category_id']!r}"
+            raise InputError(f"{path}: [{number}] has {what}, which is not in {file.annotations.path}")
+        if (
+            image,
+            label,
+            *row["bbox"],
+        ) in dropped:  # or the truth, scored against itself, would fall short of 1
+            copies.append(f"[{number}]")
+        elif min(row["bbox"][2:]) < 0:  # pycocotools would ignore it, not count it as wrong
+            raise InputError(f"{path}: [{number}].bbox is {row['bbox']}, whose width or height is negative")
+        else:
+            rows.append((image, label, row["bbox"], row["score"]))
+    return np.array(rows, RESULT), copies

@@ -1,0 +1,155 @@
+"""`frcnn check-data`: the checks that training runs first, and a survey of the dataset."""
+
+import json
+from collections import Counter
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+import click
+
+from frcnn.errors import InputError
+
+if TYPE_CHECKING:
+    from frcnn.data.records import Split
+    from frcnn.data.settings import DataSettings
+
+_SHEET_IMAGES = 12
+_POOR_COVERAGE = 0.8  # of boxes at IoU 0.5
+
+
+@click.command("check-data")
+@click.argument("path", type=click.Path(path_type=Path))
+@click.option(
+    "--split", metavar="NAME", help="Check this split alone, not the training and validation splits."
+)
+@click.option(
+    "--recipe", default="r18_fpn_cpu", show_default=True, help="Whose anchors and data settings to use."
+)
+@click.option(
+    "--set", "overrides", multiple=True, metavar="KEY=VALUE", help="Change a setting of the recipe."
+)
+@click.option(
+    "--sheet", type=click.Path(dir_okay=False, path_type=Path), help="Save labelled samples as a picture."
+)
+@click.option("--json", "as_json", is_flag=True, help="Print JSON, with every record that was repaired.")
+def command(
+    path: Path, split: str | None, recipe: str, overrides: tuple[str, ...], sheet: Path | None, as_json: bool
+) -> None:
+    """Check a dataset's folder, or one annotation file without its images."""
+    # Imported here so that `frcnn --help` need not wait for them.
+    from frcnn.config import load_config
+    from frcnn.data import survey
+    from frcnn.data.splits import read_annotations
+
+    config = load_config(recipe, [*overrides], **{"data.root": str(path)})
+    if path.is_file():
+        if sheet or split:
+            raise InputError(f"{path} is one annotation file; --split and --sheet need the dataset's folder")
+        inventories = [survey.inventory_of_file(read_annotations(path, only=config.data.classes))]
+        notes = ["No image was opened. Give the dataset's folder to check the images too."]
+    else:
+        splits, notes = _load(config.data, split)
+        inventories = [survey.inventory_of_split(one) for one in splits]
+        if sheet:
+            _draw_sheet(splits[0], sheet)
+            notes.append(f"Samples of {splits[0].name} are drawn in {sheet}")
+
+    model, train = config.model, config.train
+    anchors = survey.AnchorPlan(
+        model.strides, model.anchor_sizes, model.anchor_ratios, sum(train.short_side) / 2, train.max_side
+    )
+    surveys = {inventory.name: survey.survey(inventory, anchors) for inventory in inventories}
+    classes: Counter[str] = Counter()
+    for figures in surveys.values():
+        classes.update(figures["classes"])
+    report = {
+        "images": sum(figures["images"] for figures in surveys.values()),
+        "boxes": classes.total(),
+        "classes": dict(classes),
+        "splits": surveys,
+        "notes": notes,
+    }
+    if as_json:
+        click.echo(json.dumps(report, indent=2))
+        return
+    for inventory in inventories:
+        click.echo("\n".join(_describe(inventory.name, surveys[inventory.name], recipe)))
+        click.echo("".join(f"  ! {repair}\n" for repair in inventory.repairs) or "  nothing needed repair\n")
+    click.echo("\n".join([*_class_table(list(classes), surveys), "", *notes]).rstrip())
+
+
+def _load(settings: "DataSettings", name: str | None) -> tuple[list["Split"], list[str]]:
+    from frcnn.data.layouts import UNSPLIT, find_splits
+    from frcnn.data.splits import load_stored, load_training
+
+    if name is not None:
+        return [load_stored(settings, name)], []
+    stored = find_splits(Path(str(settings.root)).expanduser(), required=settings.train_annotations is None)
+    if len(stored) == 1 and settings.train_annotations is None and settings.val_annotations is None:
+        note = (
+            f"This is the only split. Training holds out {settings.holdout:.0%} of its images for validation."
+        )
+        return [load_stored(settings, UNSPLIT)], [note]
+    train, val = load_training(settings, decode_all=True)
+    notes = [note for note in val.notes if not note.startswith(f"{val.name}: ")]  # the rest are its repairs
+    if others := sorted(stored.keys() - {train.name, val.name, UNSPLIT}):
+        notes.append(f"Not checked: {', '.join(others)}. Name one with --split.")
+    return [train, val], notes
+
+
+def _draw_sheet(split: "Split", path: Path) -> None:
+    from frcnn.data.images import pixels
+    from frcnn.drawing import draw_boxes, save_sheet
+
+    examples = [example for example in split.examples if len(example.boxes)] or split.examples
+    drawn = []
+    for example in examples[:: max(len(examples) // _SHEET_IMAGES, 1)][:_SHEET_IMAGES]:
+        captions = [
+            split.classes[label].name + " (crowd)" * bool(crowd)
+            for label, crowd in zip(example.labels, example.crowd, strict=True)
+        ]
+        drawn.append(draw_boxes(pixels(example), example.boxes, captions, example.labels))
+    save_sheet(drawn, path)
+
+
+def _describe(name: str, figures: dict[str, Any], recipe: str) -> list[str]:
+    lines = [
+        f"{name}: {figures['images']:,} images, {figures['boxes']:,} boxes",
+        f"  images without objects: {figures['empty_images']:,}; most objects in one image: "
+        f"{figures['most_in_one_image']:,}; crowd regions: {figures['crowd_boxes']:,}",
+    ]
+    if figures["box_side"] is None:
+        return lines
+    lines.append(
+        "  box sizes: " + ", ".join(f"{count:,} {size}" for size, count in figures["box_sizes"].items())
+    )
+    lines.append(" " * 28 + "".join(f"{title:>9}" for title in ("least", "5%", "median", "95%", "most")))
+    for title, key, digits in (
+        ("side in pixels", "box_side", 0),
+        ("side as the recipe scales", "box_side_in_training", 0),
+        ("height / width", "box_ratio", 2),
+    ):
+        if figures[key]:
+            lines.append(
+                f"  {title:<26}" + "".join(f"{value:>9.{digits}f}" for value in figures[key].values())
+            )
+    coverage = figures["anchor_coverage"]
+    if coverage is None:
+        return [*lines, "  anchors: not compared, since the images' sizes are unknown"]
+    shares = ", ".join(f"{share:.0%} at IoU {least}" for least, share in coverage.items())
+    lines.append(f"  boxes that an anchor of {recipe} covers: {shares}")
+    if coverage["0.5"] < _POOR_COVERAGE:
+        lines.append(
+            "  many are covered poorly: see model.anchor_sizes, model.anchor_ratios and train.short_side"
+        )
+    return lines
+
+
+def _class_table(names: list[str], surveys: dict[str, dict[str, Any]]) -> list[str]:
+    width = max(map(len, ["class", *names]))
+    widths = {split: max(len(split), 7) + 2 for split in surveys}
+    lines = [f"{'class':<{width}}" + "".join(f"{split:>{widths[split]}}" for split in surveys)]
+    for name in names:
+        cells = (f"{figures['classes'].get(name, 0):>{widths[split]},}" for split, figures in surveys.items())
+        lines.append(f"{name:<{width}}" + "".join(cells))
+    return lines
