@@ -11,7 +11,7 @@ from typing import Any
 from pydantic import ConfigDict, TypeAdapter, ValidationError, with_config
 from ruamel.yaml import YAML, YAMLError
 
-from frcnn.data.settings import DataSettings
+from frcnn.data.settings import LOCATION_FIELDS, DataSettings
 from frcnn.errors import InputError
 from frcnn.inference.settings import InferenceSettings
 from frcnn.model.settings import ModelSettings, ProposalSettings
@@ -36,7 +36,9 @@ class Config:
         if not self.gradient.live:
             return
         if ":" in self.gradient.rule and self.proposals.implementation == "graph":
-            raise ValueError("your own gradient.rule runs in NumPy, and needs proposals.implementation=py_func")
+            raise ValueError(
+                "your own gradient.rule runs in NumPy, and needs proposals.implementation=py_func"
+            )
         if not any(getattr(self.train.loss_weights, name) for name in self.gradient.losses):
             raise ValueError("gradient.losses all have weight 0 in train.loss_weights, so nothing is carried")
 
@@ -50,6 +52,15 @@ def load_config(recipe: str | Path = "demo", overrides: Iterable[str] = (), **fl
 def with_settings(config: Config, changes: Flat) -> Config:
     """`config` with some settings changed."""
     return _validate(flatten(config) | changes)
+
+
+def with_absolute_paths(config: Config) -> Config:
+    """So that a run's saved settings mean the same from any folder."""
+    values = flatten(config)
+    keys = [*(f"data.{name}" for name in LOCATION_FIELDS), "train.init_from"]
+    return _validate(
+        values | {key: str(Path(values[key]).expanduser().resolve()) for key in keys if values[key]}
+    )
 
 
 def parse_overrides(overrides: Iterable[str]) -> Flat:

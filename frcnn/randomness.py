@@ -10,4 +10,6 @@ def stream(seed: int, purpose: str, *position: int) -> np.random.Generator:
 
     Having no state to carry is what makes a resumed run exact and the arms of an ablation paired.
     """
-    return np.random.default_rng(np.random.SeedSequence(seed, spawn_key=(zlib.crc32(purpose.encode()), *position)))
+    return np.random.default_rng(
+        np.random.SeedSequence(seed, spawn_key=(zlib.crc32(purpose.encode()), *position))
+    )

@@ -49,7 +49,9 @@ def make_batch(examples: Sequence[Example], plan: StepPlan, slots: range, seed: 
         labels=np.zeros(shape, np.int32),
         is_object=np.zeros(shape, bool),
         is_crowd=np.zeros(shape, bool),
-        seeds=np.array([stream(seed, "step", step, slot).integers(2**31, size=2) for slot in slots], np.int32),
+        seeds=np.array(
+            [stream(seed, "step", step, slot).integers(2**31, size=2) for slot in slots], np.int32
+        ),
     )
     for row, view in enumerate(views):
         example = examples[view.example]

@@ -76,7 +76,9 @@ class Planner:
         epoch, row = divmod(step, self._steps_per_epoch)
         views = [self._view(int(index), step, slot) for slot, index in enumerate(self._epoch(epoch)[row])]
         pad_to = self._settings.pad_to
-        height, width = (math.ceil(max(view.size[axis] for view in views) / pad_to) * pad_to for axis in (0, 1))
+        height, width = (
+            math.ceil(max(view.size[axis] for view in views) / pad_to) * pad_to for axis in (0, 1)
+        )
         return StepPlan(views, (height, width))
 
     def _draw_epoch(self, epoch: int) -> NDArray[np.int64]:

@@ -20,7 +20,9 @@ MIN_VISIBLE_SHARE = 0.6
 def generate(name: str) -> Split:
     """The split "train" or "val". They share no scene, and are the same in every run."""
     if name not in COUNTS:
-        raise InputError(f"Generated scenes have the splits train and val, not {name}. Did you forget --data?")
+        raise InputError(
+            f"Generated scenes have the splits train and val, not {name}. Did you forget --data?"
+        )
     classes = tuple(Category(number, shape) for number, shape in enumerate(SHAPES, 1))
     return Split(name, classes, [_scene(name, number) for number in range(1, COUNTS[name] + 1)])
 

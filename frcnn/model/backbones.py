@@ -23,7 +23,9 @@ class Tiny(Module):
                 Conv(f"backbone.layer{number}.conv1", (3, inputs, outputs), seed, stride=2),
                 Conv(f"backbone.layer{number}.conv2", (3, outputs, outputs), seed),
             ]
-            for number, (inputs, outputs) in enumerate(zip([16, *self.channels], self.channels, strict=False), 1)
+            for number, (inputs, outputs) in enumerate(
+                zip([16, *self.channels], self.channels, strict=False), 1
+            )
         ]
         for stage in [[self.stem], *self.stages][:frozen_stages]:
             for conv in stage:

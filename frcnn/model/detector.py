@@ -70,14 +70,17 @@ class Detector(Module):
     def second_stage(self, pooled: tf.Tensor, images: int) -> SecondStage:
         logits, deltas = self.head(tf.cast(pooled, self.precision))
         return SecondStage(
-            tf.reshape(logits, [images, -1, self.classes + 1]), tf.reshape(deltas, [images, -1, self.classes, 4])
+            tf.reshape(logits, [images, -1, self.classes + 1]),
+            tf.reshape(deltas, [images, -1, self.classes, 4]),
         )
 
     def named_weights(self) -> dict[str, keras.Variable]:
         """Every weight, under the name that checkpoints use. It starts with one of `PARTS`."""
         named = {weight.name: weight for part in (self.neck, self.rpn, self.head) for weight in part.weights}
         if isinstance(self.backbone, OwnBackbone):  # whose own names may repeat, or depend on earlier models
-            return {f"backbone.{i}.{weight.name}": weight for i, weight in enumerate(self.backbone.weights)} | named
+            return {
+                f"backbone.{i}.{weight.name}": weight for i, weight in enumerate(self.backbone.weights)
+            } | named
         return {weight.name: weight for weight in self.backbone.weights} | named
 
     def assign(self, values: Mapping[str, np.ndarray]) -> None:

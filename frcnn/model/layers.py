@@ -24,7 +24,9 @@ class Module(keras.layers.Layer):
         initializer = keras.initializers.Constant(value)
         return self.add_weight((size,), initializer, name=f"{self.name}.{name}", trainable=trainable)
 
-    def random_kernel(self, shape: tuple[int, ...], seed: int, gain: float, std: float | None) -> keras.Variable:
+    def random_kernel(
+        self, shape: tuple[int, ...], seed: int, gain: float, std: float | None
+    ) -> keras.Variable:
         """Normal, with a variance of gain / fan-in unless `std` is given."""
         name = f"{self.name}.kernel"
         values = stream(seed, name).standard_normal(shape, np.float32)

@@ -30,7 +30,9 @@ class FPN(Module):
     def __init__(self, inputs: Sequence[int], channels: int, seed: int) -> None:
         super().__init__("neck")
         self.channels = channels
-        self.laterals = [Conv(f"neck.lateral{i}", (1, n, channels), seed, gain=1 / 3) for i, n in enumerate(inputs)]
+        self.laterals = [
+            Conv(f"neck.lateral{i}", (1, n, channels), seed, gain=1 / 3) for i, n in enumerate(inputs)
+        ]
         self.smooths = [
             Conv(f"neck.smooth{i}", (3, channels, channels), seed, gain=1 / 3) for i in range(len(inputs))
         ]

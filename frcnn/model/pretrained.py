@@ -14,7 +14,9 @@ from frcnn.model.settings import ModelSettings
 Arrays = Mapping[str, np.ndarray]
 
 
-def pretrained_weights(settings: ModelSettings, shapes: Mapping[str, tuple[int, ...]]) -> dict[str, np.ndarray]:
+def pretrained_weights(
+    settings: ModelSettings, shapes: Mapping[str, tuple[int, ...]]
+) -> dict[str, np.ndarray]:
     """The values that `settings.weights` holds for a detector whose weights have these names and shapes."""
     if settings.weights is None:
         return {}
@@ -23,7 +25,9 @@ def pretrained_weights(settings: ModelSettings, shapes: Mapping[str, tuple[int, 
     try:
         values = resnet_weights(state, wanted, settings.norm_epsilon)
     except KeyError as error:
-        raise InputError(f"model.weights {settings.weights} is not a {settings.backbone}: it has no {error}") from None
+        raise InputError(
+            f"model.weights {settings.weights} is not a {settings.backbone}: it has no {error}"
+        ) from None
     # A deeper ResNet of the same family holds every weight of a shallower one.
     blocks = [{m[0] for name in names if (m := re.search(r"layer3\.\d+", name))} for names in (state, wanted)]
     if blocks[0] != blocks[1] or any(value.shape != shapes[name] for name, value in values.items()):
@@ -36,7 +40,9 @@ def resnet_weights(state: Arrays, names: Iterable[str], epsilon: float) -> dict[
     values = {}
     for layer in {name.rpartition(".")[0] for name in names}:
         conv = layer.partition(".")[2]
-        conv, norm = (f"{conv}.0", f"{conv}.1") if conv.endswith("downsample") else (conv, conv.replace("conv", "bn"))
+        conv, norm = (
+            (f"{conv}.0", f"{conv}.1") if conv.endswith("downsample") else (conv, conv.replace("conv", "bn"))
+        )
         kernel = state[f"{conv}.weight"].transpose(2, 3, 1, 0)
         scale = state[f"{norm}.weight"] / np.sqrt(state[f"{norm}.running_var"] + np.float32(epsilon))
         bias = state[f"{norm}.bias"] - state[f"{norm}.running_mean"] * scale
@@ -56,7 +62,9 @@ def _fetch(weights: str) -> Path:
     if Path(weights).is_file():
         return Path(weights)
     if not re.fullmatch(r"[\w-]+/[\w.-]+", weights) or weights.endswith(".safetensors"):
-        raise InputError(f"model.weights {weights} is neither a file nor a hub name such as timm/resnet18.a1_in1k")
+        raise InputError(
+            f"model.weights {weights} is neither a file nor a hub name such as timm/resnet18.a1_in1k"
+        )
     from huggingface_hub import errors, hf_hub_download
 
     try:

@@ -20,7 +20,9 @@ def stage_channels(resnet: str) -> list[int]:
 
 
 class Block(Module):
-    def __init__(self, name: str, inputs: int, outputs: int, stride: int, bottleneck: bool, seed: int) -> None:
+    def __init__(
+        self, name: str, inputs: int, outputs: int, stride: int, bottleneck: bool, seed: int
+    ) -> None:
         super().__init__(name)
 
         def conv(part: str, shape: tuple[int, int, int], stride: int = 1, gain: float = 2.0) -> Conv:
@@ -35,8 +37,13 @@ class Block(Module):
                 conv("conv3", (1, width, outputs), gain=0.1),
             ]
         else:
-            self.convs = [conv("conv1", (3, inputs, outputs), stride), conv("conv2", (3, outputs, outputs), gain=0.1)]
-        self.shortcut = None if inputs == outputs else conv("downsample", (1, inputs, outputs), stride, gain=1.0)
+            self.convs = [
+                conv("conv1", (3, inputs, outputs), stride),
+                conv("conv2", (3, outputs, outputs), gain=0.1),
+            ]
+        self.shortcut = (
+            None if inputs == outputs else conv("downsample", (1, inputs, outputs), stride, gain=1.0)
+        )
 
     def call(self, x: tf.Tensor) -> tf.Tensor:
         skipped = x if self.shortcut is None else self.shortcut(x)

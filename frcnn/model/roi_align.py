@@ -32,7 +32,9 @@ def roi_align(features: Features, boxes: tf.Tensor, settings: ModelSettings, ble
     flat = [-1, (2 * settings.roi_samples) ** 2]
     cells = (start + y * shapes[:, 1:, None])[:, :, None, :, None] + x[:, None, :, None, :]
     weights = y_weight[:, :, None, :, None] * x_weight[:, None, :, None, :]
-    pooled = blend(tf.reshape(features.table, [-1, channels]), tf.reshape(cells, flat), tf.reshape(weights, flat))
+    pooled = blend(
+        tf.reshape(features.table, [-1, channels]), tf.reshape(cells, flat), tf.reshape(weights, flat)
+    )
     return tf.reshape(pooled, [-1, size, size, channels])
 
 
@@ -46,12 +48,16 @@ def _choose_level(boxes: tf.Tensor, strides: list[int], canonical_size: float) -
     return level
 
 
-def _taps(low: tf.Tensor, high: tf.Tensor, length: tf.Tensor, settings: ModelSettings) -> tuple[tf.Tensor, tf.Tensor]:
+def _taps(
+    low: tf.Tensor, high: tf.Tensor, length: tf.Tensor, settings: ModelSettings
+) -> tuple[tf.Tensor, tf.Tensor]:
     """Along one axis, the cells that each bin reads and their weights: (regions, size, 2 * samples) each."""
     size, samples = settings.roi_size, settings.roi_samples
     # Cell i's centre is at i + 0.5. The original RoIAlign ignored that, and widened small regions to one cell.
     start, extent = (low - 0.5, high - low) if settings.roi_aligned else (low, tf.maximum(high - low, 1.0))
-    position = start + extent * tf.constant([(i + 0.5) / (size * samples) for i in range(size * samples)], low.dtype)
+    position = start + extent * tf.constant(
+        [(i + 0.5) / (size * samples) for i in range(size * samples)], low.dtype
+    )
     last = tf.cast(length - 1, low.dtype)
     share = tf.cast((position >= -1) & (position <= last + 1), low.dtype) / samples
     position = tf.minimum(tf.maximum(position, 0.0), last)
@@ -68,7 +74,9 @@ def blend_by_gather(table: tf.Tensor, cells: tf.Tensor, weights: tf.Tensor) -> t
 
 
 @tf.custom_gradient
-def blend_by_sparse_product(table: tf.Tensor, cells: tf.Tensor, weights: tf.Tensor) -> tuple[tf.Tensor, Callable]:
+def blend_by_sparse_product(
+    table: tf.Tensor, cells: tf.Tensor, weights: tf.Tensor
+) -> tuple[tf.Tensor, Callable]:
     """The same sum as a sparse matrix times the table, which on a CPU avoids copying each cell out."""
     bins, taps = tf.shape(cells, tf.int64)[0], cells.shape[1]
     entries = tf.stack([tf.range(bins * taps) // taps, tf.cast(tf.reshape(cells, [-1]), tf.int64)], axis=1)

@@ -70,12 +70,17 @@ def _predict_at(cells: tf.Tensor, features: Features, weights: Sequence[tf.Tenso
     kernel, bias, out_kernel, out_bias = weights
     image, cell = cells[:, :1], cells[:, 1:]
     level = tf.reduce_sum(tf.cast(cell >= features.starts, tf.int32), axis=1, keepdims=True) - 1
-    start, (height, width) = tf.gather(features.starts, level), tf.unstack(tf.gather(features.shapes, level), axis=-1)
+    start, (height, width) = (
+        tf.gather(features.starts, level),
+        tf.unstack(tf.gather(features.shapes, level), axis=-1),
+    )
     y = (cell - start) // width + [-1, -1, -1, 0, 0, 0, 1, 1, 1]
     x = (cell - start) % width + [-1, 0, 1] * 3
     inside = (y >= 0) & (y < height) & (x >= 0) & (x < width)
     rows = image * tf.shape(features.table)[1] + tf.where(inside, start + y * width + x, 0)
     channels, hidden_channels = kernel.shape[2:]
-    patches = tf.gather(tf.reshape(features.table, [-1, channels]), rows) * tf.cast(inside, tf.float32)[..., None]
+    patches = (
+        tf.gather(tf.reshape(features.table, [-1, channels]), rows) * tf.cast(inside, tf.float32)[..., None]
+    )
     hidden = tf.reshape(patches, [-1, 9 * channels]) @ tf.reshape(kernel, [-1, hidden_channels]) + bias
     return tf.nn.relu(hidden) @ out_kernel[0, 0] + out_bias

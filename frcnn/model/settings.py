@@ -51,7 +51,9 @@ class ModelSettings:
                 f"and has {len(self.anchor_sizes)}"
             )
         if len({len(sizes) for sizes in self.anchor_sizes}) > 1:
-            raise ValueError("anchor_sizes needs as many sizes on every level, because the levels share one RPN")
+            raise ValueError(
+                "anchor_sizes needs as many sizes on every level, because the levels share one RPN"
+            )
 
     @property
     def strides(self) -> tuple[int, ...]:

@@ -40,7 +40,9 @@ def record(detector: Detector, layer: ProposalLayer, batch: Batch, config: Confi
     with tf.GradientTape(persistent=True) as tape:
         result = forward(detector, layer, batch, config, tape)
         weights = vars(config.train.loss_weights)
-        weighted = {name: weights[name] * loss for name, loss in result.losses._asdict().items() if weights[name]}
+        weighted = {
+            name: weights[name] * loss for name, loss in result.losses._asdict().items() if weights[name]
+        }
     return Recorded(tape, result, weighted)
 
 
@@ -65,14 +67,21 @@ def differentiate(
 
 
 def gradients_and_sums(
-    detector: Detector, layer: ProposalLayer, batch: Batch, step: tf.Tensor, config: Config
+    detector: Detector,
+    layer: ProposalLayer,
+    weights: Sequence[keras.Variable],
+    batch: Batch,
+    step: tf.Tensor,
+    config: Config,
 ) -> tuple[list[tf.Tensor], Sums]:
-    """The gradient for `detector.trainable_weights`, summed over the batch's images."""
+    """The gradient for `weights`, summed over the batch's images."""
     recorded = record(detector, layer, batch, config)
-    weights = detector.trainable_weights
     gradients, carried = differentiate(recorded, Losses._fields, weights, batch, step, config)
     # Zeros in place of None, or Keras would decay a weight in one arm of an ablation and not in another.
-    dense = [tf.zeros_like(w) if g is None else tf.convert_to_tensor(g) for g, w in zip(gradients, weights, strict=True)]
+    dense = [
+        tf.zeros_like(w) if g is None else tf.convert_to_tensor(g)
+        for g, w in zip(gradients, weights, strict=True)
+    ]
     return dense, Sums(*tf.nest.map_structure(tf.convert_to_tensor, _sums(recorded, carried)))
 
 

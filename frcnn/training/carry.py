@@ -16,11 +16,18 @@ class Carried(NamedTuple):
 
 
 def carry(
-    tape: tf.GradientTape, result: Forward, losses: list[tf.Tensor], batch: Batch, step: tf.Tensor, config: Config
+    tape: tf.GradientTape,
+    result: Forward,
+    losses: list[tf.Tensor],
+    batch: Batch,
+    step: tf.Tensor,
+    config: Config,
 ) -> Carried:
     """What `losses` send to the RPN's outputs: masked, through the rule, shuffled, scaled, then clipped."""
     settings, regions = config.gradient, result.regions
-    d_boxes, d_logits = tape.gradient(losses, [result.head_boxes, result.head_logits], unconnected_gradients="zero")
+    d_boxes, d_logits = tape.gradient(
+        losses, [result.head_boxes, result.head_logits], unconnected_gradients="zero"
+    )
     eligible = regions.anchor_index >= 0
     if settings.regions == "foreground":
         eligible &= regions.sample.positive

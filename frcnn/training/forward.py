@@ -31,7 +31,11 @@ def training_layer(config: Config) -> ProposalLayer:
 
 
 def forward(
-    detector: Detector, layer: ProposalLayer, batch: Batch, config: Config, tape: tf.GradientTape | None = None
+    detector: Detector,
+    layer: ProposalLayer,
+    batch: Batch,
+    config: Config,
+    tape: tf.GradientTape | None = None,
 ) -> Forward:
     """Given the recording `tape`, the graph is cut at a live rule's regions, for `carry` to bridge."""
     rpn = detector.first_stage(batch.images, batch.sizes)

@@ -26,7 +26,9 @@ def rpn_losses(outputs: FirstStage, sample: Sample, batch: Batch, beta: float) -
     objectness = tf.nn.sigmoid_cross_entropy_with_logits(tf.cast(sample.positive, tf.float32), logits)
     truth = tf.gather(batch.boxes, sample.truth, batch_dims=1)
     targets = encode(truth, tf.gather(outputs.anchors, sample.index), sample.positive)
-    return _mean(objectness, sample.valid, sample), _mean(_smooth_l1(deltas - targets, beta), sample.positive, sample)
+    return _mean(objectness, sample.valid, sample), _mean(
+        _smooth_l1(deltas - targets, beta), sample.positive, sample
+    )
 
 
 def head_losses(
@@ -39,7 +41,9 @@ def head_losses(
     classification = -tf.reduce_sum(wanted * tf.nn.log_softmax(outputs.logits), axis=-1)
     deltas = tf.gather(outputs.deltas, label, batch_dims=2)
     error = deltas - encode(truth, boxes, sample.positive) * DELTA_WEIGHTS
-    return _mean(classification, sample.valid, sample), _mean(_smooth_l1(error, beta), sample.positive, sample)
+    return _mean(classification, sample.valid, sample), _mean(
+        _smooth_l1(error, beta), sample.positive, sample
+    )
 
 
 def _smooth_l1(error: tf.Tensor, beta: float) -> tf.Tensor:

@@ -42,10 +42,10 @@ class ReferenceSGD(keras.optimizers.Optimizer):
 
 
 class Updater:
-    """Averages a step's gradient over its images, clips it and applies it."""
+    """`apply(gradients, factor, rate)` takes one step along factor * gradients. `state` is what a resume needs."""
 
     def __init__(self, weights: Mapping[str, keras.Variable], settings: TrainSettings) -> None:
-        self._weights, self._settings = list(weights.values()), settings
+        self._weights = list(weights.values())
         if settings.optimizer == "sgd":
             self._optimizer = ReferenceSGD(settings.momentum, settings.weight_decay)
             kinds = ["momentum"]
@@ -62,10 +62,6 @@ class Updater:
         # XLA turns the update into one loop for each weight. Compiling more than this slows a CPU down.
         self.apply = tf.function(self._apply, jit_compile=True, autograph=False)
 
-    def _apply(self, gradients: Sequence[tf.Tensor], norm: tf.Tensor, rate: tf.Tensor) -> None:
-        """`gradients` are summed over the batch; `norm` is that of their mean."""
-        factor = tf.constant(1 / self._settings.batch_size)
-        if self._settings.clip_norm is not None:
-            factor *= tf.minimum(self._settings.clip_norm / norm, 1.0)
+    def _apply(self, gradients: Sequence[tf.Tensor], factor: tf.Tensor, rate: tf.Tensor) -> None:
         self._optimizer.learning_rate = rate
         self._optimizer.apply([gradient * factor for gradient in gradients], self._weights)

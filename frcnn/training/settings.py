@@ -81,7 +81,9 @@ class GradientSettings:
 
     def __post_init__(self) -> None:
         if self.rule not in BUILT_IN_RULES and ":" not in self.rule:
-            raise ValueError(f"rule is {self.rule!r}; use {', '.join(BUILT_IN_RULES)} or package.module:function")
+            raise ValueError(
+                f"rule is {self.rule!r}; use {', '.join(BUILT_IN_RULES)} or package.module:function"
+            )
         changed = [field.name for field in fields(self) if getattr(self, field.name) != field.default]
         if changed and not self.live:
             raise ValueError(f"{', '.join(changed)} would do nothing with rule stop; set gradient.rule=exact")

@@ -52,7 +52,9 @@ def match(boxes: tf.Tensor, batch: Batch) -> Match:
         left, top, right, bottom = tf.split(batch.boxes[:, rows], 4, axis=-1)  # (B, chunk, 1)
         width = tf.nn.relu(tf.minimum(x2, right) - tf.maximum(x1, left))
         inter = width * tf.nn.relu(tf.minimum(y2, bottom) - tf.maximum(y1, top))
-        is_object, is_crowd = (tf.cast(x[:, rows, None], tf.float32) for x in (batch.is_object, batch.is_crowd))
+        is_object, is_crowd = (
+            tf.cast(x[:, rows, None], tf.float32) for x in (batch.is_object, batch.is_crowd)
+        )
         iou = inter * is_object / tf.maximum(area + (right - left) * (bottom - top) - inter, 1e-12)
         best, each_best = tf.reduce_max(iou, axis=1), tf.reduce_max(iou, axis=2, keepdims=True)
         return first + TRUTH_CHUNK, Match(
@@ -69,7 +71,12 @@ def match(boxes: tf.Tensor, batch: Batch) -> Match:
 
 
 def sample(
-    positive: tf.Tensor, negative: tf.Tensor, truth: tf.Tensor, keys: tf.Tensor, count: int, positive_share: float
+    positive: tf.Tensor,
+    negative: tf.Tensor,
+    truth: tf.Tensor,
+    keys: tf.Tensor,
+    count: int,
+    positive_share: float,
 ) -> Sample:
     """Up to `count` of each image's candidates: positives up to their share, and negatives for the rest.
 
@@ -82,7 +89,9 @@ def sample(
     priority = tf.concat([tf.where(best_positives.values >= 0, 2.0, -1.0), best_negatives.values], axis=1)
     chosen = tf.math.top_k(priority, count)
     valid = chosen.values >= 0
-    index = tf.gather(tf.concat([best_positives.indices, best_negatives.indices], 1), chosen.indices, batch_dims=1)
+    index = tf.gather(
+        tf.concat([best_positives.indices, best_negatives.indices], 1), chosen.indices, batch_dims=1
+    )
     index = tf.where(valid, index, 0)
     return Sample(index, tf.gather(truth, index, batch_dims=1), chosen.values > 1, valid)
 
@@ -100,7 +109,9 @@ def sample_anchors(anchors: tf.Tensor, batch: Batch, settings: TrainSettings) ->
     if settings.ignore_crowds:
         negative &= ~found.in_crowd
     keys = random_keys(batch.seeds, tf.shape(anchors)[0], 0, settings.sampling_stream)
-    return sample(positive, negative, found.truth, keys, settings.anchors_per_image, settings.anchor_positive_share)
+    return sample(
+        positive, negative, found.truth, keys, settings.anchors_per_image, settings.anchor_positive_share
+    )
 
 
 def sample_regions(proposals: PaddedProposals, batch: Batch, settings: TrainSettings) -> Regions:
@@ -113,7 +124,9 @@ def sample_regions(proposals: PaddedProposals, batch: Batch, settings: TrainSett
     if settings.ignore_crowds:
         negative &= ~found.in_crowd
     keys = random_keys(batch.seeds, tf.shape(boxes)[1], 1, settings.sampling_stream)
-    chosen = sample(positive, negative, found.truth, keys, settings.regions_per_image, settings.region_positive_share)
+    chosen = sample(
+        positive, negative, found.truth, keys, settings.regions_per_image, settings.region_positive_share
+    )
 
     def pick(of_proposals: tf.Tensor, of_truth: int) -> tf.Tensor:
         padded = tf.pad(of_proposals, [[0, 0], [0, tf.shape(batch.boxes)[1]]], constant_values=of_truth)

@@ -1,0 +1,5 @@
+"""`python -m frcnn` is `frcnn`."""
+
+from frcnn.cli import main
+
+main()

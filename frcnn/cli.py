@@ -1,0 +1,42 @@
+"""The `frcnn` command."""
+
+import sys
+import warnings
+from collections.abc import Sequence
+from typing import NoReturn
+
+import click
+
+from frcnn.commands import check_data, detect, evaluate, train
+from frcnn.errors import InputError, StoppedError, TrainingError
+from proposal._library import UnusableBackendError
+
+
+@click.group(
+    commands=[module.command for module in (train, evaluate, detect, check_data)],
+    context_settings={"help_option_names": ["-h", "--help"]},
+)
+@click.version_option(package_name="frcnn")
+def frcnn() -> None:
+    """Train, evaluate and study Faster R-CNN."""
+
+
+def main(arguments: Sequence[str] | None = None) -> None:
+    """Run a command, and end any failure that the user can mend with a message in place of a traceback."""
+    try:
+        with warnings.catch_warnings():
+            warnings.showwarning = lambda message, *_: click.echo(f"Warning: {message}", err=True)
+            frcnn(arguments, prog_name="frcnn")
+    except (InputError, UnusableBackendError) as error:
+        _exit(f"Error: {error}", 2)
+    except OSError as error:
+        _exit(f"Error: {error.filename}: {error.strerror}" if error.filename else f"Error: {error}", 2)
+    except StoppedError as error:
+        _exit(str(error), 128 + error.signal)
+    except TrainingError as error:
+        _exit(f"Error: {error}", 1)
+
+
+def _exit(message: str, status: int) -> NoReturn:
+    click.echo(message, err=True)
+    sys.exit(status)

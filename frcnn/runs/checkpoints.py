@@ -1,0 +1,85 @@
+"""Checkpoints: .npz files of named arrays, whose zip checksums reveal damage."""
+
+import warnings
+import zipfile
+from pathlib import Path
+from typing import NamedTuple
+
+import numpy as np
+
+from frcnn.errors import InputError
+from frcnn.runs.files import replacing
+
+Arrays = dict[str, np.ndarray]
+
+
+class Checkpoint(NamedTuple):
+    step: int
+    weights: Arrays
+    optimizer: Arrays
+
+
+def write_arrays(path: Path, **groups: Arrays) -> None:
+    """Save each group's arrays under the keys "group/name"."""
+    flat = {f"{group}/{name}": value for group, arrays in groups.items() for name, value in arrays.items()}
+    with replacing(path) as file:
+        np.savez(file, allow_pickle=False, **flat)
+
+
+def read_arrays(path: Path, *groups: str) -> list[Arrays]:
+    try:
+        with path.open("rb") as file, np.lib.npyio.NpzFile(file) as archive:
+            keys = [key.partition("/") for key in archive.files]
+            return [
+                {name: archive[f"{of}/{name}"] for of, _, name in keys if of == group} for group in groups
+            ]
+    except (zipfile.BadZipFile, ValueError, EOFError, OSError) as error:
+        raise InputError(f"{path} is damaged ({error})") from None
+
+
+def save_checkpoint(run: Path, checkpoint: Checkpoint, keep: int) -> None:
+    """Older checkpoints go only once the new one is whole."""
+    path = run / "checkpoints" / f"step-{checkpoint.step:07d}.npz"
+    write_arrays(path, weights=checkpoint.weights, optimizer=checkpoint.optimizer)
+    for old in [older for step, older in _saved(run) if step <= checkpoint.step][keep:]:
+        old.unlink()
+
+
+def read_last(run: Path, with_optimizer: bool = True) -> Checkpoint | None:
+    """The newest checkpoint that is whole; None if none was ever saved."""
+    saved = _saved(run)
+    for step, path in saved:
+        try:
+            weights, *optimizer = read_arrays(path, "weights", *["optimizer"] * with_optimizer)
+            return Checkpoint(step, weights, optimizer[0] if optimizer else {})
+        except InputError as error:
+            if path == saved[-1][1]:
+                raise InputError(f"{error}, and {run} has no older checkpoint") from None
+            warnings.warn(f"{error}. Falling back to the checkpoint before it.", stacklevel=2)
+    return None
+
+
+def save_if_best(run: Path, step: int, weights: Arrays, ap: float) -> None:
+    path = run / "checkpoints" / "best.npz"
+    if not path.exists() or ap > read_arrays(path, "score")[0]["AP"]:
+        write_arrays(path, weights=weights, score={"AP": np.array(ap), "step": np.array(step)})
+
+
+def read_weights(run: Path, which: str) -> Arrays:
+    """Those of the "last" or the "best" checkpoint."""
+    if which == "best":
+        path = run / "checkpoints" / "best.npz"
+        if not path.exists():
+            raise InputError(f"{run} has no best checkpoint: one is kept only with train.evaluate_every")
+        return read_arrays(path, "weights")[0]
+    if which != "last":
+        raise InputError(f"checkpoint is 'last' or 'best', not {which!r}")
+    if (last := read_last(run, with_optimizer=False)) is None:
+        raise InputError(f"{run} has no checkpoint yet")
+    return last.weights
+
+
+def _saved(run: Path) -> list[tuple[int, Path]]:
+    """Newest first."""
+    paths = run.glob(f"checkpoints/step-{'[0-9]' * 7}.npz")
+    return sorted(((int(path.stem.removeprefix("step-")), path) for path in paths), reverse=True)

@@ -1,0 +1,113 @@
+"""A run's identity: run.json and config.yaml. docs/runs.md describes the format."""
+
+import json
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any, NamedTuple
+
+from filelock import FileLock, Timeout
+
+from frcnn.config import Config, flatten, load_config, to_yaml
+from frcnn.data.records import Category
+from frcnn.data.settings import LOCATION_FIELDS
+from frcnn.errors import InputError
+from frcnn.runs.files import write_text
+
+FORMAT = 1
+
+# Settings that may change when a run resumes. The last two change the order of sums, and nothing else.
+FREE_SETTINGS = (
+    *(f"data.{name}" for name in LOCATION_FIELDS),
+    "proposals.backend",
+    "train.workers",
+    "train.log_every",
+    "train.checkpoint_every",
+    "train.keep_checkpoints",
+    "train.evaluate_every",
+    "train.devices",
+    "train.images_per_pass",
+)
+_WRITTEN = ("config.yaml", "log.jsonl", "checkpoints", "metrics.json", "detections.json", "truth.json")
+
+
+class Run(NamedTuple):
+    path: Path
+    config: Config
+    classes: tuple[Category, ...]
+    data: dict[str, str]  # a fingerprint of each split; empty for imported weights
+    starts: list[dict[str, Any]]  # the code and packages of each process that worked on it
+
+
+def is_run(path: Path) -> bool:
+    return (path / "run.json").is_file() and (path / "config.yaml").is_file()
+
+
+def open_run(path: Path) -> Run:
+    if not is_run(path):
+        problem = (
+            "is not a run folder: it lacks run.json or config.yaml" if path.exists() else "does not exist"
+        )
+        raise InputError(f"{path} {problem}")
+    try:
+        record = json.loads((path / "run.json").read_bytes())
+        if record["format"] > FORMAT:
+            raise InputError(
+                f"{path} has format {record['format']}, and this frcnn reads up to {FORMAT}: upgrade it"
+            )
+        classes = tuple(Category(row["id"], row["name"]) for row in record["classes"])
+        return Run(path, load_config(path / "config.yaml"), classes, record["data"], record["starts"])
+    except (json.JSONDecodeError, UnicodeDecodeError, KeyError, TypeError) as error:
+        raise InputError(f"{path / 'run.json'} is damaged ({error!r})") from None
+
+
+@contextmanager
+def locked(path: Path) -> Iterator[None]:
+    """Be the only process that writes to a run. The system lifts the lock however the process ends."""
+    path.mkdir(parents=True, exist_ok=True)
+    try:
+        held = FileLock(path / ".lock").acquire(blocking=False)
+    except Timeout:
+        raise InputError(
+            f"Another process is writing to {path}. Wait for it, or choose another --out"
+        ) from None
+    with held:
+        yield
+
+
+def check_continuation(path: Path, config: Config, data: dict[str, str]) -> None:
+    """Refuse unless `path` is free, or holds a run that these settings and this data would continue."""
+    if not is_run(path):
+        taken = [name for name in _WRITTEN if (path / name).exists()]
+        if taken:
+            raise InputError(
+                f"{path} is not a run folder, and its {taken[0]} would be lost. Choose another --out"
+            )
+        return
+    run = open_run(path)
+    old, new = flatten(run.config), flatten(config)
+    differences = [
+        f"{key} was {json.dumps(old[key])}, and is now {json.dumps(new[key])}"
+        for key in new
+        if old[key] != new[key] and key not in FREE_SETTINGS
+    ]
+    differences += [
+        f"the {split} images or annotations differ" for split in data if run.data.get(split) != data[split]
+    ]
+    if differences:
+        raise InputError(
+            "\n  ".join([f"{path} holds a different run:", *differences])
+            + f"\nChoose another --out. To build on its weights, add --init-from {path}"
+        )
+
+
+def record_start(
+    path: Path, config: Config, classes: Sequence[Category], data: dict[str, str], start: dict[str, Any]
+) -> None:
+    """Create the run, or add this start to its history."""
+    earlier = open_run(path).starts if is_run(path) else []
+    table = [category._asdict() for category in classes]
+    record = {"format": FORMAT, "classes": table, "data": data, "starts": [*earlier, start]}
+    # In this order, a kill between the two leaves nothing that the next start would refuse to write over.
+    write_text(path / "run.json", json.dumps(record, indent=2) + "\n")
+    write_text(path / "config.yaml", to_yaml(config))

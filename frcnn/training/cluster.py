@@ -1,0 +1,101 @@
+"""The devices and processes that share each step, on tf.distribute.
+
+Only gradients cross between them. Each process keeps one copy of the weights, built outside the strategy's
+scope, and applies the same summed gradient to it.
+"""
+
+import os
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import numpy as np
+import tensorflow as tf
+
+from frcnn.errors import InputError
+
+
+class Cluster:
+    """`devices` devices in each of the processes that TF_CONFIG names, or in this one alone."""
+
+    def __init__(self, devices: int) -> None:
+        self.devices = devices
+        self.workers, self.worker = 1, 0
+        names = _claim_devices(devices)
+        resolver = _resolver()
+        if resolver is not None:
+            jobs = resolver.cluster_spec().as_dict()
+            self.workers = sum(map(len, jobs.values()))
+            self.worker = resolver.task_id + (resolver.task_type == "worker" and "chief" in jobs)
+            self._strategy = tf.distribute.MultiWorkerMirroredStrategy(resolver)
+        else:
+            self._strategy = (
+                tf.distribute.MirroredStrategy(names) if devices > 1 else tf.distribute.get_strategy()
+            )
+        if self._strategy.num_replicas_in_sync != self.replicas:
+            raise InputError(
+                f"{self.workers} workers with train.devices={devices} make {self.replicas} replicas, but TensorFlow "
+                f"found {self._strategy.num_replicas_in_sync}. Without GPUs, a worker has one device"
+            )
+        self._gather = tf.function(
+            self._gather_rows, [tf.TensorSpec((None, None), tf.float64)], autograph=False
+        )
+
+    @property
+    def replicas(self) -> int:
+        return self.workers * self.devices
+
+    @property
+    def is_chief(self) -> bool:
+        return self.worker == 0
+
+    def total(self, function: Callable[[Any], Any], arguments: Sequence[Any]) -> Any:
+        """Inside a tf.function: `function` of one argument on each local device, summed over all replicas."""
+        if self.replicas == 1:
+            return function(arguments[0])
+
+        def summed(argument: Any) -> Any:
+            return tf.distribute.get_replica_context().all_reduce("SUM", function(argument))
+
+        results = self._strategy.run(summed, (self._spread(arguments),))
+        return self._strategy.experimental_local_results(results)[0]
+
+    def gather(self, rows: np.ndarray) -> np.ndarray:
+        """Every worker's rows, joined in the order of the workers. It returns once all have called it."""
+        return rows if self.workers == 1 else self._gather(rows.astype(np.float64)).numpy()
+
+    def _gather_rows(self, rows: tf.Tensor) -> tf.Tensor:
+        return self._strategy.gather(self._spread([rows] + [rows[:0]] * (self.devices - 1)), axis=0)
+
+    def _spread(self, values: Sequence[Any]) -> Any:
+        return self._strategy.experimental_distribute_values_from_function(
+            lambda context: values[context.replica_id_in_sync_group % self.devices]
+        )
+
+
+def _resolver() -> "tf.distribute.cluster_resolver.TFConfigClusterResolver | None":
+    if not os.environ.get("TF_CONFIG"):
+        return None
+    try:
+        resolver = tf.distribute.cluster_resolver.TFConfigClusterResolver()
+        jobs = resolver.cluster_spec().as_dict()
+        if set(jobs) - {"chief", "worker"}:
+            raise ValueError("its only jobs may be chief and worker")
+        jobs[resolver.task_type][resolver.task_id]
+    except (ValueError, LookupError, TypeError) as error:
+        raise InputError(
+            f"TF_CONFIG does not name a cluster and this process's task in it: {error!r}"
+        ) from None
+    return resolver
+
+
+def _claim_devices(count: int) -> list[str]:
+    """The first `count` GPUs; on a machine with none, that many logical CPUs."""
+    gpus = tf.config.list_physical_devices("GPU")
+    if gpus:
+        if count > len(gpus):
+            raise InputError(f"train.devices is {count}, but TensorFlow sees {len(gpus)} GPU(s)")
+        tf.config.set_visible_devices(gpus[:count], "GPU")
+    elif count > 1:
+        cpu = tf.config.list_physical_devices("CPU")[0]
+        tf.config.set_logical_device_configuration(cpu, [tf.config.LogicalDeviceConfiguration()] * count)
+    return [f"{'GPU' if gpus else 'CPU'}:{index}" for index in range(count)]

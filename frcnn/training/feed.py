@@ -1,0 +1,47 @@
+"""This process's share of every step's images."""
+
+from collections.abc import Iterator, Sequence
+from functools import lru_cache
+
+from frcnn.data.batches import Batch, batch_spec, load_ahead, make_batch
+from frcnn.data.plan import Planner
+from frcnn.data.records import Example
+from frcnn.training.cluster import Cluster
+from frcnn.training.settings import TrainSettings
+
+
+class Feed:
+    """Cuts each step's batch into shares of `size` images, and deals them out to the replicas in turn."""
+
+    def __init__(
+        self,
+        examples: Sequence[Example],
+        settings: TrainSettings,
+        cluster: Cluster,
+        size: int,
+        first_step: int,
+    ) -> None:
+        self._examples, self._settings, self._devices = examples, settings, cluster.devices
+        self._plan = lru_cache(maxsize=8)(Planner(examples, settings))
+        shares = [range(first, first + size) for first in range(0, settings.batch_size, size)]
+        self._mine = shares[cluster.worker :: cluster.workers]
+        numbers = range(first_step * len(self._mine), settings.steps * len(self._mine))
+        self._batches = load_ahead(self._load, numbers, batch_spec(size), settings.workers)
+
+    def next_step(self) -> Iterator[list[Batch]]:
+        """The next step's passes, each with a batch for every local device."""
+        for _ in range(len(self._mine) // self._devices):
+            yield [next(self._batches) for _ in range(self._devices)]
+
+    def whole_batch(self, step: int) -> Batch:
+        return self._batch(step, range(self._settings.batch_size))
+
+    def image_names(self, step: int) -> list[str]:
+        return [self._examples[view.example].name for view in self._plan(step).views]
+
+    def _load(self, number: int) -> Batch:
+        step, share = divmod(number, len(self._mine))
+        return self._batch(step, self._mine[share])
+
+    def _batch(self, step: int, slots: range) -> Batch:
+        return make_batch(self._examples, self._plan(step), slots, self._settings.seed, step)

@@ -1,0 +1,66 @@
+"""The weights that a new run starts from."""
+
+from collections.abc import Sequence
+from pathlib import Path
+
+import numpy as np
+
+from frcnn.config import Config
+from frcnn.data.records import Category
+from frcnn.errors import InputError
+from frcnn.model.detector import Detector
+from frcnn.model.pretrained import pretrained_weights
+from frcnn.runs.checkpoints import read_weights
+from frcnn.runs.folder import open_run
+
+# The last axis of these has this many entries for each class; that of the logits ends with the background.
+PER_CLASS = {"head.logits.kernel": 1, "head.logits.bias": 1, "head.deltas.kernel": 4, "head.deltas.bias": 4}
+
+
+def initialize(detector: Detector, classes: Sequence[Category], config: Config) -> list[str]:
+    """Load another run's weights, or else a pretrained backbone. Returns what the user should be told."""
+    if config.train.init_from is not None:
+        return _take_from_run(detector, classes, Path(config.train.init_from))
+    shapes = {name: tuple(weight.shape) for name, weight in detector.named_weights().items()}
+    detector.assign(pretrained_weights(config.model, shapes))
+    if config.model.weights is None and not all(
+        weight.trainable for weight in detector.backbone.weights if weight.name.endswith(".kernel")
+    ):
+        return [
+            "Part of the backbone is frozen at random values. Set model.weights, or model.frozen_stages=0."
+        ]
+    return []
+
+
+def _take_from_run(detector: Detector, classes: Sequence[Category], path: Path) -> list[str]:
+    old_names = [category.name for category in open_run(path).classes]
+    old, new = read_weights(path, "last"), {name: w.numpy() for name, w in detector.named_weights().items()}
+    pairs = [(row, old_names.index(name)) for row, (_, name) in enumerate(classes) if name in old_names]
+    taken = {}
+    for name in old.keys() & new.keys():
+        if name in PER_CLASS and old[name].shape[:-1] == new[name].shape[:-1]:
+            background = [(len(classes), len(old_names))] if PER_CLASS[name] == 1 else []
+            taken[name] = _copy_classes(old[name], new[name], pairs + background, PER_CLASS[name])
+        elif old[name].shape == new[name].shape:
+            taken[name] = old[name]
+    if misfits := [name for name in new if name.startswith("backbone.") and name not in taken]:
+        raise InputError(
+            f"--init-from {path} has another backbone: {misfits[0]} does not fit. "
+            f"To train with its settings, give {path / 'config.yaml'} as the recipe"
+        )
+    detector.assign(taken)
+    left = {
+        "Weights not loaded": [name for name in new if name not in taken],
+        "Weights not used": [name for name in old if name not in new],
+        "Classes not loaded": [name for _, name in classes if name not in old_names],
+    }
+    return [
+        f"Loaded {len(taken)} of {len(new)} weights and {len(pairs)} of {len(classes)} classes from {path}",
+        *(f"{title}: {', '.join(names)}" for title, names in left.items() if names),
+    ]
+
+
+def _copy_classes(old: np.ndarray, new: np.ndarray, pairs: list[tuple[int, int]], width: int) -> np.ndarray:
+    for to, source in pairs:
+        new[..., to * width : (to + 1) * width] = old[..., source * width : (source + 1) * width]
+    return new

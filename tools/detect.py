@@ -1,0 +1,8 @@
+"""The same as `frcnn detect`."""
+
+import sys
+
+from frcnn.cli import main
+
+if __name__ == "__main__":
+    main(["detect", *sys.argv[1:]])

@@ -1,0 +1,8 @@
+"""The same as `frcnn evaluate`."""
+
+import sys
+
+from frcnn.cli import main
+
+if __name__ == "__main__":
+    main(["evaluate", *sys.argv[1:]])

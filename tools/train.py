@@ -1,0 +1,8 @@
+"""The same as `frcnn train`."""
+
+import sys
+
+from frcnn.cli import main
+
+if __name__ == "__main__":
+    main(["train", *sys.argv[1:]])
