@@ -104,6 +104,16 @@ def test_padding_passes_nothing_even_from_a_sparse_nan(implementation, rule):
     assert not any(np.any(gradient) for gradient in tape.gradient(value, sources))
 
 
+def test_a_rule_works_in_a_branch_of_a_function_under_a_tape():
+    layer, inputs = ProposalLayer(CONFIG, "exact"), rpn_outputs()
+
+    def branches(logits, *others):
+        return tf.cond(logits[0, 0] > 0, lambda: layer(logits, *others), lambda: layer(-logits, *others))
+
+    found = gradients(tf.function(branches, autograph=False), *inputs)
+    np.testing.assert_array_equal(found[1], gradients(layer, *inputs)[1])
+
+
 def test_a_users_rule_sees_one_unpadded_image_at_a_time():
     seen = []
 

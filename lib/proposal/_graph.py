@@ -1,11 +1,10 @@
 """`propose` in TensorFlow ops, all of which SavedModel and tf2onnx can carry."""
 
-from collections.abc import Callable
-
 import tensorflow as tf
 
 from proposal._boxes import MAX_LOG_SCALE
 from proposal._propose import ProposalConfig
+from proposal.gradients import straight_through
 
 
 def decode(deltas: tf.Tensor, anchors: tf.Tensor) -> tf.Tensor:
@@ -53,8 +52,8 @@ def propose_batch(
     deltas, anchors = tf.gather_nd(deltas, where), tf.gather(anchors, row)
     if gradient == "straight_through":
         shift, log_scale = tf.split(deltas, 2, axis=-1)
-        boxes = _place(anchors, shift, _credit(tf.minimum(log_scale, MAX_LOG_SCALE), log_scale))
-        boxes = _credit(clip(boxes, image_sizes), boxes)
+        boxes = _place(anchors, shift, straight_through(tf.minimum)(log_scale, MAX_LOG_SCALE))
+        boxes = straight_through(clip)(boxes, image_sizes)
     else:
         boxes = clip(decode(deltas, anchors), image_sizes)
     return [
@@ -70,12 +69,6 @@ def _place(anchors: tf.Tensor, shift: tf.Tensor, log_scale: tf.Tensor) -> tf.Ten
     centre = low + 0.5 * size + shift * size
     half = 0.5 * size * tf.exp(log_scale)
     return tf.concat([centre - half, centre + half], axis=-1)
-
-
-@tf.custom_gradient
-def _credit(value: tf.Tensor, source: tf.Tensor) -> tuple[tf.Tensor, Callable]:
-    """`value` to the bit, with its gradient handed to `source`."""
-    return value, lambda upstream: (None, upstream)
 
 
 def _select(

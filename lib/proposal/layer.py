@@ -3,7 +3,7 @@
 import dataclasses
 import functools
 from collections.abc import Callable, Sequence
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, TypeAlias
 
 import keras
 import numpy as np
@@ -13,6 +13,7 @@ from proposal import _graph
 from proposal._backward import Rule, RuleContext, apply_rule, exact_rule, straight_through_rule
 from proposal._graph import clip, decode
 from proposal._propose import ProposalConfig, Proposals, propose
+from proposal.gradients._tensors import as_input, dense
 
 __all__ = [
     "PaddedProposals",
@@ -25,7 +26,7 @@ __all__ = [
     "straight_through_rule",
 ]
 
-_LevelSizes = Sequence[int | tf.Tensor] | tf.Tensor | None
+_LevelSizes: TypeAlias = Sequence[int | tf.Tensor] | tf.Tensor | None
 
 
 class PaddedProposals(NamedTuple):
@@ -126,9 +127,9 @@ class ProposalLayer(keras.layers.Layer):
         rows = [inputs.logits.shape[0], self.config.post_nms_top_n]
         for output, shape in zip(outputs, ([*rows, 4], rows, rows), strict=True):
             output.set_shape(shape)
-        boxes, kept_logits, anchor_index = outputs
         if self.implementation == "py_func" and self.gradient != "stop":
-            boxes, kept_logits = _attach(self._rule(), inputs, outputs)
+            outputs = _attach(self._rule(), inputs, outputs)
+        boxes, kept_logits, anchor_index = outputs
         return PaddedProposals(boxes, kept_logits, anchor_index, anchor_index >= 0)
 
     def _rule(self) -> Rule:
@@ -172,8 +173,8 @@ def _checked_inputs(
 ) -> _Inputs:
     """The layer's arguments as tensors, checked as far as their static shapes allow."""
     floats = [tf.cast(tf.convert_to_tensor(x), tf.float32) for x in (logits, deltas, anchors)]
-    sizes = [image_sizes, tf.shape(floats[0])[-1:] if level_sizes is None else level_sizes]
-    sizes = [tf.convert_to_tensor(x) for x in sizes]
+    levels = tf.shape(floats[0])[-1:] if level_sizes is None else level_sizes
+    sizes = [tf.convert_to_tensor(x) for x in (image_sizes, levels)]
     for name, size in zip(("image_sizes", "level_sizes"), sizes, strict=True):
         if not size.dtype.is_integer:
             raise TypeError(f"{name} must hold integers, not {size.dtype.name}.")
@@ -217,11 +218,15 @@ def _forward(config: ProposalConfig, *arrays: np.ndarray) -> list[np.ndarray]:
             image, anchor = np.argwhere(~np.isfinite(values))[0, :2]
             raise ValueError(f"The RPN's {name} are not finite, first at image {image}, anchor {anchor}.")
     rows = (len(logits), config.post_nms_top_n)
-    padded = [np.zeros((*rows, 4), np.float32), np.zeros(rows, np.float32), np.full(rows, -1, np.int64)]
+    padded: list[np.ndarray] = [
+        np.zeros((*rows, 4), np.float32),
+        np.zeros(rows, np.float32),
+        np.full(rows, -1, np.int64),
+    ]
     for image, (height, width) in enumerate(image_sizes.tolist()):
         found = propose(logits[image], deltas[image], anchors, (height, width), config, level_sizes.tolist())
         for batch, field in zip(padded, found, strict=True):
-            batch[image, : len(field)] = field
+            batch[image, : len(found.boxes)] = field
     return padded
 
 
@@ -244,19 +249,19 @@ def _backward(rule: Rule, *arrays: np.ndarray) -> list[np.ndarray]:
     return [d_logits, d_deltas]
 
 
-def _attach(rule: Rule, inputs: _Inputs, outputs: Sequence[tf.Tensor]) -> Sequence[tf.Tensor]:
-    """The boxes and logits among `outputs`, unchanged, with `rule` as their gradient."""
+def _attach(rule: Rule, inputs: _Inputs, outputs: Sequence[tf.Tensor]) -> list[tf.Tensor]:
+    """`outputs`, unchanged, with `rule` as their gradient."""
 
     @tf.custom_gradient
     def proposal_rule(*forward: tf.Tensor) -> tuple[Sequence[tf.Tensor], Callable]:
         def gradient(*upstream: tf.Tensor) -> list[tf.Tensor | None]:
-            dense = [tf.convert_to_tensor(x) for x in upstream]  # A gather sends back IndexedSlices.
+            arguments = [*forward, *map(dense, upstream[:2], forward[len(inputs) :])]
             backward = functools.partial(_backward, rule)
-            found = tf.numpy_function(backward, [*forward, *dense], [tf.float32] * 2, name="propose_backward")
+            found = tf.numpy_function(backward, arguments, [tf.float32] * 2, name="propose_backward")
             for d_input, source in zip(found, inputs[:2], strict=True):
                 d_input.set_shape(source.shape)
             return [*found, *[None] * (len(forward) - 2)]
 
-        return forward[len(inputs) : len(inputs) + 2], gradient
+        return forward[len(inputs) :], gradient
 
-    return proposal_rule(*inputs, *outputs)
+    return list(proposal_rule(*map(as_input, inputs), *outputs))

@@ -1,0 +1,22 @@
+"""Give a gradient to what TensorFlow cannot differentiate, and find out whether it arrives. For any model."""
+
+from proposal.gradients._check import check_gradient
+from proposal.gradients._custom import custom_gradient
+from proposal.gradients._explain import explain
+from proposal.gradients._override import override_gradient
+from proposal.gradients._py_op import py_op
+from proposal.gradients._report import Blocker, Finding, Report
+from proposal.gradients._surrogate import straight_through, surrogate
+
+__all__ = [
+    "Blocker",
+    "Finding",
+    "Report",
+    "check_gradient",
+    "custom_gradient",
+    "explain",
+    "override_gradient",
+    "py_op",
+    "straight_through",
+    "surrogate",
+]
