@@ -96,6 +96,7 @@ SPELLINGS = {
     ),
     "text category ids": changed(annotations=lambda a: {"category_id": str(a["category_id"])}),
     "spaces around names": changed(categories=lambda c: {"name": f" {c['name']}\u00a0"}),
+    "a BOM inside a name": changed(categories=lambda c: {"name": f"\ufeff{c['name']}"}),
     "NaN in a field that is not read": changed(annotations=lambda a: {"depth": float("nan")}),
     "annotations in any order": coco() | {"annotations": [coco()["annotations"][n] for n in (2, 0, 1)]},
 }
@@ -181,6 +182,7 @@ REFUSED = {
         changed(annotations=lambda a: {"category_id": 0}),
         r"annotations\[0\] has category_id 0",
     ),
+    "no name": (changed(categories=lambda c: {"name": " "}), r"categories\[0\].name is empty"),
     "no bbox": (without("annotations", "bbox"), r"annotations\[0\].bbox is missing"),
     "three numbers": (
         changed(annotations=lambda a: {"bbox": [1, 2, 3]}),

@@ -142,6 +142,20 @@ def test_faults_that_mislead_pycocotools_are_repaired_reported_and_saved(score_j
     assert twelve(metrics) == plain_pycocotools(tmp_path / "out/truth.json", tmp_path / "r.json")
 
 
+def test_only_a_repaired_truth_is_saved_unasked(score_json, tmp_path):
+    data, saved = coco(), tmp_path / "r.scored-truth.json"
+    score_json(data, perfect(data))
+    assert not saved.exists()
+    data["annotations"][0]["id"] = 0
+    assert str(saved) in score_json(data, perfect(data))["notes"][-1]
+    assert json.loads(saved.read_text()) == coco()
+    saved.unlink()
+    saved.mkdir()  # so that it cannot be written
+    metrics = score_json(data, perfect(data))
+    assert metrics["AP"] == 1
+    assert "Give --out" in metrics["notes"][-1]
+
+
 def test_a_true_box_without_area_costs_nothing_whether_or_not_it_is_copied(score_json):
     data = coco()
     data["annotations"].insert(0, data["annotations"][0] | {"id": 9, "bbox": [5, 5, 0, 0]})

@@ -14,6 +14,9 @@ from frcnn.errors import InputError
 
 Id = int | str
 
+# NUL, a zero-width space, and the byte-order mark that the first line of a list of classes brings along.
+_INVISIBLE = dict.fromkeys(map(ord, "\0\u200b\ufeff"))
+
 
 class ImageRecord(NamedTuple):
     """An image as its annotation describes it."""
@@ -61,7 +64,7 @@ def repairs_from(found: Mapping[str, Sequence[str]]) -> tuple[Repair, ...]:
 
 def class_name(text: str) -> str:
     """The form in which names are compared: macOS and Windows store accents differently."""
-    return unicodedata.normalize("NFC", " ".join(text.split()))
+    return unicodedata.normalize("NFC", " ".join(text.translate(_INVISIBLE).split()))
 
 
 def corners(bbox: NDArray[np.float64]) -> NDArray[np.float64]:

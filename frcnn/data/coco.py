@@ -160,6 +160,8 @@ def _classes(
     names: dict[str, str] = {}
     for number, row in enumerate(rows):
         category = Category(row["id"], class_name(row["name"]))
+        if not category.name:
+            raise InputError(f"{path}: categories[{number}].name is empty")
         if names.setdefault(str(category.id), category.name) != category.name:
             raise InputError(
                 f"{path}: categories[{number}] repeats id {category.id!r}, which could mean "

@@ -112,10 +112,11 @@ def _locate_images(annotations: Annotations, folder: Path) -> tuple[list[_Locate
 
 
 def _locate(record: ImageRecord, finder: FileFinder, pascal: bool) -> _Located:
-    # An XML file's own name is the better guide, since <filename> goes stale when a pair is renamed.
-    suffix = Path(record.file_name).suffix
-    own_name = f"{record.id}{suffix if suffix.lower() in SUFFIXES else ''}"
-    path = (finder.find(own_name) if pascal else None) or finder.find(record.file_name)
+    path = None
+    if pascal:  # the XML file's own name is the better guide: <filename> goes stale when a pair is renamed
+        suffix = Path(record.file_name).suffix
+        path = finder.find(f"{record.id}{suffix if suffix.lower() in SUFFIXES else ''}")
+    path = path or finder.find(record.file_name)
     if path is None:
         raise InputError(f"'{record.file_name}' is missing from {finder.folder}")
     header = read_header(path)

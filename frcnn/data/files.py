@@ -61,12 +61,12 @@ class FileFinder:
 
         Case, Unicode form, the kind of slash, leading folders and the extension may all differ.
         """
-        written = PurePosixPath(name.strip().replace("\\", "/"))
+        written = name.strip().replace("\\", "/")
         exact = self.folder / written
         is_there = os.path.isfile(exact)  # noqa: PTH113 (Path.is_file raises on a name that is too long)
-        if is_there and not written.is_absolute():
+        if is_there and not written.startswith("/"):
             return exact
-        wanted = _folded(str(written))
+        wanted = _folded(written)
         matches = self._by_stem.get(wanted.stem) if wanted.suffix in self._suffixes else None
         matches = matches or self._by_stem.get(wanted.name)
         if not matches:

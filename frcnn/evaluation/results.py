@@ -7,12 +7,12 @@ import numpy as np
 from pydantic import Field, FiniteFloat, TypeAdapter
 from typing_extensions import TypedDict
 
-from frcnn.data.annotations import Id, wrong_convention
+from frcnn.data.annotations import Annotations, Id, wrong_convention
 from frcnn.data.coco import Bbox, CocoFile, read_coco, read_json
 from frcnn.data.records import Repair
 from frcnn.errors import InputError
-from frcnn.evaluation.records import RESULT, Results, columns
-from frcnn.evaluation.report import Metrics, save_scores, score_results
+from frcnn.evaluation.records import RESULT, Results, columns, truth_json
+from frcnn.evaluation.report import Metrics, save_scores, score_results, write_json
 
 
 class _Detection(TypedDict):
@@ -23,7 +23,11 @@ class _Detection(TypedDict):
 
 
 def score_files(annotations: Path, detections: Path, out: Path | None = None) -> Metrics:
-    """The metrics, whose `notes` list the repairs. With `out`, they are saved there with the scored truth."""
+    """The metrics, whose `notes` list the repairs.
+
+    They are saved in `out` with the scored truth and a plot. Without `out`, only a truth that needed repair
+    is saved, beside the detections.
+    """
     file = read_coco(annotations)
     truth = file.annotations
     if not truth.annotated:
@@ -42,7 +46,20 @@ def score_files(annotations: Path, detections: Path, out: Path | None = None) ->
             if (out / name).resolve() in (annotations.resolve(), detections.resolve()):
                 raise InputError(f"saving in {out} would overwrite the input {name}: choose another folder")
         save_scores(scored, out)
+    elif truth.repairs:
+        scored.metrics["notes"].append(_save_beside(truth, detections))
     return scored.metrics
+
+
+def _save_beside(truth: Annotations, detections: Path) -> str:
+    path = detections.with_suffix(".scored-truth.json")
+    if path.resolve() == truth.path.resolve():
+        return "Give --out to save the truth as it was scored."
+    try:
+        write_json(path, truth_json(truth))
+    except InputError as error:  # a read-only folder is no reason to withhold the score
+        return f"{error}. Give --out to save the truth as it was scored."
+    return f"The truth as it was scored is saved in {path}"
 
 
 def _read_results(path: Path, file: CocoFile) -> tuple[Results, list[str]]:
