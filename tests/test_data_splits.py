@@ -44,6 +44,7 @@ def write(root, annotations, images, prefix, boxes=BOXES, image_list=None):
         ("{}/_annotations.coco.json", "{}", "", "train valid"),
         ("{}/labels.json", "{}/images", "", "train validation"),
         ("{}.json", "images", "", "train val"),
+        ("{}.json", "images", "", "pets_train pets_val"),
         ("export/{}_annotations.json", "export/{}", "", "train val"),
         ("Annotations", "JPEGImages", "ImageSets/Main/{}.txt", "train val"),
         (

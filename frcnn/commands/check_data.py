@@ -3,45 +3,43 @@
 import json
 from collections import Counter
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import click
 
+from frcnn.commands import options
+from frcnn.config import load_config
+from frcnn.data import survey
+from frcnn.data.images import pixels
+from frcnn.data.layouts import UNSPLIT, find_splits
+from frcnn.data.records import Split
+from frcnn.data.settings import DataSettings
+from frcnn.data.splits import load_stored, load_training, read_annotations
+from frcnn.drawing import draw_boxes, save_sheet
 from frcnn.errors import InputError
-
-if TYPE_CHECKING:
-    from frcnn.data.records import Split
-    from frcnn.data.settings import DataSettings
 
 _SHEET_IMAGES = 12
 _POOR_COVERAGE = 0.8  # of boxes at IoU 0.5
 
 
 @click.command("check-data")
-@click.argument("path", type=click.Path(path_type=Path))
+@click.argument("path", type=options.PATH)
 @click.option(
     "--split", metavar="NAME", help="Check this split alone, not the training and validation splits."
 )
 @click.option(
     "--recipe", default="r18_fpn_cpu", show_default=True, help="Whose anchors and data settings to use."
 )
-@click.option(
-    "--set", "overrides", multiple=True, metavar="KEY=VALUE", help="Change a setting of the recipe."
-)
+@options.overrides
 @click.option(
     "--sheet", type=click.Path(dir_okay=False, path_type=Path), help="Save labelled samples as a picture."
 )
-@click.option("--json", "as_json", is_flag=True, help="Print JSON, with every record that was repaired.")
+@options.as_json
 def command(
     path: Path, split: str | None, recipe: str, overrides: tuple[str, ...], sheet: Path | None, as_json: bool
 ) -> None:
     """Check a dataset's folder, or one annotation file without its images."""
-    # Imported here so that `frcnn --help` need not wait for them.
-    from frcnn.config import load_config
-    from frcnn.data import survey
-    from frcnn.data.splits import read_annotations
-
-    config = load_config(recipe, [*overrides], **{"data.root": str(path)})
+    config = load_config(recipe, overrides, **{"data.root": str(path)})
     if path.is_file():
         if sheet or split:
             raise InputError(f"{path} is one annotation file; --split and --sheet need the dataset's folder")
@@ -78,17 +76,12 @@ def command(
     click.echo("\n".join([*_class_table(list(classes), surveys), "", *notes]).rstrip())
 
 
-def _load(settings: "DataSettings", name: str | None) -> tuple[list["Split"], list[str]]:
-    from frcnn.data.layouts import UNSPLIT, find_splits
-    from frcnn.data.splits import load_stored, load_training
-
+def _load(settings: DataSettings, name: str | None) -> tuple[list[Split], list[str]]:
     if name is not None:
         return [load_stored(settings, name)], []
     stored = find_splits(Path(str(settings.root)).expanduser(), required=settings.train_annotations is None)
     if len(stored) == 1 and settings.train_annotations is None and settings.val_annotations is None:
-        note = (
-            f"This is the only split. Training holds out {settings.holdout:.0%} of its images for validation."
-        )
+        note = f"This is the only split. Training on it holds out {settings.holdout:.0%} for validation."
         return [load_stored(settings, UNSPLIT)], [note]
     train, val = load_training(settings, decode_all=True)
     notes = [note for note in val.notes if not note.startswith(f"{val.name}: ")]  # the rest are its repairs
@@ -97,10 +90,7 @@ def _load(settings: "DataSettings", name: str | None) -> tuple[list["Split"], li
     return [train, val], notes
 
 
-def _draw_sheet(split: "Split", path: Path) -> None:
-    from frcnn.data.images import pixels
-    from frcnn.drawing import draw_boxes, save_sheet
-
+def _draw_sheet(split: Split, path: Path) -> None:
     examples = [example for example in split.examples if len(example.boxes)] or split.examples
     drawn = []
     for example in examples[:: max(len(examples) // _SHEET_IMAGES, 1)][:_SHEET_IMAGES]:

@@ -9,6 +9,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 import numpy as np
+from tqdm import tqdm
 
 from frcnn.data.annotations import Annotations, ImageRecord, check_convention, clip_boxes, repairs_from
 from frcnn.data.files import FileFinder, abridged
@@ -81,7 +82,7 @@ def _locate_images(annotations: Annotations, folder: Path) -> tuple[list[_Locate
     found: dict[str, list[str]] = defaultdict(list)
     owners: dict[Path, ImageRecord] = {}
     located, problems = [], []
-    for record in annotations.images:
+    for record in tqdm(annotations.images, "Finding images", leave=False, disable=None, delay=2):
         try:
             image = _locate(record, finder, annotations.pascal)
         except InputError as error:
@@ -140,7 +141,10 @@ def _undecodable(examples: Sequence[Example]) -> list[str]:
         return None
 
     with ThreadPoolExecutor(min(os.cpu_count() or 1, 8)) as pool:
-        return list(filter(None, pool.map(problem, examples)))
+        problems = pool.map(problem, examples)
+        return list(
+            filter(None, tqdm(problems, "Decoding", len(examples), leave=False, disable=None, delay=2))
+        )
 
 
 def _refuse(annotations: Annotations, problems: Sequence[str]) -> None:

@@ -56,17 +56,23 @@ def explicit_source(annotations: Path, root: Path | None = None) -> Source:
 
 
 def match_split(name: str, names: Collection[str]) -> str | None:
-    """The one of `names` that `name` stands for: `val` also finds `valid`, `Validation` and `val2017`."""
+    """The one of `names` that `name` stands for: `val` also finds `Valid`, `val2017` and `pets_val`."""
     if name in names:
         return name
-    matches = [
-        other
-        for other in names
-        if _canonical(name) in (_canonical(other), _canonical(re.sub(r"_?\d{4}$", "", other)))
-    ]
-    if len(matches) > 1:
-        raise InputError(f"the split '{name}' could be any of {abridged(matches)}: name one in full")
-    return matches[0] if matches else None
+    for reading in (_canonical, _role):
+        matches = [other for other in names if reading(other) == _canonical(name)]
+        if len(matches) > 1:
+            raise InputError(f"the split '{name}' could be any of {abridged(matches)}: name one in full")
+        if matches:
+            return matches[0]
+    return None
+
+
+def _role(name: str) -> str:
+    """A split's name without its year, and without the dataset's name before it."""
+    name = re.sub(r"_?\d{4}$", "", name)
+    usual = [word for word in name.split("_") if _is_usual(word)]
+    return _canonical(usual[0] if len(usual) == 1 and name.endswith(usual[0]) else name)
 
 
 def _canonical(name: str) -> str:
@@ -114,16 +120,15 @@ def _coco_splits(root: Path, folders: list[Path]) -> dict[str, Source]:
         for file in _files(folder, ".json")
         if not file.name.startswith(_OTHER_TASKS)
     ]
-    names = [_split_name(file) for file in files]
     if len(files) > _MOST_SPLITS:  # a file for each image, as LabelMe writes, is not COCO
         return {}
-    # Of several files for one split none may win in silence, so each goes by its full name.
-    return {
-        name if names.count(name) == 1 else file.relative_to(root).as_posix(): Source(
-            file, _image_folder(root, name)
-        )
-        for name, file in zip(names, files, strict=True)
-    }
+    names = [_split_name(file) for file in files]
+    splits = {}
+    for name, file in zip(names, files, strict=True):
+        # Of several files for one split none may win in silence, so each goes by its full name.
+        key = name if names.count(name) == 1 else file.relative_to(root).as_posix()
+        splits[key] = Source(file, _image_folder(root, name))
+    return splits
 
 
 def _voc_splits(root: Path, folders: list[Path]) -> dict[str, Source]:
@@ -146,7 +151,8 @@ def _split_name(annotations: Path) -> str:
 def _image_folder(root: Path, split: str) -> Path:
     images = _subfolder(root, "jpegimages") or _subfolder(root, "images")
     name = split.replace("-dev", "")  # COCO keeps test-dev2017's images in test2017
-    return _subfolder(root, name) or (images and _subfolder(images, name)) or images or root
+    places = (_subfolder(parent, n) for n in (name, _role(name)) for parent in (root, images) if parent)
+    return next(filter(None, places), images or root)
 
 
 def _subfolder(folder: Path, name: str) -> Path | None:

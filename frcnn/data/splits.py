@@ -186,7 +186,8 @@ def _hold_out(split: Split, settings: DataSettings) -> tuple[Split, Split]:
     )
     note = (
         f"No validation split was found, so {count:,} of the {total:,} images in '{split.name}' are held out "
-        f"(data.holdout={settings.holdout}, data.holdout_seed={settings.holdout_seed})"
+        f"(data.holdout={settings.holdout}, data.holdout_seed={settings.holdout_seed}; "
+        "or name one with --val-split)"
     )
     train = [example for example in split.examples if example.id not in held]
     val = [example for example in split.examples if example.id in held]
