@@ -1,7 +1,7 @@
 """Benchmarks against peers: `python tools/benchmark.py --help`. Each one is a module in benchmarks/."""
 
 import click
-from benchmarks import data_scale
+from benchmarks import data_scale, nms
 
 
 @click.group()
@@ -10,6 +10,7 @@ def benchmark() -> None:
 
 
 benchmark.add_command(data_scale.command)
+benchmark.add_command(nms.command)
 
 if __name__ == "__main__":
     benchmark()

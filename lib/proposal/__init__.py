@@ -6,7 +6,9 @@ Importing this package loads no TensorFlow. That side is imported explicitly: `p
 Boxes are float32 (x1, y1, x2, y2) in continuous pixels, with no +1. Sizes are (height, width).
 """
 
-from proposal._nms import backends, nms
+from proposal._backends import backends
+from proposal._device import nms_on_device
+from proposal._nms import nms
 from proposal._propose import ProposalConfig, Proposals, propose
 
-__all__ = ["ProposalConfig", "Proposals", "backends", "nms", "propose"]
+__all__ = ["ProposalConfig", "Proposals", "backends", "nms", "nms_on_device", "propose"]

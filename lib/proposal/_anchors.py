@@ -15,6 +15,6 @@ def base_anchors(sizes: Sequence[float], ratios: Sequence[float]) -> Floats:
 
 
 def grid_anchors(base: Floats, map_size: tuple[int, int], stride: float) -> Floats:
-    """`base` shifted to index * stride for each cell of a (height, width) map, in (row, column, base) order."""
+    """`base` shifted by index * stride to each cell of a (height, width) map. Order: (row, column, base)."""
     y, x = np.indices(map_size, np.float32).reshape(2, -1) * np.float32(stride)
     return (np.stack([x, y, x, y], axis=1)[:, None] + base).reshape(-1, 4)

@@ -8,6 +8,8 @@ from numpy.typing import ArrayLike, NDArray
 
 from proposal._boxes import Floats
 
+Shape = tuple[int, ...]
+
 
 def as_float32(name: str, values: ArrayLike) -> Floats:
     """`values` laid out as the native code reads them; copied only if they are not already."""
@@ -37,5 +39,13 @@ def require_count(name: str, value: object, least: int) -> None:
 
 def require_between(name: str, value: Any, low: float, high: float) -> None:
     # `float` comes first because asking an abstract class is slow, and this runs on every call.
-    if not isinstance(value, (float, Real)) or isinstance(value, bool) or not low <= value <= high:
+    is_number = isinstance(value, (float, Real)) and not isinstance(value, bool)
+    if not is_number or not low <= value <= high:
         raise ValueError(f"{name} must be a number from {low:g} to {high:g}, not {value!r}")
+
+
+def require_one_score_a_box(boxes: Shape, scores: Shape, groups: Shape | None) -> None:
+    if len(scores) != 1 or boxes != (scores[0], 4):
+        raise ValueError(f"boxes must be (N, 4) and scores (N,), not {boxes} and {scores}")
+    if groups is not None and groups != scores:
+        raise ValueError(f"groups must be {scores}, one for each box, not {groups}")

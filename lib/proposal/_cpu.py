@@ -1,32 +1,82 @@
 """The C++ back end."""
 
 import ctypes
-from ctypes import c_float, c_int, c_int64, c_void_p
+from ctypes import c_int, c_int64, c_void_p
 from functools import cache
 
 import numpy as np
 
 from proposal._boxes import Floats, Indices
 from proposal._checks import require_finite
-from proposal._library import NOT_FINITE, load
+from proposal._library import (
+    NMS_ARGUMENTS,
+    NOT_FINITE,
+    UnusableBackendError,
+    address,
+    load,
+    require_supported_count,
+)
+
+# Slowest first, numbered as in csrc/proposal.h.
+INSTRUCTION_SETS = ("portable", "avx2", "avx512")
 
 
 @cache
-def library() -> ctypes.CDLL:
-    cpu = load("cpu", "a C++17 compiler (g++ or clang++)")
-    cpu.proposal_cpu_nms.argtypes = [c_int, c_void_p, c_void_p, c_void_p, c_int64, c_float, c_int64, c_void_p]
-    cpu.proposal_cpu_nms.restype = c_int64
-    return cpu
+def _library() -> ctypes.CDLL:
+    library = load("cpu", "g++ or clang++")
+    library.proposal_cpu_nms.argtypes = [c_int, *NMS_ARGUMENTS]
+    library.proposal_cpu_top_k.argtypes = [c_int, c_void_p, c_int64, c_int64, c_void_p]
+    library.proposal_cpu_nms.restype = library.proposal_cpu_top_k.restype = c_int64
+    return library
 
 
-def nms(boxes: Floats, scores: Floats, groups: Indices | None, threshold: float, limit: int) -> Indices:
-    kept = np.empty(limit, np.int64)
-    group_address = None if groups is None else groups.ctypes.data
-    count = library().proposal_cpu_nms(
-        0, boxes.ctypes.data, scores.ctypes.data, group_address, len(boxes), threshold, limit, kept.ctypes.data
-    )
-    if count == NOT_FINITE:
-        require_finite(boxes=boxes, scores=scores)
-    if count < 0:
-        raise MemoryError(f"no memory to suppress {len(boxes)} boxes")
-    return kept[:count]
+def instruction_sets() -> list[str]:
+    """Those that this processor has, slowest first."""
+    return [name for number, name in enumerate(INSTRUCTION_SETS) if _library().proposal_cpu_supports(number)]
+
+
+class CpuBackend:
+    """Selection with one instruction set: by default, the fastest here."""
+
+    def __init__(self, instruction_set: str = "") -> None:
+        usable = instruction_sets()
+        if instruction_set and instruction_set not in usable:
+            raise UnusableBackendError(f"this processor has only {' and '.join(usable)}. Use 'cpu'")
+        self._number = INSTRUCTION_SETS.index(instruction_set or usable[-1])
+        self._library = _library()
+
+    def top_k(self, scores: Floats, k: int) -> Indices:
+        require_supported_count(len(scores))
+        best = np.empty(min(k, len(scores)), np.int64)
+        count = self._library.proposal_cpu_top_k(
+            self._number, address(scores), len(scores), len(best), address(best)
+        )
+        if count < 0:
+            _explain(count, scores=scores)
+        return best
+
+    def nms(
+        self, boxes: Floats, scores: Floats, groups: Indices | None, threshold: float, limit: int
+    ) -> Indices:
+        require_supported_count(len(scores))
+        kept = np.empty(limit, np.int64)
+        count = self._library.proposal_cpu_nms(
+            self._number,
+            address(boxes),
+            address(scores),
+            address(groups),
+            len(scores),
+            threshold,
+            limit,
+            address(kept),
+        )
+        if count < 0:
+            _explain(count, boxes=boxes, scores=scores)
+        return kept[:count]
+
+
+def _explain(failure: int, **inputs: Floats) -> None:
+    if failure == NOT_FINITE:
+        require_finite(**inputs)
+        raise ValueError("the input was changed by another thread during the call")
+    raise MemoryError(f"no memory to select among {len(inputs['scores'])} boxes")

@@ -1,42 +1,11 @@
-"""Non-maximum suppression: the contract, and the choice of a back end."""
-
-import warnings
-from functools import cache
+"""Non-maximum suppression: the public entry and its checks."""
 
 import numpy as np
 from numpy.typing import ArrayLike
 
-from proposal import _cpu, _reference
+from proposal._backends import fastest_backend, open_backend
 from proposal._boxes import Indices
-from proposal._checks import as_float32, require_between, require_count
-from proposal._library import UnusableBackendError
-
-
-def backends() -> list[str]:
-    """The back ends that are usable here."""
-    try:
-        _cpu.library()
-    except UnusableBackendError:
-        return ["numpy"]
-    return ["numpy", "cpu"]
-
-
-@cache
-def resolve_backend(backend: str) -> str:
-    """The name of the back end that `backend` stands for; raises if it is unknown or unusable."""
-    if backend not in ("auto", "numpy", "cpu"):
-        raise ValueError(f"backend must be 'auto', 'numpy' or 'cpu', not {backend!r}")
-    if backend == "numpy":
-        return backend
-    try:
-        _cpu.library()
-    except UnusableBackendError as error:
-        message = f"The 'cpu' NMS back end is unusable: {error}."
-        if backend == "cpu":
-            raise UnusableBackendError(message) from None
-        warnings.warn(f"{message} Using NumPy, which is far slower.", RuntimeWarning, stacklevel=2)
-        return "numpy"
-    return "cpu"
+from proposal._checks import as_float32, require_between, require_count, require_one_score_a_box
 
 
 def nms(
@@ -48,16 +17,45 @@ def nms(
     groups: ArrayLike | None = None,
     backend: str = "auto",
 ) -> Indices:
-    """Indices of the boxes that no better kept box overlaps by more than `iou_threshold`, best first."""
+    """Indices of the boxes that no better kept box overlaps by more than `iou_threshold`, best first.
+
+    Boxes are visited by falling score, the lower index first on a tie, until `max_output` are kept. The IoU
+    is taken in float32, and a box without area overlaps nothing. Every back end returns the same indices.
+
+    Args:
+        boxes: (N, 4) as (x1, y1, x2, y2).
+        scores: (N,).
+        iou_threshold: From 0 to 1.
+        max_output: The most to keep, over all groups.
+        groups: (N,) integers. Boxes of different groups never suppress each other.
+        backend: "auto", "numpy", "cpu" or "cuda". "cpu:avx512", "cpu:avx2" and "cpu:portable" force an
+            instruction set, and "cuda:1" chooses a GPU.
+
+    Raises:
+        ValueError: An argument is wrong, or a row is not finite.
+        RuntimeError: The back end cannot run here, or CUDA failed.
+    """
     boxes, scores = as_float32("boxes", boxes), as_float32("scores", scores)
-    if scores.ndim != 1 or boxes.shape != (len(scores), 4):
-        raise ValueError(f"boxes must be (N, 4) and scores (N,), not {boxes.shape} and {scores.shape}")
+    groups = None if groups is None else _as_groups(groups)
+    if boxes.shape == (0,):  # an empty list cannot show its four columns
+        boxes = boxes.reshape(0, 4)
+    require_one_score_a_box(boxes.shape, scores.shape, None if groups is None else groups.shape)
     require_between("iou_threshold", iou_threshold, 0, 1)
+    limit = len(scores)
     if max_output is not None:
         require_count("max_output", max_output, 0)
-    limit = len(scores) if max_output is None else min(max_output, len(scores))
-    groups = None if groups is None else np.ascontiguousarray(groups, np.int64)
-    if groups is not None and groups.shape != scores.shape:
-        raise ValueError(f"groups must be {scores.shape}, one for each box, not {groups.shape}")
-    kernel = _cpu if resolve_backend(backend) == "cpu" else _reference
-    return kernel.nms(boxes, scores, groups, float(iou_threshold), int(limit))
+        limit = min(limit, int(max_output))
+    return open_backend(backend).nms(boxes, scores, groups, float(iou_threshold), limit)
+
+
+def resolve_backend(backend: str) -> str:
+    """The name of the back end that `nms` would use. It raises and warns as `nms` would."""
+    open_backend(backend)
+    return fastest_backend() if backend == "auto" else backend
+
+
+def _as_groups(groups: ArrayLike) -> Indices:
+    array = np.asarray(groups)
+    if array.dtype.kind not in "iub" and array.size:
+        raise ValueError(f"groups must hold integers, not {array.dtype}")
+    return array.astype(np.int64, order="C", copy=not array.flags.aligned)

@@ -2,23 +2,36 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from itertools import accumulate, pairwise
 from typing import NamedTuple
 
 import numpy as np
 
+from proposal._backends import open_backend, require_backend_name
 from proposal._boxes import Floats, Indices, clip, decode
+from proposal._checks import as_float32, require_between, require_count, require_finite
 from proposal._nms import nms
+
+_LARGEST = float(np.finfo(np.float32).max)
 
 
 @dataclass(frozen=True)
 class ProposalConfig:
-    """How proposals are selected."""
+    """How proposals are selected. A value out of range is a ValueError."""
 
-    pre_nms_top_n: int = 2000
-    post_nms_top_n: int = 1000
+    pre_nms_top_n: int = 2000  # for each level
+    post_nms_top_n: int = 1000  # over all levels
     iou_threshold: float = 0.7
-    min_size: float = 0.0
+    min_size: float = 0.0  # both sides must be above it, in pixels
     backend: str = "auto"
+
+    def __post_init__(self) -> None:
+        require_count("pre_nms_top_n", self.pre_nms_top_n, 1)
+        require_count("post_nms_top_n", self.post_nms_top_n, 1)
+        require_between("iou_threshold", self.iou_threshold, 0, 1)
+        require_between("min_size", self.min_size, 0, _LARGEST)
+        # Only the spelling: settings that were saved on a machine with a GPU must load on one without.
+        require_backend_name(self.backend)
 
 
 class Proposals(NamedTuple):
@@ -37,13 +50,79 @@ def propose(
     config: ProposalConfig,
     level_sizes: Sequence[int] | None = None,
 ) -> Proposals:
-    """Take each level's best anchors, decode, clip, drop small boxes, suppress, and keep the best."""
-    edges = np.cumsum([0, *([len(logits)] if level_sizes is None else level_sizes)])
-    best = [a + np.argsort(-logits[a:b], kind="stable")[: config.pre_nms_top_n] for a, b in zip(edges, edges[1:])]
+    """Take each level's best anchors, decode, clip, drop small boxes, suppress, and keep the best.
+
+    Args:
+        logits: (A,) objectness.
+        deltas: (A, 4) as (dx, dy, dw, dh).
+        anchors: (A, 4) as (x1, y1, x2, y2).
+        image_size: (height, width).
+        config: How many to keep, and the thresholds.
+        level_sizes: The number of anchors in each level, in order. Levels never suppress each other.
+
+    Raises:
+        ValueError: The shapes disagree, or a row is not finite.
+    """
+    logits, deltas, anchors = _checked_rows(logits, deltas, anchors)
+    _require_image_size(image_size)
+    edges = _level_edges(level_sizes, len(logits))
+
+    top_k = open_backend(config.backend).top_k
+    best = [start + top_k(logits[start:end], config.pre_nms_top_n) for start, end in pairwise(edges)]
     index = np.concatenate(best)
-    boxes = clip(decode(deltas[index], anchors[index]), image_size)
-    large = (boxes[:, 2:] - boxes[:, :2] > config.min_size).all(axis=1)
-    index, boxes = index[large], boxes[large]
-    level = np.searchsorted(edges, index, side="right")
-    keep = nms(boxes, logits[index], config.iou_threshold, config.post_nms_top_n, groups=level, backend=config.backend)
-    return Proposals(boxes[keep], logits[index[keep]], index[keep])
+    level = np.repeat(np.arange(len(best)), [len(chosen) for chosen in best])
+
+    boxes = _decode_rows(deltas, anchors, index, image_size)
+    large = np.flatnonzero((boxes[:, 2:] - boxes[:, :2] > np.float32(config.min_size)).all(axis=1))
+    index, boxes = index[large], boxes.take(large, axis=0)
+
+    groups = level[large] if len(best) > 1 else None
+    scores = logits[index]
+    keep = nms(
+        boxes, scores, config.iou_threshold, config.post_nms_top_n, groups=groups, backend=config.backend
+    )
+    return Proposals(boxes.take(keep, axis=0), scores[keep], index[keep])
+
+
+def _decode_rows(deltas: Floats, anchors: Floats, index: Indices, image_size: tuple[int, int]) -> Floats:
+    # In column order NumPy runs along the boxes and not across their four numbers: several times faster.
+    chosen_deltas, chosen_anchors = (
+        np.asfortranarray(rows.take(index, axis=0)) for rows in (deltas, anchors)
+    )
+    if not np.isfinite(chosen_anchors).all():  # the others change nothing, so they are spared the check
+        require_finite(anchors=anchors)
+    with np.errstate(over="ignore"):  # a centre that overflows is clipped like any other
+        return clip(decode(chosen_deltas, chosen_anchors), image_size)
+
+
+def _checked_rows(logits: Floats, deltas: Floats, anchors: Floats) -> tuple[Floats, Floats, Floats]:
+    logits, deltas = as_float32("logits", logits), as_float32("deltas", deltas)
+    anchors = as_float32("anchors", anchors)
+    if logits.ndim != 1 or not deltas.shape == anchors.shape == (len(logits), 4):
+        shapes = f"{logits.shape}, {deltas.shape} and {anchors.shape}"
+        raise ValueError(f"logits must be (A,), deltas (A, 4) and anchors (A, 4), not {shapes}")
+    require_finite(logits=logits, deltas=deltas)
+    return logits, deltas, anchors
+
+
+def _require_image_size(image_size: tuple[int, int]) -> None:
+    size = as_float32("image_size", image_size)
+    if size.shape != (2,) or not all(0 < side <= _LARGEST for side in size.tolist()):
+        raise ValueError(f"image_size must be a positive (height, width), not {image_size!r}")
+
+
+def _level_edges(level_sizes: Sequence[int] | None, count: int) -> list[int]:
+    if level_sizes is None:
+        return [0, count]
+    sizes = np.asarray(level_sizes)
+    if (
+        sizes.ndim != 1
+        or sizes.dtype.kind not in "iu"
+        or not sizes.size
+        or sizes.min() < 0
+        or sizes.sum() != count
+    ):
+        raise ValueError(
+            f"level_sizes must be counts that add up to the {count} anchors, not {sizes.tolist()}"
+        )
+    return [0, *accumulate(sizes.tolist())]

@@ -1,25 +1,53 @@
-/* The C interface of the native libraries. It knows no framework, not even Python. */
+/* The C interface of the two native libraries. It knows no framework, not even Python.
+ *
+ * boxes is (count, 4), scores and groups are (count,), groups may be NULL, and count is below 2^30.
+ * kept has room for limit indices. Every function may be called from several threads at once. */
 #pragma once
 
 #include <stdint.h>
 
-#define PROPOSAL_EXPORT __attribute__((visibility("default")))
-
+#pragma GCC visibility push(default)
 #ifdef __cplusplus
 extern "C" {
 #endif
 
-/* Functions that return a count return one of these on failure. */
+/* Raised with any change to this file, so that _library.py notices a stale build. */
+enum { PROPOSAL_INTERFACE = 1 };
+int proposal_interface(void);
+
+/* Functions return a count, or one of these. */
 enum { PROPOSAL_NOT_FINITE = -1, PROPOSAL_NO_MEMORY = -2, PROPOSAL_UNSUPPORTED = -3, PROPOSAL_CUDA_ERROR = -4 };
 
+/* libproposal_cpu */
+
 enum { PROPOSAL_PORTABLE = 0, PROPOSAL_AVX2 = 1, PROPOSAL_AVX512 = 2 };
+int proposal_cpu_supports(int instruction_set);
 
-PROPOSAL_EXPORT int proposal_cpu_supports(int instruction_set);
+int64_t proposal_cpu_nms(int instruction_set, const float* boxes, const float* scores, const int64_t* groups,
+                         int64_t count, float threshold, int64_t limit, int64_t* kept);
 
-PROPOSAL_EXPORT int64_t proposal_cpu_nms(int instruction_set, const float* boxes, const float* scores,
-                                         const int64_t* groups, int64_t count, float threshold, int64_t limit,
-                                         int64_t* kept);
+/* Indices of the limit highest scores, best first, and the lower index first on a tie. */
+int64_t proposal_cpu_top_k(int instruction_set, const float* scores, int64_t count, int64_t limit, int64_t* kept);
+
+/* libproposal_cuda */
+
+/* Why this thread's last call failed. */
+const char* proposal_cuda_error(void);
+
+int64_t proposal_cuda_device_count(void);
+
+/* The arrays are in host memory. */
+int64_t proposal_cuda_nms(int device, const float* boxes, const float* scores, const int64_t* groups,
+                          int64_t count, float threshold, int64_t limit, int64_t* kept);
+
+/* The arrays are all on one device. The work is queued on stream, and has finished on return. */
+int64_t proposal_cuda_nms_on_device(void* stream, const float* boxes, const float* scores, const int64_t* groups,
+                                    int64_t count, float threshold, int64_t limit, int64_t* kept);
+
+/* Waits for a stream of the device that holds array. */
+int64_t proposal_cuda_wait(void* stream, const void* array);
 
 #ifdef __cplusplus
 }
 #endif
+#pragma GCC visibility pop

@@ -1,0 +1,113 @@
+"""NMS on arrays that are already on a GPU."""
+
+import ctypes
+import math
+from ctypes import c_char_p, c_int32, c_int64, c_uint8, c_uint16, c_uint64, c_void_p
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from proposal import _cuda
+from proposal._backends import open_backend
+from proposal._checks import require_between, require_count, require_one_score_a_box
+from proposal._library import require_supported_count
+
+# Both protocols, and CUDA itself, accept this for the default stream. The protocols forbid 0.
+_DEFAULT_STREAM = 1
+_DLPACK_CUDA, _DLPACK_MANAGED = 2, 13
+_DLPACK_KINDS = {0: "int", 1: "uint", 2: "float", 4: "bfloat"}
+
+
+class _DLTensor(ctypes.Structure):
+    _fields_ = (
+        ("data", c_void_p),
+        ("device", c_int32 * 2),
+        ("ndim", c_int32),
+        ("kind", c_uint8),
+        ("bits", c_uint8),
+        ("lanes", c_uint16),
+        ("shape", ctypes.POINTER(c_int64)),
+        ("strides", ctypes.POINTER(c_int64)),
+        ("byte_offset", c_uint64),
+    )
+
+
+class _View(NamedTuple):
+    address: int
+    shape: tuple[int, ...]
+    dtype: str
+    strides: tuple[int, ...] | None  # in bytes
+    read_only: bool
+    owner: object  # keeps the memory alive
+
+
+def nms_on_device(
+    boxes: Any, scores: Any, iou_threshold: float, *, out: Any, groups: Any = None, stream: int = 0
+) -> int:
+    """`nms` without copies: writes up to `len(out)` indices to the start of `out`, and returns how many.
+
+    The arrays are contiguous, on one GPU, and offer `__cuda_array_interface__` or DLPack. `boxes` and
+    `scores` are float32; `groups` and `out` are int64. `stream` is the integer handle of a CUDA stream. The
+    work is queued on it, and has finished on return.
+    """
+    open_backend("cuda")
+    require_between("iou_threshold", iou_threshold, 0, 1)
+    require_count("stream", stream, 0)
+    stream = int(stream) or _DEFAULT_STREAM
+    boxes, scores = _view("boxes", boxes, "float32", stream), _view("scores", scores, "float32", stream)
+    out = _view("out", out, "int64", stream)
+    groups = None if groups is None else _view("groups", groups, "int64", stream)
+    require_one_score_a_box(boxes.shape, scores.shape, None if groups is None else groups.shape)
+    if len(out.shape) != 1 or out.read_only:
+        raise ValueError("out must be a writable array with one dimension")
+    require_supported_count(scores.shape[0])
+    inputs = boxes.address, scores.address, None if groups is None else groups.address
+    run = _cuda.library().proposal_cuda_nms_on_device
+    return _cuda.checked(
+        run(stream, *inputs, scores.shape[0], float(iou_threshold), out.shape[0], out.address)
+    )
+
+
+def _view(name: str, array: Any, dtype: str, stream: int) -> _View:
+    """Where `array` lies, once its contents are ready for `stream`."""
+    if (interface := getattr(array, "__cuda_array_interface__", None)) is not None:
+        view = _from_interface(name, array, interface, stream)
+    elif hasattr(array, "__dlpack__") and array.__dlpack_device__()[0] in (_DLPACK_CUDA, _DLPACK_MANAGED):
+        # None also means the default stream, and it is all that some producers accept.
+        view = _from_dlpack(array.__dlpack__(stream=None if stream == _DEFAULT_STREAM else stream))
+    else:
+        raise ValueError(f"{name} is not an array on a GPU; proposal.nms takes host arrays")
+    if view.dtype != dtype:
+        raise ValueError(f"{name} must be {dtype}, not {view.dtype}")
+    item = np.dtype(dtype).itemsize
+    dense = all(
+        view.shape[axis] == 1 or stride == item * math.prod(view.shape[axis + 1 :])
+        for axis, stride in enumerate(view.strides or ())
+    )
+    if 0 not in view.shape and (not dense or view.address % item):
+        raise ValueError(f"{name} must be contiguous and aligned")
+    return view
+
+
+def _from_interface(name: str, array: Any, interface: dict[str, Any], stream: int) -> _View:
+    address, read_only = interface["data"]
+    if interface.get("mask") is not None:
+        raise ValueError(f"{name} must not be masked")
+    if address and interface.get("stream") not in (None, stream):
+        _cuda.checked(_cuda.library().proposal_cuda_wait(interface["stream"], address))
+    dtype = str(np.dtype(interface["typestr"]))
+    return _View(address, tuple(interface["shape"]), dtype, interface.get("strides"), read_only, array)
+
+
+def _from_dlpack(capsule: object) -> _View:
+    # The capsule is only borrowed. It keeps its name, so dropping it releases the tensor.
+    unwrap = ctypes.PYFUNCTYPE(c_void_p, ctypes.py_object, c_char_p)(
+        ("PyCapsule_GetPointer", ctypes.pythonapi)
+    )
+    tensor = _DLTensor.from_address(unwrap(capsule, b"dltensor"))
+    dtype = f"{_DLPACK_KINDS.get(tensor.kind, 'other')}{tensor.bits * tensor.lanes}"
+    strides = (
+        tuple(step * tensor.bits // 8 for step in tensor.strides[: tensor.ndim]) if tensor.strides else None
+    )
+    address = (tensor.data or 0) + tensor.byte_offset
+    return _View(address, tuple(tensor.shape[: tensor.ndim]), dtype, strides, False, capsule)

@@ -1,0 +1,213 @@
+// The C interface of the CUDA library: devices, memory, launches and errors.
+#include <algorithm>
+#include <map>
+#include <mutex>
+#include <string>
+
+#include "cuda_kernels.h"
+#include "proposal.h"
+
+namespace {
+
+thread_local std::string last_error;
+
+struct Failure {
+  int code;
+  std::string message;
+};
+
+void check(cudaError_t status, const char* call) {
+  if (status == cudaSuccess) return;
+  cudaGetLastError();  // clears it, or the next call would be blamed too
+  throw Failure{PROPOSAL_CUDA_ERROR, std::string(call) + " failed: " + cudaGetErrorString(status)};
+}
+#define CHECKED(function, ...) check(function(__VA_ARGS__), #function)
+
+// No exception may cross the C interface.
+template <class Body>
+int64_t guarded(Body body) {
+  try {
+    return body();
+  } catch (const Failure& failure) {
+    last_error = failure.message;
+    return failure.code;
+  } catch (const std::bad_alloc&) {
+    return PROPOSAL_NO_MEMORY;
+  }
+}
+
+// Device memory that is reused from call to call. It is never freed, since at exit CUDA may be gone already.
+class Buffer {
+ public:
+  template <class T>
+  T* hold(size_t count) {
+    const size_t needed = count * sizeof(T);
+    if (needed > bytes_) {
+      void* old = data_;
+      data_ = nullptr, bytes_ = 0;
+      CHECKED(cudaFree, old);
+      void* fresh;
+      CHECKED(cudaMalloc, &fresh, needed);
+      data_ = fresh, bytes_ = needed;
+    }
+    return static_cast<T*>(data_);
+  }
+
+  template <class T>
+  const T* upload(const T* values, size_t count, cudaStream_t stream) {
+    T* copy = hold<T>(count);
+    CHECKED(cudaMemcpyAsync, copy, values, count * sizeof(T), cudaMemcpyHostToDevice, stream);
+    return copy;
+  }
+
+ private:
+  void* data_ = nullptr;
+  size_t bytes_ = 0;
+};
+
+struct Workspace {
+  std::mutex in_use;
+  cudaStream_t stream = nullptr;  // for host arrays
+  Buffer boxes, scores, groups, output, progress, keys, ranked, kept, rivals, beaten;
+};
+
+Workspace& workspace_of(int device) {
+  static std::mutex mutex;
+  static auto& workspaces = *new std::map<int, Workspace>;
+  const std::lock_guard<std::mutex> lock(mutex);
+  return workspaces[device];
+}
+
+// Runs body with the device's workspace to itself. The calling thread belongs to a framework, so it gets its own
+// device back afterwards.
+template <class Body>
+int64_t on_device(int device, Body body) {
+  int previous;
+  CHECKED(cudaGetDevice, &previous);
+  CHECKED(cudaSetDevice, device);
+  int64_t result;
+  try {
+    Workspace& workspace = workspace_of(device);
+    const std::lock_guard<std::mutex> lock(workspace.in_use);
+    result = body(workspace);
+  } catch (...) {
+    cudaSetDevice(previous);  // the first error is the one to report
+    throw;
+  }
+  CHECKED(cudaSetDevice, previous);
+  return result;
+}
+
+int device_of(const void* array) {
+  cudaPointerAttributes attributes;
+  CHECKED(cudaPointerGetAttributes, &attributes, array);
+  if (attributes.type != cudaMemoryTypeDevice && attributes.type != cudaMemoryTypeManaged)
+    throw Failure{PROPOSAL_UNSUPPORTED, "an array is not in GPU memory"};
+  return attributes.device;
+}
+
+int blocks_for(int count, int size) { return (count + size - 1) / size; }
+
+void launch(void (*kernel)(Job), dim3 grid, int threads, Job job, cudaStream_t stream) {
+  void* arguments[] = {&job};
+  CHECKED(cudaLaunchKernel, kernel, grid, dim3(threads), arguments, 0, stream);
+}
+
+void require_finite(const char* name, uint32_t row) {
+  if (row == kNoRow) return;
+  throw Failure{PROPOSAL_NOT_FINITE,
+                std::string(name) + " must be finite in float32, but row " + std::to_string(row) + " is not"};
+}
+
+// Every array is on the current device, and count is not 0.
+int64_t run(Workspace& workspace, cudaStream_t stream, const float* boxes, const float* scores,
+            const int64_t* groups, int count, float threshold, int limit, int64_t* output) {
+  const int chunks = blocks_for(count, kChunk);
+  Job job = {boxes, scores, groups, count, limit, threshold, output,
+             workspace.progress.hold<Progress>(1),
+             workspace.keys.hold<uint64_t>(size_t(chunks) * kChunk),
+             workspace.ranked.hold<Candidate>(count),
+             workspace.kept.hold<Candidate>(limit),
+             workspace.rivals.hold<uint32_t>(kWords * kChunk),
+             workspace.beaten.hold<uint32_t>(kSlices * kChunk),
+             0};
+  launch(sort_tiles, dim3(chunks), kChunk, job, stream);
+  launch(merge_tiles, dim3(blocks_for(count, kThreads)), kThreads, job, stream);
+
+  // Kernels past the limit return at once. Asking how far they are stalls the stream, so it is done only after
+  // several chunks: at first as many as usually suffice, then twice as many each time.
+  Progress progress;
+  int burst = std::min(chunks, 3 * blocks_for(limit, kChunk) + 1);
+  do {
+    for (int chunk = 0; chunk < burst && job.start < count; ++chunk, job.start += kChunk) {
+      const int size = std::min(count - job.start, int{kChunk});
+      launch(find_overlaps, dim3(blocks_for(size, kThreads), kWords + kSlices), kThreads, job, stream);
+      launch(resolve_chunk, dim3(1), kChunk, job, stream);
+    }
+    CHECKED(cudaMemcpyAsync, &progress, job.progress, sizeof progress, cudaMemcpyDeviceToHost, stream);
+    CHECKED(cudaStreamSynchronize, stream);
+    require_finite("boxes", progress.bad_box);
+    require_finite("scores", progress.bad_score);
+    burst *= 2;
+  } while (job.start < count && progress.kept < limit);
+  return progress.kept;
+}
+
+}  // namespace
+
+int proposal_interface() { return PROPOSAL_INTERFACE; }
+
+const char* proposal_cuda_error() { return last_error.c_str(); }
+
+int64_t proposal_cuda_device_count() {
+  return guarded([] {
+    int driver, count;
+    // Without this, the runtime would blame the version of a driver that is not there.
+    CHECKED(cudaDriverGetVersion, &driver);
+    if (driver == 0) throw Failure{PROPOSAL_CUDA_ERROR, "no NVIDIA driver was found"};
+    CHECKED(cudaGetDeviceCount, &count);
+    return int64_t{count};
+  });
+}
+
+int64_t proposal_cuda_nms(int device, const float* boxes, const float* scores, const int64_t* groups,
+                          int64_t count, float threshold, int64_t limit, int64_t* kept) {
+  if (count == 0) return 0;
+  limit = std::min(limit, count);
+  const auto body = [&](Workspace& workspace) {
+    cudaStream_t& stream = workspace.stream;
+    if (!stream) CHECKED(cudaStreamCreateWithFlags, &stream, cudaStreamNonBlocking);
+    int64_t* output = workspace.output.hold<int64_t>(limit);
+    const int64_t found = run(workspace, stream, workspace.boxes.upload(boxes, 4 * count, stream),
+                              workspace.scores.upload(scores, count, stream),
+                              groups ? workspace.groups.upload(groups, count, stream) : nullptr, count, threshold,
+                              limit, output);
+    if (found) CHECKED(cudaMemcpyAsync, kept, output, found * sizeof *kept, cudaMemcpyDeviceToHost, stream);
+    CHECKED(cudaStreamSynchronize, stream);
+    return found;
+  };
+  return guarded([&] { return on_device(device, body); });
+}
+
+int64_t proposal_cuda_nms_on_device(void* stream, const float* boxes, const float* scores, const int64_t* groups,
+                                    int64_t count, float threshold, int64_t limit, int64_t* kept) {
+  if (count == 0) return 0;
+  limit = std::min(limit, count);
+  return guarded([&] {
+    const int device = device_of(boxes);
+    if (device_of(scores) != device || (groups && device_of(groups) != device) || (limit && device_of(kept) != device))
+      throw Failure{PROPOSAL_UNSUPPORTED, "the arrays are on different GPUs"};
+    return on_device(device, [&](Workspace& workspace) {
+      return run(workspace, static_cast<cudaStream_t>(stream), boxes, scores, groups, count, threshold, limit, kept);
+    });
+  });
+}
+
+int64_t proposal_cuda_wait(void* stream, const void* array) {
+  return guarded([&] {
+    return on_device(device_of(array), [&](Workspace&) {
+      CHECKED(cudaStreamSynchronize, static_cast<cudaStream_t>(stream));
+      return int64_t{0};
+    });
+  });
+}

@@ -1,0 +1,8 @@
+// The order in which NMS visits boxes: by falling score, and the lower index first on a tie.
+#pragma once
+
+#include <cstdint>
+#include <vector>
+
+// The indices of at least the k best of count finite scores, in that order.
+std::vector<uint32_t> rank_best(const float* scores, int64_t count, int64_t k);

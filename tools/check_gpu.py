@@ -1,0 +1,130 @@
+"""Build, check and time the CUDA back end: `python tools/check_gpu.py [--data DIR]`.
+
+It needs nvcc, NumPy and PyTorch, and torchvision for the comparison. It needs no TensorFlow, no network and
+no install: it builds a copy of lib/proposal in a temporary folder, so `proposal` is imported late.
+"""
+
+import argparse
+import runpy
+import shutil
+import sys
+import tempfile
+from collections.abc import Callable
+from functools import partial
+from importlib.util import find_spec
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+ROOT = Path(__file__).resolve().parents[1]
+
+
+def build_copy(folder: Path) -> None:
+    package = shutil.copytree(
+        ROOT / "lib/proposal", folder / "proposal", ignore=shutil.ignore_patterns("*.so")
+    )
+    native = runpy.run_path(str(package / "_build.py"))
+    if native["find_nvcc"]() is None:
+        sys.exit("nvcc is neither on the PATH nor under $CUDA_HOME")
+    native["build_cpu"](package / "libproposal_cpu.so")
+    native["build_cuda"](package / "libproposal_cuda.so")
+    print("Built both libraries.", flush=True)
+
+
+def agrees(
+    case: Any, to_device: Callable[[Any], Any], to_host: Callable[[Any], Any], stream: int = 0
+) -> bool:
+    """Whether the entries for host arrays and for device arrays both give NumPy's indices."""
+    import proposal
+
+    expected = case.run(proposal.nms, "numpy")
+    boxes, scores, out = map(
+        to_device, (case.boxes, case.scores, np.zeros(len(case.boxes), np.int64)[: case.limit])
+    )
+    groups = None if case.groups is None else to_device(case.groups)
+    count = proposal.nms_on_device(boxes, scores, case.threshold, out=out, groups=groups, stream=stream)
+    return all(
+        np.array_equal(kept, expected) for kept in (to_host(out)[:count], case.run(proposal.nms, "cuda"))
+    )
+
+
+def check(workloads: dict[str, Any]) -> None:
+    import torch
+
+    tests = runpy.run_path(str(ROOT / "tests/native/nms_cases.py"))
+    families = {family.__name__: tests["cases_of"](family) for family in tests["FAMILIES"]}
+    families |= {name: [tests["Case"](*case) for case in cases] for name, cases in workloads.items()}
+    stream = torch.cuda.Stream()
+    with torch.cuda.stream(stream):
+        for name, cases in families.items():
+            if not all(
+                agrees(case, _upload, lambda out: out.cpu().numpy(), stream.cuda_stream) for case in cases
+            ):
+                sys.exit(f"FAILED: the GPU and NumPy keep different boxes on {name}")
+    print(f"All {sum(map(len, families.values()))} cases agree with NumPy.", flush=True)
+
+
+def _upload(array: Any) -> Any:
+    import torch
+
+    return torch.from_numpy(array.copy()).cuda()
+
+
+def contenders(case: Any) -> dict[str, Callable[[], Any]]:
+    """Calls that have finished on the GPU when they return."""
+    import torch
+
+    import proposal
+
+    boxes, scores, out = map(_upload, (case.boxes, case.scores, np.zeros(case.limit, np.int64)))
+    calls: dict[str, Callable[[], Any]] = {
+        "frcnn cuda, no copies": partial(proposal.nms_on_device, boxes, scores, case.threshold, out=out),
+        "frcnn cuda, with copies": partial(proposal.nms, *case, backend="cuda"),
+        "frcnn cpu": partial(proposal.nms, *case, backend="cpu"),
+    }
+    if find_spec("torchvision"):
+        from torchvision.ops import nms
+
+        def without_copies() -> None:
+            nms(boxes, scores, case.threshold)
+            torch.cuda.synchronize()
+
+        def with_copies() -> Any:
+            uploaded = (torch.from_numpy(array).cuda() for array in (case.boxes, case.scores))
+            return nms(*uploaded, case.threshold)[: case.limit].cpu()
+
+        calls |= {"torchvision, no copies": without_copies, "torchvision, with copies": with_copies}
+    return calls
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--data", type=Path, help="a folder of RPN outputs; without it they are generated")
+    data = parser.parse_args().data
+    with tempfile.TemporaryDirectory() as folder:
+        build_copy(Path(folder))
+        sys.path.insert(0, folder)
+        from benchmarks.nms_workloads import main_workloads, markdown_table, milliseconds, rpn_outputs
+
+        from proposal._backends import why_unusable
+
+        if reason := why_unusable("cuda"):
+            sys.exit(reason)
+        import torch
+
+        workloads = main_workloads(rpn_outputs(data, "single"), rpn_outputs(data, "pyramid"))
+        check(workloads)
+        rows: dict[str, list[str]] = {}
+        for cases in workloads.values():
+            calls = [contenders(case) for case in cases]
+            for name in calls[0]:
+                milliseconds([call[name] for call in calls], 0.1)  # to warm up
+                rows.setdefault(name, [name]).append(
+                    f"{milliseconds([call[name] for call in calls], 0.5):.3f}"
+                )
+        print(markdown_table([f"{torch.cuda.get_device_name()} (ms)", *workloads], list(rows.values())))
+
+
+if __name__ == "__main__":
+    main()
