@@ -7,13 +7,15 @@ from typing import NoReturn
 
 import click
 
-from frcnn.commands import check_data, detect, evaluate, train
+from frcnn.commands import check_data, detect, evaluate, export, gradients, import_weights, train
 from frcnn.errors import InputError, StoppedError, TrainingError
 from proposal._library import UnusableBackendError
 
 
 @click.group(
-    commands=[module.command for module in (train, evaluate, detect, check_data)],
+    commands=[
+        module.command for module in (train, evaluate, detect, check_data, gradients, import_weights, export)
+    ],
     context_settings={"help_option_names": ["-h", "--help"]},
 )
 @click.version_option(package_name="frcnn")

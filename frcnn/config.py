@@ -2,7 +2,7 @@
 
 import difflib
 from collections.abc import Iterable, Iterator, Mapping
-from dataclasses import asdict, dataclass
+from dataclasses import asdict, dataclass, field
 from importlib import resources
 from io import StringIO
 from pathlib import Path
@@ -25,12 +25,12 @@ Flat = dict[str, Any]  # values by dotted key, such as "train.steps"
 class Config:
     """Every setting of a run. docs/settings.md describes them."""
 
-    data: DataSettings = DataSettings()
-    model: ModelSettings = ModelSettings()
-    proposals: ProposalSettings = ProposalSettings()
-    gradient: GradientSettings = GradientSettings()
-    train: TrainSettings = TrainSettings()
-    test: InferenceSettings = InferenceSettings()
+    data: DataSettings = field(default_factory=DataSettings)
+    model: ModelSettings = field(default_factory=ModelSettings)
+    proposals: ProposalSettings = field(default_factory=ProposalSettings)
+    gradient: GradientSettings = field(default_factory=GradientSettings)
+    train: TrainSettings = field(default_factory=TrainSettings)
+    test: InferenceSettings = field(default_factory=InferenceSettings)
 
     def __post_init__(self) -> None:
         if not self.gradient.live:

@@ -8,7 +8,6 @@ import click
 from tqdm import tqdm
 
 from frcnn.commands import options
-from frcnn.config import parse_overrides, with_settings
 from frcnn.data.images import find_images, read_image
 from frcnn.data.records import Category
 from frcnn.detections import Detections
@@ -39,8 +38,7 @@ def command(
     overrides: tuple[str, ...],
 ) -> None:
     """Find objects in IMAGES, which are files or folders."""
-    opened = open_run(run)
-    opened = opened._replace(config=with_settings(opened.config, parse_overrides(overrides)))
+    opened = open_run(run, overrides)
     paths = find_images(images)
     drawings = _drawing_paths(paths, out)
     start_tensorflow()

@@ -1,7 +1,6 @@
 """A detector ready for use on arrays."""
 
 from collections.abc import Sequence
-from pathlib import Path
 
 import numpy as np
 import tensorflow as tf
@@ -41,18 +40,5 @@ class Predictor:
 def load_detector(run: Run, checkpoint: str = "last") -> Detector:
     weights = read_weights(run.path, checkpoint)
     detector = Detector(run.config.model, len(run.classes))
-    restore(detector, weights, run.path)
+    detector.restore(weights, run.path)
     return detector
-
-
-def restore(detector: Detector, weights: dict[str, np.ndarray], source: Path) -> None:
-    """Set every weight of `detector`, or say which does not fit."""
-    have = {name: value.shape for name, value in weights.items()}
-    need = {name: tuple(weight.shape) for name, weight in detector.named_weights().items()}
-    if misfits := sorted(name for name in have | need if have.get(name) != need.get(name)):
-        name = misfits[0]
-        raise InputError(
-            f"{source}: the checkpoint does not fit the model settings. {name} has shape {have.get(name)} "
-            f"in the checkpoint and {need.get(name)} in the model"
-        )
-    detector.assign(weights)

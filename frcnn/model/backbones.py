@@ -7,7 +7,7 @@ from frcnn.errors import InputError
 from frcnn.import_paths import import_callable
 from frcnn.model.layers import Conv, Module
 from frcnn.model.resnet import ResNet
-from frcnn.model.settings import BACKBONE_STRIDES, RESNETS, ModelSettings
+from frcnn.model.settings import BACKBONE_STRIDES, RESNET_LAYOUTS, ModelSettings
 from frcnn.randomness import stream
 
 
@@ -63,7 +63,7 @@ class OwnBackbone(Module):
 
 def build_backbone(settings: ModelSettings, seed: int) -> ResNet | Tiny | OwnBackbone:
     stages = 4 if settings.neck == "fpn" else 3
-    if settings.backbone in RESNETS:
+    if settings.backbone in RESNET_LAYOUTS:
         return ResNet(settings.backbone, stages, settings.frozen_stages, seed)
     if settings.backbone == "tiny":
         return Tiny(stages, settings.frozen_stages, seed)

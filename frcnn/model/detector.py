@@ -4,12 +4,14 @@ Shapes use one letter for each dimension: B images, A anchors, R regions, G true
 """
 
 from collections.abc import Mapping
+from pathlib import Path
 from typing import NamedTuple
 
 import keras
 import numpy as np
 import tensorflow as tf
 
+from frcnn.errors import InputError
 from frcnn.model.anchors import pyramid_anchors
 from frcnn.model.backbones import OwnBackbone, build_backbone
 from frcnn.model.head import Head
@@ -82,6 +84,21 @@ class Detector(Module):
                 f"backbone.{i}.{weight.name}": weight for i, weight in enumerate(self.backbone.weights)
             } | named
         return {weight.name: weight for weight in self.backbone.weights} | named
+
+    def trained_weights(self) -> dict[str, keras.Variable]:
+        return {name: weight for name, weight in self.named_weights().items() if weight.trainable}
+
+    def restore(self, values: Mapping[str, np.ndarray], source: Path) -> None:
+        """Set every weight, or say which one of those from `source` does not fit."""
+        have = {name: value.shape for name, value in values.items()}
+        need = {name: tuple(weight.shape) for name, weight in self.named_weights().items()}
+        if misfits := sorted(name for name in have | need if have.get(name) != need.get(name)):
+            name = misfits[0]
+            raise InputError(
+                f"{source} does not fit the model settings: its {name} has shape {have.get(name)}, "
+                f"and they give {need.get(name)}"
+            )
+        self.assign(values)
 
     def assign(self, values: Mapping[str, np.ndarray]) -> None:
         """Set the weights that `values` names."""

@@ -3,19 +3,12 @@
 import tensorflow as tf
 
 from frcnn.model.layers import Conv, Module
-
-# Blocks in each stage, and whether they are bottlenecks.
-LAYOUTS = {
-    "resnet18": ((2, 2, 2, 2), False),
-    "resnet34": ((3, 4, 6, 3), False),
-    "resnet50": ((3, 4, 6, 3), True),
-    "resnet101": ((3, 4, 23, 3), True),
-}
+from frcnn.model.settings import RESNET_LAYOUTS
 
 
 def stage_channels(resnet: str) -> list[int]:
     """Of the stem's output, then of each of the four stages'."""
-    expansion = 4 if LAYOUTS[resnet][1] else 1
+    expansion = 4 if RESNET_LAYOUTS[resnet][1] else 1
     return [64, *(width * expansion for width in (64, 128, 256, 512))]
 
 
@@ -57,7 +50,7 @@ class Stage(Module):
 
     def __init__(self, part: str, resnet: str, number: int, seed: int) -> None:
         super().__init__(f"{part}.layer{number}")
-        depths, bottleneck = LAYOUTS[resnet]
+        depths, bottleneck = RESNET_LAYOUTS[resnet]
         inputs, outputs = stage_channels(resnet)[number - 1 : number + 1]
         self.blocks = [Block(f"{self.name}.0", inputs, outputs, min(number, 2), bottleneck, seed)] + [
             Block(f"{self.name}.{index}", outputs, outputs, 1, bottleneck, seed)

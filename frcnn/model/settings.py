@@ -10,7 +10,13 @@ from proposal import ProposalConfig
 Fraction = Annotated[float, Field(ge=0, le=1)]
 Lengths = Annotated[tuple[PositiveFloat, ...], Field(min_length=1)]
 
-RESNETS = ("resnet18", "resnet34", "resnet50", "resnet101")
+# The blocks in each stage, and whether they are bottlenecks.
+RESNET_LAYOUTS = {
+    "resnet18": ((2, 2, 2, 2), False),
+    "resnet34": ((3, 4, 6, 3), False),
+    "resnet50": ((3, 4, 6, 3), True),
+    "resnet101": ((3, 4, 23, 3), True),
+}
 BACKBONE_STRIDES = (4, 8, 16, 32)
 
 
@@ -37,13 +43,13 @@ class ModelSettings:
     precision: Literal["float32", "mixed_bfloat16"] = "float32"
 
     def __post_init__(self) -> None:
-        if self.backbone not in ("tiny", *RESNETS) and ":" not in self.backbone:
+        if self.backbone not in ("tiny", *RESNET_LAYOUTS) and ":" not in self.backbone:
             raise ValueError(
-                f"backbone is {self.backbone!r}; use tiny, {', '.join(RESNETS)} or package.module:function"
+                f"backbone is {self.backbone!r}; use tiny, {', '.join(RESNET_LAYOUTS)} or package.module:function"
             )
-        if self.weights and self.backbone not in RESNETS:
+        if self.weights and self.backbone not in RESNET_LAYOUTS:
             raise ValueError(f"weights are for ResNets; set model.weights=null for backbone {self.backbone}")
-        if self.head == "last_stage" and (self.neck != "single" or self.backbone not in RESNETS):
+        if self.head == "last_stage" and (self.neck != "single" or self.backbone not in RESNET_LAYOUTS):
             raise ValueError("head last_stage needs neck single and a ResNet backbone")
         if len(self.anchor_sizes) != len(self.strides):
             raise ValueError(

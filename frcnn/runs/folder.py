@@ -1,7 +1,7 @@
 """A run's identity: run.json and config.yaml. docs/runs.md describes the format."""
 
 import json
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -43,7 +43,7 @@ def is_run(path: Path) -> bool:
     return (path / "run.json").is_file() and (path / "config.yaml").is_file()
 
 
-def open_run(path: Path) -> Run:
+def open_run(path: Path, overrides: Iterable[str] = ()) -> Run:
     if not is_run(path):
         problem = (
             "is not a run folder: it lacks run.json or config.yaml" if path.exists() else "does not exist"
@@ -56,7 +56,9 @@ def open_run(path: Path) -> Run:
                 f"{path} has format {record['format']}, and this frcnn reads up to {FORMAT}: upgrade it"
             )
         classes = tuple(Category(row["id"], row["name"]) for row in record["classes"])
-        return Run(path, load_config(path / "config.yaml"), classes, record["data"], record["starts"])
+        return Run(
+            path, load_config(path / "config.yaml", overrides), classes, record["data"], record["starts"]
+        )
     except (json.JSONDecodeError, UnicodeDecodeError, KeyError, TypeError) as error:
         raise InputError(f"{path / 'run.json'} is damaged ({error!r})") from None
 

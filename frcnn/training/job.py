@@ -12,7 +12,7 @@ from frcnn.data.records import Split
 from frcnn.data.splits import fingerprint
 from frcnn.errors import InputError, TrainingError
 from frcnn.evaluation.report import evaluate, format_metrics
-from frcnn.inference.predictor import Predictor, restore
+from frcnn.inference.predictor import Predictor
 from frcnn.inference.split import save_detection_sheet
 from frcnn.model.detector import Detector
 from frcnn.runs.checkpoints import read_last
@@ -64,7 +64,7 @@ def _set_up(
     if checkpoint is None:
         step, notes = 0, initialize(detector, train_split.classes, config)
     else:
-        restore(detector, checkpoint.weights, out)
+        detector.restore(checkpoint.weights, out)
         trainer.restore_optimizer(checkpoint)
         step, notes = checkpoint.step, [f"Resuming from step {checkpoint.step}"]
     _check_workers_agree(cluster, config, data, step)

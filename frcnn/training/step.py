@@ -45,9 +45,7 @@ class Trainer:
         self.detector, self._config, self._cluster = detector, config, cluster
         self.pass_size = pass_size(config.train, cluster.replicas)
         self._layer = training_layer(config)
-        self._trained = {
-            name: weight for name, weight in detector.named_weights().items() if weight.trainable
-        }
+        self._trained = detector.trained_weights()
         self._updater = Updater(self._trained, config.train)
         scalars = [tf.TensorSpec((), tf.int32), tf.TensorSpec((), tf.float32)]
         signature = [[batch_spec(self.pass_size)] * cluster.devices, *scalars]

@@ -1,0 +1,37 @@
+"""frcnn export"""
+
+from importlib.util import find_spec
+from pathlib import Path
+
+import click
+
+from frcnn.commands import options
+from frcnn.config import with_settings
+from frcnn.errors import InputError
+from frcnn.runs.folder import open_run
+from frcnn.runtime import start_tensorflow
+
+
+@click.command("export")
+@click.argument("run", type=options.PATH)
+@click.option("--format", "kind", type=click.Choice(["saved_model", "onnx"]), required=True)
+@click.option(
+    "--out", type=options.PATH, required=True, help="A new folder for saved_model; a new file for onnx."
+)
+@options.checkpoint
+@options.overrides
+def command(run: Path, kind: str, out: Path, checkpoint: str, overrides: tuple[str, ...]) -> None:
+    """Write a run as one float32 graph, from an image of any size to its detections."""
+    opened = open_run(run, overrides)
+    opened = opened._replace(config=with_settings(opened.config, {"model.precision": "float32"}))
+    if out.exists() and not (kind == "saved_model" and out.is_dir() and not any(out.iterdir())):
+        raise InputError(f"{out} already exists. Remove it, or choose another --out")
+    if kind == "onnx" and find_spec("tf2onnx") is None:
+        raise InputError("ONNX export needs the extra onnx. In the repository, run: pip install '.[onnx]'")
+    start_tensorflow()
+    from frcnn.inference.export import write_onnx, write_saved_model
+    from frcnn.inference.predictor import load_detector
+
+    write = write_onnx if kind == "onnx" else write_saved_model
+    write(load_detector(opened, checkpoint), [name for _, name in opened.classes], opened.config, out)
+    click.echo(f"Saved {out}")
