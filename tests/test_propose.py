@@ -88,6 +88,7 @@ def test_agrees_with_tensorflow_level_by_level():
         ({"anchors": [ANCHORS[0], [0, 0, np.nan, 1], *ANCHORS[2:]]}, "anchors .* row 1"),
         ({"logits": [[3, 4, 2, 5, 1]]}, r"not \(1, 5\), \(5, 4\)"),
         ({"anchors": ANCHORS[:4]}, r"and \(4, 4\)"),
+        ({"config": {"min_size": 1}}, "config must be a ProposalConfig"),
         ({"image_size": (20, 0)}, "image_size"),
         ({"image_size": (20, 40, 3)}, "image_size"),
         ({"level_sizes": [2, 2]}, "add up to the 5 anchors"),
@@ -96,7 +97,7 @@ def test_agrees_with_tensorflow_level_by_level():
 )
 def test_bad_inputs(change, message):
     with pytest.raises(ValueError, match=message):
-        propose(**INPUTS | change, config=ProposalConfig(pre_nms_top_n=2))
+        propose(**INPUTS | {"config": ProposalConfig(pre_nms_top_n=2)} | change)
 
 
 @pytest.mark.parametrize(

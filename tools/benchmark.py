@@ -1,16 +1,33 @@
 """Benchmarks against peers: `python tools/benchmark.py --help`. Each one is a module in benchmarks/."""
 
+from importlib import import_module
+
 import click
-from benchmarks import data_scale, nms
+
+# Each subcommand, and the module that holds its `command`.
+MODULES = {
+    "data-scale": "data_scale",
+    "gradient": "gradient_cost",
+    "nms": "nms",
+    "soak": "soak",
+    "speed": "speed",
+}
 
 
-@click.group()
+class Benchmarks(click.Group):
+    """Imports only the benchmark that is asked for, so that `nms` runs where TensorFlow is not installed."""
+
+    def list_commands(self, ctx: click.Context) -> list[str]:
+        return list(MODULES)
+
+    def get_command(self, ctx: click.Context, cmd_name: str) -> click.Command | None:
+        return import_module(f"benchmarks.{MODULES[cmd_name]}").command if cmd_name in MODULES else None
+
+
+@click.group(cls=Benchmarks)
 def benchmark() -> None:
     """Time frcnn beside whichever peers are installed."""
 
-
-benchmark.add_command(data_scale.command)
-benchmark.add_command(nms.command)
 
 if __name__ == "__main__":
     benchmark()

@@ -118,11 +118,9 @@ def main() -> None:
         rows: dict[str, list[str]] = {}
         for cases in workloads.values():
             calls = [contenders(case) for case in cases]
-            for name in calls[0]:
-                milliseconds([call[name] for call in calls], 0.1)  # to warm up
-                rows.setdefault(name, [name]).append(
-                    f"{milliseconds([call[name] for call in calls], 0.5):.3f}"
-                )
+            times = milliseconds({name: [call[name] for call in calls] for name in calls[0]}, seconds=1)
+            for name, time in times.items():
+                rows.setdefault(name, [name]).append(f"{time:.3f}")
         print(markdown_table([f"{torch.cuda.get_device_name()} (ms)", *workloads], list(rows.values())))
 
 

@@ -24,13 +24,11 @@ from proposal._library import (
 @cache
 def library() -> ctypes.CDLL:
     cuda = load("cuda", "the CUDA toolkit's nvcc")
-    for function, arguments in [
-        (cuda.proposal_cuda_device_count, []),
-        (cuda.proposal_cuda_nms, [c_int, *NMS_ARGUMENTS]),
-        (cuda.proposal_cuda_nms_on_device, [c_void_p, *NMS_ARGUMENTS]),
-        (cuda.proposal_cuda_wait, [c_void_p, c_void_p]),
-    ]:
-        function.argtypes, function.restype = arguments, c_int64
+    cuda.proposal_cuda_nms.argtypes = [c_int, *NMS_ARGUMENTS]
+    cuda.proposal_cuda_nms_on_device.argtypes = [c_void_p, *NMS_ARGUMENTS]
+    cuda.proposal_cuda_wait.argtypes = [c_void_p, c_void_p]
+    cuda.proposal_cuda_nms.restype = cuda.proposal_cuda_nms_on_device.restype = c_int64
+    cuda.proposal_cuda_device_count.restype = cuda.proposal_cuda_wait.restype = c_int64
     cuda.proposal_cuda_error.restype = c_char_p
     return cuda
 

@@ -63,6 +63,8 @@ def propose(
     Raises:
         ValueError: The shapes disagree, or a row is not finite.
     """
+    if not isinstance(config, ProposalConfig):
+        raise ValueError(f"config must be a ProposalConfig, not {config!r}")
     logits, deltas, anchors = _checked_rows(logits, deltas, anchors)
     _require_image_size(image_size)
     edges = _level_edges(level_sizes, len(logits))

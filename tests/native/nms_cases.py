@@ -28,7 +28,7 @@ def clustered(rng, count, spread=0.12):
 
 def scored(rng, boxes, threshold, limit=None, groups=None):
     scores = rng.normal(size=len(boxes)).astype(np.float32)
-    return Case(np.asarray(boxes, np.float32), scores, threshold, limit, groups)
+    return Case(np.ascontiguousarray(boxes, np.float32), scores, threshold, limit, groups)
 
 
 def sizes_around_the_widths(rng):
@@ -107,8 +107,16 @@ def huge_and_tiny(rng):
         yield scored(rng, boxes * scale, 0.5)
     yield scored(rng, boxes * [1e-30, 1e25, 1e-30, 1e25], 0.5)
     yield scored(rng, np.vstack([boxes * 1e-20, boxes, boxes * 1e15, [[-3e38, -3e38, 3e38, 3e38]] * 9]), 0.5)
+    # Centres fall on halves, which float32 cannot hold here.
     corner = rng.integers(0, 24, (600, 2)) + 2**23
-    yield scored(rng, np.hstack([corner, corner + rng.integers(1, 6, (600, 2))]), 0.6)
+    yield scored(rng, np.hstack([corner, corner + 5]), 0.66)
+    # Areas of one or two of the smallest floats: rounding lifts an IoU of 0.4 to 1.
+    corner = rng.uniform(0, 8, (300, 2))
+    yield scored(rng, np.hstack([corner, corner + rng.uniform(0.7, 1.4, (300, 2))]) * 2**-74.5, 0.7)
+    # At the lowest thresholds a speck suppresses a box of a million times its area.
+    corner = rng.uniform(0, 2e4, (300, 2))
+    for threshold in (0, 1e-6):
+        yield scored(rng, np.hstack([corner, corner + np.exp(rng.uniform(0, 9, (300, 1)))]), threshold)
 
 
 def grouped(rng):

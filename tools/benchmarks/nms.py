@@ -1,6 +1,6 @@
 """`proposal.nms` and `proposal.propose` beside their peers."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -67,13 +67,14 @@ def _race(contenders: dict[str, Prepare], workloads: dict[str, list[NmsInput]], 
     times: Times = {name: {} for name in contenders}
     for workload, cases in workloads.items():
         expected = [proposal.nms(*case) for case in cases]
-        for name, prepare in contenders.items():
-            calls = [prepare(case) for case in cases]
+        calls = {name: [prepare(case) for case in cases] for name, prepare in contenders.items()}
+        for name in calls:
             if not all(
-                np.array_equal(call(), indices) for call, indices in zip(calls, expected, strict=True)
+                np.array_equal(call(), kept) for call, kept in zip(calls[name], expected, strict=True)
             ):
                 raise click.ClickException(f"{name} and proposal.nms keep different boxes on {workload}")
-            times[name][workload] = milliseconds(calls, seconds)
+        for name, time in milliseconds(calls, seconds).items():
+            times[name][workload] = time
     return times
 
 
@@ -87,14 +88,15 @@ def _race_layers(
     ]:
         outputs = [without_ties(rpn) for rpn in outputs]
         ours = [partial(proposal.propose, *rpn[:4], config, rpn.level_sizes) for rpn in outputs]
+        calls: dict[str, Sequence[Callable[[], Any]]] = {"frcnn": ours}
         if peer:
-            theirs = [torchvision_layer(rpn, config) for rpn in outputs]
+            calls[peer] = theirs = [torchvision_layer(rpn, config) for rpn in outputs]
             # Its exp differs in the last bit, so a few borderline boxes may differ.
             for our, their in zip(ours, theirs, strict=True):
                 if np.mean(iou(our().boxes, their().numpy()).max(axis=1) > 0.999) < 0.99:
                     raise click.ClickException(f"{peer} proposes different boxes on the {workload}")
-            times[peer][workload] = milliseconds(theirs, seconds)
-        times["frcnn"][workload] = milliseconds(ours, seconds)
+        for name, time in milliseconds(calls, seconds).items():
+            times[name][workload] = time
     return times
 
 

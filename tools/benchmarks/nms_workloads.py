@@ -1,7 +1,7 @@
 """Inputs and timing for the NMS benchmark and the GPU check. This needs only NumPy and `proposal`."""
 
 import time
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
 from typing import NamedTuple
 
@@ -9,6 +9,9 @@ import numpy as np
 
 from proposal._anchors import base_anchors, grid_anchors
 from proposal._boxes import Floats, clip, decode, iou
+
+# One for each input of a workload.
+Calls = Sequence[Callable[[], object]]
 
 
 class RpnOutput(NamedTuple):
@@ -100,11 +103,23 @@ def other_workloads(single: list[RpnOutput], pyramid: list[RpnOutput]) -> dict[s
     }
 
 
-def milliseconds(calls: Sequence[Callable[[], object]], seconds: float) -> float:
-    """The mean over `calls` of each one's median time.
+def milliseconds(contenders: Mapping[str, Calls], seconds: float) -> dict[str, float]:
+    """Each contender's best of five turns, so that a burst of other work does not fall on one alone.
 
-    They take turns, so that the processor cannot learn one input's branches.
+    One that has used twice its `seconds` gets no more turns.
     """
+    best, spent = dict.fromkeys(contenders, float("inf")), dict.fromkeys(contenders, 0.0)
+    for _ in range(5):
+        for name, calls in contenders.items():
+            if spent[name] <= 2 * seconds:
+                start = time.perf_counter()
+                best[name] = min(best[name], _turn(calls, seconds / 5))
+                spent[name] += time.perf_counter() - start
+    return best
+
+
+def _turn(calls: Calls, seconds: float) -> float:
+    """The mean of the calls' median times. They alternate, so the processor cannot learn one's branches."""
     rounds: list[list[float]] = []
     end = time.perf_counter() + seconds
     while not rounds or time.perf_counter() < end:
