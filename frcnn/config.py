@@ -116,7 +116,8 @@ def _parse(text: str | bytes, source: str) -> Any:
 
 def _leaves(tree: Mapping[str, Any], prefix: str = "") -> Iterator[tuple[str, Any]]:
     for key, value in tree.items():
-        if isinstance(value, Mapping):
+        # No setting lies deeper, and YAML's aliases can nest without end.
+        if isinstance(value, Mapping) and prefix.count(".") < 2:
             yield from _leaves(value, f"{prefix}{key}.")
         else:
             yield f"{prefix}{key}", value
@@ -124,16 +125,20 @@ def _leaves(tree: Mapping[str, Any], prefix: str = "") -> Iterator[tuple[str, An
 
 def _known(tree: Mapping[str, Any], source: str) -> Flat:
     """`tree` by dotted key, refusing a key that is no setting."""
-    valid = list(flatten(Config()))
+    valid = flatten(Config())
     values = {}
     for key, value in _leaves(tree):
+        if key in values:
+            raise InputError(f"{source}: {key} is given twice")
+        if isinstance(value, bool) and key in valid and not isinstance(valid[key], bool):
+            raise InputError(f"{source}: {key} cannot be {value}")  # pydantic would take it for a number
         members = [name for name in valid if name.startswith(f"{key}.")]
         if key in valid:
             values[key] = value
         elif not members:
             # The right name in the wrong group is likelier than a similar name in the given group.
             moved = [name for name in valid if name.rpartition(".")[2] == key.rpartition(".")[2]]
-            nearest = difflib.get_close_matches(key, moved or valid, n=1, cutoff=0)[0]
+            nearest = difflib.get_close_matches(key, moved or list(valid), n=1, cutoff=0)[0]
             raise InputError(f"{source}: there is no setting {key}. The nearest is {nearest}")
         elif value is not None:  # None is a group whose lines are all commented out
             raise InputError(f"{source}: {key} is a group; name one of its settings, such as {members[0]}")

@@ -13,3 +13,32 @@ def real_data():
     if not folder:
         pytest.skip("FRCNN_TEST_DATA is not set")
     return Path(folder).resolve()
+
+
+@pytest.fixture(scope="session")
+def peer_python():
+    """A Python with torchvision and timm, which are kept out of the project's own environment."""
+    python = os.environ.get("FRCNN_PEER_PYTHON")
+    if not python:
+        pytest.skip("FRCNN_PEER_PYTHON is not set")
+    return python
+
+
+@pytest.fixture(scope="session")
+def scenes(tmp_path_factory):
+    """A small COCO dataset on disk, of mixed image sizes."""
+    from small_runs import write_scenes
+
+    return write_scenes(tmp_path_factory.mktemp("scenes"))
+
+
+@pytest.fixture(scope="session")
+def trained_run(scenes, tmp_path_factory):
+    """A finished run that has learnt its training images. Tests must not change it."""
+    from small_runs import frcnn, train_arguments
+
+    out = tmp_path_factory.mktemp("runs") / "trained"
+    settings = {"train.steps": 300, "train.warmup_steps": 20, "train.checkpoint_every": 100}
+    ended = frcnn(*train_arguments(scenes, out, settings | {"train.evaluate_every": 150}))
+    assert ended.status == 0, ended.err
+    return out

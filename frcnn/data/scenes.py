@@ -3,6 +3,8 @@
 The class is the shape. Colour, texture, size, stretch and angle are random, and objects overlap.
 """
 
+from functools import cache
+
 import cv2
 import numpy as np
 from numpy.typing import NDArray
@@ -17,6 +19,7 @@ SIDE = 128
 MIN_VISIBLE_SHARE = 0.6
 
 
+@cache
 def generate(name: str) -> Split:
     """The split "train" or "val". They share no scene, and are the same in every run."""
     if name not in COUNTS:

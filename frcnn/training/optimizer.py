@@ -42,26 +42,37 @@ class ReferenceSGD(keras.optimizers.Optimizer):
 
 
 class Updater:
-    """`apply(gradients, factor, rate)` takes one step along factor * gradients. `state` is what a resume needs."""
+    """`apply(gradients, factor, rate)` takes one step along factor * gradients.
+
+    `state` is what a resumed run needs, by name.
+    """
 
     def __init__(self, weights: Mapping[str, keras.Variable], settings: TrainSettings) -> None:
-        self._weights = list(weights.values())
-        if settings.optimizer == "sgd":
-            self._optimizer = ReferenceSGD(settings.momentum, settings.weight_decay)
-            kinds = ["momentum"]
-        else:
-            self._optimizer = keras.optimizers.AdamW(
-                0.0, weight_decay=settings.weight_decay, beta_1=settings.momentum, epsilon=1e-8
-            )
-            kinds = ["momentum", "velocity"]
-        self._optimizer.build(self._weights)
-        # Keras lists the step count, the rate, and then each weight's slots.
-        count, _, *slots = self._optimizer.variables
-        names = [f"{name}.{kind}" for name in weights for kind in kinds]
-        self.state: dict[str, keras.Variable] = {"iterations": count} | dict(zip(names, slots, strict=True))
+        self._weights, self._groups = weights, []
+        self.state: dict[str, keras.Variable] = {}
+        for group, rate_factor in (("backbone", settings.backbone_rate), ("rest", 1.0)):
+            names = [name for name in weights if name.startswith("backbone.") == (group == "backbone")]
+            if not names:
+                continue
+            optimizer, kinds = _optimizer(settings)
+            optimizer.build([weights[name] for name in names])
+            count, _, *slots = optimizer.variables  # the step count, the rate, then each weight's slots
+            self.state[f"{group}.iterations"] = count
+            self.state.update(zip([f"{name}.{kind}" for name in names for kind in kinds], slots, strict=True))
+            self._groups.append((optimizer, names, rate_factor))
         # XLA turns the update into one loop for each weight. Compiling more than this slows a CPU down.
         self.apply = tf.function(self._apply, jit_compile=True, autograph=False)
 
     def _apply(self, gradients: Sequence[tf.Tensor], factor: tf.Tensor, rate: tf.Tensor) -> None:
-        self._optimizer.learning_rate = rate
-        self._optimizer.apply([gradient * factor for gradient in gradients], self._weights)
+        named = dict(zip(self._weights, gradients, strict=True))
+        for optimizer, names, rate_factor in self._groups:
+            optimizer.learning_rate = rate * rate_factor
+            optimizer.apply([named[name] * factor for name in names], [self._weights[name] for name in names])
+
+
+def _optimizer(settings: TrainSettings) -> tuple[keras.optimizers.Optimizer, list[str]]:
+    """A new optimizer, and the names of the slots that it keeps for each weight."""
+    if settings.optimizer == "sgd":
+        return ReferenceSGD(settings.momentum, settings.weight_decay), ["momentum"]
+    adamw = keras.optimizers.AdamW(0.0, settings.weight_decay, beta_1=settings.momentum, epsilon=1e-8)
+    return adamw, ["momentum", "velocity"]

@@ -42,6 +42,7 @@ class TrainSettings(InputSettings):
 
     optimizer: Literal["sgd", "adamw"] = "sgd"
     learning_rate: PositiveFloat = 0.02
+    backbone_rate: PositiveFloat = 1.0
     momentum: Annotated[float, Field(ge=0, lt=1)] = 0.9
     weight_decay: NonNegativeFloat = 1e-4
     clip_norm: PositiveFloat | None = None

@@ -1,0 +1,157 @@
+"""With the same weights and real images, every stage agrees with torchvision, and the backbone with timm."""
+
+import os
+import subprocess
+import sys
+from pathlib import Path
+from types import SimpleNamespace
+
+import cv2
+import numpy as np
+import pytest
+import tensorflow as tf
+
+import frcnn as package
+import proposal.layer
+from detector_cases import gradients, truth_batch
+from frcnn.config import with_settings
+from frcnn.data.images import pixels
+from frcnn.data.settings import DataSettings
+from frcnn.data.splits import load_split
+from frcnn.inference.graph import scale_and_pad
+from frcnn.inference.predictor import load_detector
+from frcnn.model.detector import Detector
+from frcnn.model.from_torchvision import convert, read_state
+from frcnn.runs.checkpoints import read_weights
+from frcnn.runs.folder import open_run
+from frcnn.training import targets
+from frcnn.training.initial import initialize
+from small_runs import frcnn, set_flags
+
+pytestmark = pytest.mark.slow
+SETTINGS = {
+    "test": "{short_side: 288, max_side: 416, post_nms_top_n: 200}",
+    "train.regions_per_image": 64,
+    "model.frozen_stages": 0,
+}
+
+
+@pytest.fixture(scope="module", params=["resnet18", "resnet50"])
+def peer(request, real_data, peer_python, tmp_path_factory):
+    folder = tmp_path_factory.mktemp(request.param)
+    examples = load_split(DataSettings(str(real_data / "coco")), "val", None).examples
+    busy = [example for example in examples if len(example.boxes) > 5 and not example.crowd.any()]
+    wide, tall = (next(e for e in busy if (e.size[0] > e.size[1]) == upright) for upright in (False, True))
+    inputs = {
+        "noise": np.random.default_rng(0).normal(size=(1, 96, 128, 3)).astype(np.float32),
+        "image0": pixels(wide),
+        "image1": pixels(tall),
+        "training_image": cv2.resize(pixels(wide), (400, 288)),  # a size that torchvision leaves alone
+        "truth": (wide.boxes * np.tile(np.divide((400, 288), wide.size[::-1]), 2)).astype(np.float32),
+        "labels": wide.labels % 5,
+    }
+    np.savez(folder / "inputs.npz", **inputs)
+    subprocess.run(
+        [peer_python, Path(__file__).parent / "peer/torchvision_oracle.py", folder, request.param], check=True
+    )
+    ended = frcnn(
+        "import-weights", folder / "weights.safetensors", "--out", folder / "run", *set_flags(SETTINGS)
+    )
+    assert ended.status == 0, ended.err
+    run = open_run(folder / "run")
+    outputs = dict(np.load(folder / "outputs.npz"))
+    return SimpleNamespace(
+        folder=folder, inputs=inputs, outputs=outputs, run=run, detector=load_detector(run)
+    )
+
+
+def assert_close(ours, theirs, share=1e-4, name=""):
+    assert np.abs(theirs).max() > 0
+    np.testing.assert_allclose(ours, theirs, rtol=0, atol=share * np.abs(theirs).max(), err_msg=name)
+
+
+def partners(ours, theirs):
+    """For each of their rows, our nearest. Rows of nearly equal score may have swapped places."""
+    nearest = np.abs(theirs[:, None] - ours).max(axis=2).argmin(axis=1)
+    assert sorted(nearest) == list(range(len(ours)))
+    return nearest
+
+
+def test_pretrained_features_are_timms(peer):
+    config = with_settings(
+        peer.run.config, {"model.weights": f"timm/{peer.run.config.model.backbone}.a1_in1k"}
+    )
+    detector = Detector(config.model, 1)
+    initialize(detector, [], config)
+    for level, ours in enumerate(detector.backbone(tf.constant(peer.inputs["noise"]))):
+        assert_close(ours, peer.outputs[f"timm{level}"])
+
+
+@pytest.mark.parametrize("image", [0, 1])
+def test_features_rpn_outputs_proposals_and_pooled_features(peer, image):
+    canvas, size = scale_and_pad(tf.constant(peer.inputs[f"image{image}"]), peer.run.config.test)
+    rpn = peer.detector.first_stage(canvas, size[None])
+    for level, ours in enumerate(rpn.features.maps):
+        assert_close(ours, peer.outputs[f"map{image}{level}"])
+    assert_close(rpn.logits[0], peer.outputs[f"logits{image}"])
+    assert_close(rpn.deltas[0], peer.outputs[f"deltas{image}"])
+    layer = proposal.layer.ProposalLayer(proposal.ProposalConfig(1000, 200, 0.7, 1e-3))
+    boxes, theirs = (
+        layer(rpn.logits, rpn.deltas, rpn.anchors, size[None], rpn.level_sizes).boxes[0].numpy(),
+        peer.outputs[f"proposals{image}"],
+    )
+    np.testing.assert_allclose(boxes[partners(boxes, theirs)], theirs, atol=0.02)
+    assert_close(peer.detector.pool(rpn.features, tf.constant(theirs[None])), peer.outputs[f"pooled{image}"])
+
+
+def test_detections(peer):
+    predictor = package.load(peer.run.path)
+    for image in range(2):
+        found = predictor.detect(peer.inputs[f"image{image}"])
+        boxes, scores, labels = (peer.outputs[f"{key}{image}"] for key in ("boxes", "scores", "labels"))
+        rows = partners(found.boxes, boxes)
+        assert len(rows) == 100 and (found.labels[rows] + 1).tolist() == labels.tolist()
+        np.testing.assert_allclose(found.boxes[rows], boxes, atol=0.05)
+        np.testing.assert_allclose(found.scores[rows], scores, atol=1e-4)
+
+
+def test_labels_losses_and_gradients_with_the_same_sample(peer, monkeypatch):
+    stages, real_sample, real_propose = ["anchor", "region"], targets.sample, proposal.layer.propose
+
+    def propose_in_their_order(*arguments):
+        found = real_propose(*arguments)
+        rows = partners(found.boxes, peer.outputs["training_proposals"])
+        return proposal.Proposals(*(field[rows] for field in found))
+
+    def sample_as_they_did(positive, negative, truth, keys, *limits):
+        stage = stages.pop(0)
+        real = (positive | negative)[0].numpy() | (stage == "anchor")  # their proposals have no padding
+        np.testing.assert_array_equal(positive[0][real], peer.outputs[f"{stage}_labels"] > 0)
+        np.testing.assert_array_equal(negative[0][real], peer.outputs[f"{stage}_labels"] == 0)
+        keys = np.zeros(keys.shape, np.float32)
+        keys[0, real] = 0.5 * peer.outputs[f"{stage}_chosen"]
+        return real_sample(positive, negative, truth, keys, *limits)
+
+    monkeypatch.setattr(proposal.layer, "propose", propose_in_their_order)
+    monkeypatch.setattr(targets, "sample", sample_as_they_did)
+    canvas, size = scale_and_pad(tf.constant(peer.inputs["training_image"]), peer.run.config.test)
+    batch = truth_batch(peer.inputs["truth"], peer.inputs["labels"])._replace(images=canvas, sizes=size[None])
+    ours, _, result = gradients(peer.detector, batch, peer.run.config)
+    np.testing.assert_allclose(result.losses, peer.outputs["losses"], rtol=1e-4)
+    theirs = convert(read_state(peer.folder / "gradients.safetensors"), peer.run.config.model)
+    for name, gradient in ours.items():
+        assert np.linalg.norm(gradient - theirs[name]) <= 5e-3 * np.linalg.norm(theirs[name]), name
+
+
+def test_a_pth_file_reads_as_the_safetensors_file_does(peer, peer_python):
+    peers_packages = subprocess.check_output(
+        [peer_python, "-c", "import torch; print(torch.__path__[0])"], text=True
+    )
+    script = f"""
+import sys
+sys.path.append({os.fspath(Path(peers_packages.strip()).parent)!r})
+from frcnn.cli import main
+main(["import-weights", "weights.pth", "--out", "from_pth"])
+"""
+    subprocess.run([sys.executable, "-c", script], cwd=peer.folder, check=True)
+    np.testing.assert_equal(*(read_weights(peer.folder / run, "last") for run in ("from_pth", "run")))

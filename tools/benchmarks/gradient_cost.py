@@ -1,0 +1,51 @@
+"""What the proposal layer, and a gradient through it, add to a training step."""
+
+import click
+import numpy as np
+
+from benchmarks.steps import take_turns, tiled_scene, training_step
+from frcnn.config import load_config
+from frcnn.runtime import start_tensorflow
+
+ARMS = {
+    "stop": [],
+    "exact, sampling": ["gradient.rule=exact"],
+    "exact, all three paths": ["gradient.rule=exact", "gradient.paths=[sampling, targets, objectness]"],
+}
+
+
+@click.command("gradient")
+@click.argument("recipe", default="r18_fpn_cpu")
+@click.option("--repeats", default=40, show_default=True)
+def command(recipe: str, repeats: int) -> None:
+    """Time a training step of RECIPE with each gradient rule, and the proposal layer alone."""
+    start_tensorflow()
+    import tensorflow as tf
+
+    from frcnn.inference.graph import scale_and_pad
+    from frcnn.model.detector import Detector
+    from frcnn.training.forward import training_layer
+    from frcnn.training.initial import initialize
+
+    config = load_config(recipe)
+    example = tiled_scene((config.test.short_side, config.test.short_side * 4 // 3))
+    detector = Detector(config.model, 3)
+    initialize(detector, [], config)
+    calls = {
+        name: training_step(detector, load_config(recipe, changes), example) for name, changes in ARMS.items()
+    }
+
+    # At the test size, which has no fewer anchors than any that training uses.
+    canvas, size = scale_and_pad(tf.constant(example.source), config.test)
+    images = config.train.images_per_pass or config.train.batch_size
+    sizes = tf.stack([size] * images)
+    rpn = detector.first_stage(tf.concat([canvas] * images, axis=0), sizes)
+    layer = tf.function(training_layer(config), autograph=False)
+    calls["the proposal layer alone"] = lambda: layer(
+        rpn.logits, rpn.deltas, rpn.anchors, sizes, rpn.level_sizes
+    )
+
+    medians = {name: np.median(times) for name, times in take_turns(calls, 3, repeats).items()}
+    click.echo(f"| {recipe} | ms | Of the step with stop |\n|---|--:|--:|")
+    for name, seconds in medians.items():
+        click.echo(f"| {name} | {1000 * seconds:.1f} | {seconds / medians['stop']:.1%} |")

@@ -1,0 +1,46 @@
+"""A long run on images of mixed sizes, watching the memory and the number of traces."""
+
+from pathlib import Path
+
+import click
+import numpy as np
+
+from benchmarks.steps import tiled_scene
+from frcnn.config import load_config
+from frcnn.runtime import start_tensorflow
+
+
+def resident_gb() -> float:
+    status = dict(line.split(":", 1) for line in Path("/proc/self/status").read_text().splitlines())
+    return int(status["VmRSS"].split()[0]) * 1024 / 1e9
+
+
+@click.command("soak")
+@click.argument("recipe", default="r18_fpn_cpu")
+@click.option("--steps", default=3000, show_default=True)
+@click.option("--set", "overrides", multiple=True, metavar="KEY=VALUE")
+def command(recipe: str, steps: int, overrides: tuple[str, ...]) -> None:
+    """Train RECIPE on 96 images, each of another size. The first tenth of the steps is the warm-up."""
+    start_tensorflow()
+    from frcnn.model.detector import Detector
+    from frcnn.training.cluster import Cluster
+    from frcnn.training.feed import Feed
+    from frcnn.training.initial import initialize
+    from frcnn.training.step import Trainer
+
+    config = load_config(recipe, [*overrides, f"train.steps={steps}"])
+    sizes = np.random.default_rng(0).integers(200, 700, (96, 2)).tolist()
+    examples = [tiled_scene((height, width), first) for first, (height, width) in enumerate(sizes)]
+    detector, cluster = Detector(config.model, 3), Cluster(1)
+    initialize(detector, [], config)
+    trainer = Trainer(detector, config, cluster)
+    feed = Feed(examples, config.train, cluster, trainer.pass_size, 0)
+    memory = []
+    for step in range(steps):
+        totals = trainer.totals(feed.next_step(), step)
+        trainer.update(totals, trainer.describe(totals, step))
+        memory.append(resident_gb())
+    warm, most = max(memory[: steps // 10]), max(memory)
+    click.echo("| Steps | Traces | Peak GB in warm-up | Peak GB after | Growth |\n|--:|--:|--:|--:|--:|")
+    traces = trainer.traced_pass.experimental_get_tracing_count()
+    click.echo(f"| {steps} | {traces} | {warm:.2f} | {most:.2f} | {most / warm - 1:.1%} |")
