@@ -18,7 +18,10 @@ from frcnn.model.detector import Detector
 from frcnn.runs.checkpoints import Checkpoint, read_last, read_weights, save_checkpoint, save_if_best
 from frcnn.runs.folder import locked, open_run
 from frcnn.runs.log import read_log
+from frcnn.training.forward import forward, training_layer
+from frcnn.training.guards import not_finite
 from frcnn.training.initial import initialize
+from detector_cases import scene_batch
 from small_runs import FRCNN, assert_same_run, frcnn, train_arguments
 
 # A live, ramped and shuffled gradient, so that every random stream and the step count take part.
@@ -109,11 +112,24 @@ def test_divergence_stops_before_the_update_and_can_be_replayed(scenes, tmp_path
     }
     ended = frcnn(*train_arguments(scenes, tmp_path, wild))
     assert ended.status == 1
-    assert re.search(r"Diverged at step 2: .*head_class is (nan|inf).* on \S*\d.png, \S*\d.png", ended.err)
+    assert re.search(r"Diverged at step 2: \w+ is (nan|inf).* on \d.png, \d.png", ended.err)
     last = read_last(tmp_path)
     assert last.step == len(read_log(tmp_path)) == 1
     assert all(np.isfinite(weight).all() for weight in last.weights.values())
     assert "nan" in frcnn("gradients", tmp_path, "--replay", "--json").out
+
+
+@pytest.mark.parametrize(
+    ("weight", "term"),
+    [("rpn.logits", "rpn_objectness"), ("rpn.deltas", "rpn_box"), ("head.logits", "head_class"), ("head.deltas", "head_box")],
+)
+def test_the_loss_term_that_is_not_finite_is_the_one_named(weight, term):
+    config = load_config("demo")
+    detector = Detector(config.model, 4)
+    bias = detector.named_weights()[f"{weight}.bias"]
+    bias.assign(np.full(bias.shape, np.nan))
+    losses = forward(detector, training_layer(config), scene_batch(config), config).losses
+    assert not_finite({name: float(loss) for name, loss in losses._asdict().items()}) == [f"{term} is nan"]
 
 
 def test_fine_tuning_keeps_the_rows_of_classes_whose_names_match(trained_run):

@@ -73,7 +73,7 @@ def test_both_gradients_match_finite_differences(blend):
 def test_the_gradient_repeats_to_the_bit_and_loses_nothing_where_boxes_overlap(blend):
     random = np.random.default_rng(2)
     features = tf.constant(random.normal(size=(1, 38, 50, 64)), tf.float32)
-    boxes = tf.constant([200, 200, 400, 400] + random.normal(0, 10, (1, 128, 4)), tf.float32)
+    boxes = tf.constant(random.normal([200, 200, 400, 400], 10, (1, 128, 4)), tf.float32)
 
     @tf.function(autograph=False)
     def gradient(x):

@@ -54,7 +54,9 @@ class Cluster:
             return function(arguments[0])
 
         def summed(argument: Any) -> Any:
-            return tf.distribute.get_replica_context().all_reduce("SUM", function(argument))
+            # all_reduce needs every value to be on the replica's device, even one that merely passed through.
+            values = tf.nest.map_structure(tf.identity, function(argument))
+            return tf.distribute.get_replica_context().all_reduce("SUM", values)
 
         results = self._strategy.run(summed, (self._spread(arguments),))
         return self._strategy.experimental_local_results(results)[0]
