@@ -151,7 +151,6 @@ def test_opening_a_run_never_imports_its_gradient_rule(trained_run, scenes, tmp_
         ("train --data SCENES --val-split tset", "no split 'tset'"),
         ("train --data SCENES --set data.classes=[stra]", "stra"),
         ("train --data SCENES --out SCENES/val/1.png", "1.png"),
-        ("train --data SCENES --set train.images_per_pass=3", "cannot be shared out evenly"),
         ("train --data SCENES --init-from nowhere", "nowhere does not exist"),
         ("evaluate", "Give either a RUN"),
         ("evaluate SCENES", "is not a run folder"),

@@ -9,14 +9,19 @@ from pathlib import Path
 import numpy as np
 import pytest
 
+from frcnn.errors import InputError
 from frcnn.runs.checkpoints import read_last
 from frcnn.runs.log import read_log
+from frcnn.training.settings import TrainSettings
+from frcnn.training.step import pass_size
 from small_runs import FRCNN, frcnn, train_arguments
 
 # Few steps of gentle SGD, so that a difference in rounding stays one. Clipping acts on every step.
 SETTINGS = {
-    "train": "{steps: 12, batch_size: 4, optimizer: sgd, learning_rate: 0.01, clip_norm: 0.5, checkpoint_every: 3}",
-    "gradient": "{rule: exact, paths: [sampling, targets, objectness], control: shuffled, clip: 0.01, ramp_steps: 4}",
+    "train": "{steps: 12, batch_size: 4, optimizer: sgd, learning_rate: 0.01, clip_norm: 0.5}",
+    "train.checkpoint_every": 3,
+    "gradient": "{rule: exact, control: shuffled, clip: 0.01, ramp_steps: 4}",
+    "gradient.paths": "[sampling, targets, objectness]",
 }
 
 
@@ -76,6 +81,16 @@ def workers(network, scenes):
     for process in started:
         process.kill()
         process.communicate()
+
+
+def test_a_pass_takes_the_most_images_that_divide_a_devices_share():
+    sizes = [
+        pass_size(TrainSettings(images_per_pass=most), replicas)
+        for most, replicas in [(None, 2), (3, 1), (2, 16)]
+    ]
+    assert sizes == [8, 2, 1]
+    with pytest.raises(InputError, match="16 cannot be shared evenly by 3 devices"):
+        pass_size(TrainSettings(), 3)
 
 
 def test_accumulating_over_passes(alone, scenes, tmp_path):

@@ -17,13 +17,15 @@ LOADERS = {
     "saved_model": """
 import tensorflow as tf
 model = tf.saved_model.load(path)
-detect = lambda image: {key: value.numpy() for key, value in model.signatures["serving_default"](image=image).items()}
+serve = model.signatures["serving_default"]
+detect = lambda image: {key: value.numpy() for key, value in serve(image=image).items()}
 class_names = model.class_names.numpy()
 """,
     "onnx": """
 import json, onnxruntime
 session = onnxruntime.InferenceSession(path)
-detect = lambda image: dict(zip([output.name for output in session.get_outputs()], session.run(None, {"image": image})))
+keys = ["boxes", "scores", "labels", "names"]
+detect = lambda image: dict(zip(keys, session.run(keys, {"image": image})))
 class_names = json.loads(session.get_modelmeta().custom_metadata_map["class_names"])
 """,
 }
@@ -35,7 +37,7 @@ path = "exported"
 {loader}
 for name, image in np.load("images.npz").items():
     found = detect(image)
-    np.savez(name, **found | dict(names=found["names"].astype(str), class_names=np.array(class_names).astype(str)))
+    np.savez(name, names=found.pop("names").astype(str), **found, class_names=np.array(class_names, str))
 """
 
 

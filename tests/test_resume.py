@@ -11,6 +11,7 @@ import time
 import numpy as np
 import pytest
 
+from detector_cases import scene_batch
 from frcnn.config import load_config
 from frcnn.data.records import Category
 from frcnn.errors import InputError
@@ -21,7 +22,6 @@ from frcnn.runs.log import read_log
 from frcnn.training.forward import forward, training_layer
 from frcnn.training.guards import not_finite
 from frcnn.training.initial import initialize
-from detector_cases import scene_batch
 from small_runs import FRCNN, assert_same_run, frcnn, train_arguments
 
 # A live, ramped and shuffled gradient, so that every random stream and the step count take part.
@@ -121,7 +121,12 @@ def test_divergence_stops_before_the_update_and_can_be_replayed(scenes, tmp_path
 
 @pytest.mark.parametrize(
     ("weight", "term"),
-    [("rpn.logits", "rpn_objectness"), ("rpn.deltas", "rpn_box"), ("head.logits", "head_class"), ("head.deltas", "head_box")],
+    [
+        ("rpn.logits", "rpn_objectness"),
+        ("rpn.deltas", "rpn_box"),
+        ("head.logits", "head_class"),
+        ("head.deltas", "head_box"),
+    ],
 )
 def test_the_loss_term_that_is_not_finite_is_the_one_named(weight, term):
     config = load_config("demo")

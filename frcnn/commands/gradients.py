@@ -14,7 +14,7 @@ from frcnn.config import Config, load_config
 from frcnn.data.plan import Planner
 from frcnn.data.records import Category, Split
 from frcnn.data.scenes import generate
-from frcnn.data.splits import load_split
+from frcnn.data.splits import load_split, load_training
 from frcnn.errors import InputError
 from frcnn.runs.checkpoints import read_arrays
 from frcnn.runs.folder import open_run
@@ -80,8 +80,10 @@ def command(source: str, plot: Path | None, replay: bool, overrides: tuple[str, 
 def _split(config: Config, classes: Sequence[Category] | None) -> Split:
     """The training split; with no dataset, a few generated scenes whose labels fit `classes`."""
     if not config.data.generated:
+        if classes is None:
+            return load_training(config.data)[0]
         split = load_split(config.data, config.data.train_split, classes)
-        known = len(classes or split.classes)  # a run's detector has no outputs for classes that came later
+        known = len(classes)  # a run's detector has no outputs for classes that came later
         return dataclasses.replace(split, examples=[e for e in split.examples if (e.labels < known).all()])
     scenes = generate("val")
     classes = tuple(classes or scenes.classes)

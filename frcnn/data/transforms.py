@@ -21,9 +21,10 @@ def view_boxes(
     boxes: NDArray[np.float32], image_size: Size, view: View
 ) -> tuple[NDArray[np.float32], NDArray[np.float32]]:
     """The boxes in the view's pixels, cut to its window, and the share of each that is visible."""
+    whole = boxes * _xyxy(view.scaled) / _xyxy(image_size)
     if view.flip:
-        boxes = boxes[:, [2, 1, 0, 3]] * [-1, 1, -1, 1] + [image_size[1], 0, image_size[1], 0]
-    whole = boxes * _xyxy(view.scaled) / _xyxy(image_size) - _xyxy(view.corner)
+        whole[:, [0, 2]] = view.scaled[1] - whole[:, [2, 0]]
+    whole -= _xyxy(view.corner)
     cut = np.clip(whole, 0, _xyxy(view.size)).astype(np.float32)
     visible = np.prod((cut[:, 2:] - cut[:, :2]) / (whole[:, 2:] - whole[:, :2]), axis=1)
     return cut, visible.astype(np.float32)

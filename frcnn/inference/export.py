@@ -28,8 +28,8 @@ def portable_function(detector: Detector, class_names: list[str], config: Config
     for node in [*graph.node, *(node for function in graph.library.function for node in function.node_def)]:
         if node.op in PYTHON_OPS:
             raise InputError(
-                f"The model calls Python, at the {node.op} op {node.name}. It would save, and then fail or call "
-                "some other function in another process. Write that part in TensorFlow ops"
+                f"The model calls Python, at the {node.op} op {node.name}. It would save, and then "
+                "fail or call some other function in another process. Write that part in TensorFlow ops"
             )
     return detect
 

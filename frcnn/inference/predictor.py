@@ -31,7 +31,8 @@ class Predictor:
         image = np.asarray(rgb_image)
         if image.dtype != np.uint8 or image.shape[2:] != (3,) or not image.size:
             raise InputError(
-                f"detect takes a uint8 RGB array of shape (height, width, 3), not {image.dtype} of shape {image.shape}"
+                f"detect takes a uint8 RGB array of shape (height, width, 3), "
+                f"not {image.dtype} of shape {image.shape}"
             )
         boxes, scores, labels, proposals = (tensor.numpy() for tensor in self._find(image))
         return Detections(boxes, scores, labels, [self.class_names[label] for label in labels]), proposals

@@ -8,7 +8,7 @@ from proposal._anchors import base_anchors
 
 
 def pyramid_anchors(settings: ModelSettings, map_shapes: tf.Tensor, canvas: tf.Tensor) -> tf.Tensor:
-    """(A, 4) in (level, row, column, ratio, size) order, for maps of `map_shapes` from an image of `canvas`."""
+    """(A, 4) in (level, row, column, ratio, size) order, for maps (L, 2) of a padded image (2,)."""
     levels = []
     for level, (sizes, stride) in enumerate(zip(settings.anchor_sizes, settings.strides, strict=True)):
         base = base_anchors(sizes, settings.anchor_ratios)

@@ -16,11 +16,11 @@ class Head(Module):
     def __init__(self, settings: ModelSettings, inputs: int, classes: int, seed: int) -> None:
         super().__init__("head")
         self.classes = classes
-        if settings.head == "last_stage":
-            width = stage_channels(settings.backbone)[-1]
-            self.stage, self.hidden = Stage("head", settings.backbone, 4, seed), []
+        self.stage = Stage("head", settings.backbone, 4, seed) if settings.head == "last_stage" else None
+        if self.stage is not None:
+            width, self.hidden = stage_channels(settings.backbone)[-1], []
         else:
-            width, self.stage = settings.head_width, None
+            width = settings.head_width
             self.hidden = [
                 Dense("head.fc1", (settings.roi_size**2 * inputs, width), seed, gain=1 / 3),
                 Dense("head.fc2", (width, width), seed, gain=1 / 3),

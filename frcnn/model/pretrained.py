@@ -37,7 +37,7 @@ def pretrained_weights(
 
 def resnet_weights(state: Arrays, names: Iterable[str], epsilon: float) -> dict[str, np.ndarray]:
     """The kernel, scale and bias of each convolution among `names`, from a ResNet's state dict."""
-    values = {}
+    values: dict[str, np.ndarray] = {}
     for layer in {name.rpartition(".")[0] for name in names}:
         conv = layer.partition(".")[2]
         conv, norm = (

@@ -45,7 +45,8 @@ class ModelSettings:
     def __post_init__(self) -> None:
         if self.backbone not in ("tiny", *RESNET_LAYOUTS) and ":" not in self.backbone:
             raise ValueError(
-                f"backbone is {self.backbone!r}; use tiny, {', '.join(RESNET_LAYOUTS)} or package.module:function"
+                f"backbone is {self.backbone!r}; use tiny, {', '.join(RESNET_LAYOUTS)} "
+                "or package.module:function"
             )
         if self.weights and self.backbone not in RESNET_LAYOUTS:
             raise ValueError(f"weights are for ResNets; set model.weights=null for backbone {self.backbone}")
@@ -75,8 +76,11 @@ class ProposalSettings:
     post_nms_top_n: PositiveInt = 1000
     iou_threshold: Fraction = 0.7
     min_size: NonNegativeFloat = 0.0
-    backend: Literal["auto", "numpy", "cpu", "cuda"] = "auto"
+    backend: str = "auto"
     implementation: Literal["py_func", "graph"] = "py_func"
+
+    def __post_init__(self) -> None:
+        self.config()  # which checks the back end's name
 
     def config(self) -> ProposalConfig:
         return ProposalConfig(

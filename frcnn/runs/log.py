@@ -19,7 +19,7 @@ def read_log(run: Path) -> list[Line]:
 
 
 class Log:
-    """Appends to a run's log from `step` on. Lines past that step are dropped, since they are about to recur."""
+    """Appends to a run's log from `step` on. Later lines are dropped, since they are about to recur."""
 
     def __init__(self, run: Path, step: int) -> None:
         path = run / "log.jsonl"

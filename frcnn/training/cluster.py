@@ -33,8 +33,9 @@ class Cluster:
             )
         if self._strategy.num_replicas_in_sync != self.replicas:
             raise InputError(
-                f"{self.workers} workers with train.devices={devices} make {self.replicas} replicas, but TensorFlow "
-                f"found {self._strategy.num_replicas_in_sync}. Without GPUs, a worker has one device"
+                f"{self.workers} workers with train.devices={devices} make {self.replicas} replicas, "
+                f"but TensorFlow found {self._strategy.num_replicas_in_sync}. "
+                "Without GPUs, a worker has one device"
             )
         self._gather = tf.function(
             self._gather_rows, [tf.TensorSpec((None, None), tf.float64)], autograph=False

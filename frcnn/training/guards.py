@@ -15,7 +15,7 @@ DEAD_ARM_STEPS = 100
 
 @contextmanager
 def deferred_signals() -> Iterator[list[int]]:
-    """Note Ctrl-C and SIGTERM in the list, so that the step can finish and be saved. A second Ctrl-C is obeyed."""
+    """Note Ctrl-C and SIGTERM in the list, so that the step can be saved. A second Ctrl-C is obeyed."""
     received: list[int] = []
 
     def note(number: int, frame: FrameType | None) -> None:

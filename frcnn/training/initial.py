@@ -23,11 +23,9 @@ def initialize(detector: Detector, classes: Sequence[Category], config: Config) 
         return _take_from_run(detector, classes, Path(config.train.init_from))
     shapes = {name: tuple(weight.shape) for name, weight in detector.named_weights().items()}
     detector.assign(pretrained_weights(config.model, shapes))
-    if config.model.weights is None and not all(
-        weight.trainable for weight in detector.backbone.weights if weight.name.endswith(".kernel")
-    ):
+    if config.model.frozen_stages and not config.model.weights and ":" not in config.model.backbone:
         return [
-            "Part of the backbone is frozen at random values. Set model.weights, or model.frozen_stages=0."
+            "The backbone has stages frozen at random values. Set model.weights, or model.frozen_stages=0"
         ]
     return []
 

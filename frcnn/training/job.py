@@ -39,8 +39,7 @@ def train(config: Config, train_split: Split, val_split: Split, out: Path) -> No
     try:
         with locked(out) if cluster.is_chief else nullcontext():
             job, step = _set_up(config, train_split, val_split, out, cluster)
-            has_carried = any(line.get("carried_norm") for line in read_log(out) if line["step"] <= step)
-            run_steps(job, step, has_carried)
+            run_steps(job, step)
             _finish(job)
     except (tf.errors.UnavailableError, tf.errors.AbortedError, tf.errors.CancelledError) as error:
         raise TrainingError(
@@ -72,10 +71,8 @@ def _set_up(
         kind = "GPU" if tf.config.get_visible_devices("GPU") else "CPU"
         start = provenance(step=step, nms_backend=backend, device=kind, replicas=cluster.replicas)
         record_start(out, config, train_split.classes, data, start)
-        print(
-            f"{config.model.backbone} on {cluster.replicas} {kind}, NMS back end {backend}, gradient {config.gradient.rule}"
-        )
-        print(*notes, sep="\n", end="\n" if notes else "", flush=True)
+        title = f"{config.model.backbone} on {cluster.replicas} {kind}, NMS back end {backend}"
+        print(f"{title}, gradient {config.gradient.rule}", *notes, sep="\n", flush=True)
     predictor = Predictor(detector, train_split.classes, config)
     return Job(config, out, cluster, trainer, predictor, train_split, val_split), step
 

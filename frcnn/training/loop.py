@@ -16,7 +16,7 @@ from frcnn.errors import DivergedError, InputError, StoppedError
 from frcnn.evaluation.report import score
 from frcnn.inference.predictor import Predictor
 from frcnn.runs.checkpoints import save_checkpoint, save_if_best, write_arrays
-from frcnn.runs.log import Line, Log
+from frcnn.runs.log import Line, Log, read_log
 from frcnn.training.cluster import Cluster
 from frcnn.training.feed import Feed
 from frcnn.training.guards import DEAD_ARM_STEPS, deferred_signals, not_finite
@@ -37,10 +37,13 @@ class Job(NamedTuple):
     val_split: Split
 
 
-def run_steps(job: Job, first_step: int, has_carried: bool) -> None:
-    """Train to the last step. Only the chief writes. `has_carried` is whether a live rule already has."""
+def run_steps(job: Job, first_step: int) -> None:
+    """Train to the last step. Only the chief writes."""
     settings, trainer, chief = job.config.train, job.trainer, job.cluster.is_chief
     feed = Feed(job.train_split.examples, settings, job.cluster, trainer.pass_size, first_step)
+    has_carried = first_step >= DEAD_ARM_STEPS or any(
+        line.get("carried_norm") for line in read_log(job.out) if line["step"] <= first_step
+    )
     with ExitStack() as stack:
         log = stack.enter_context(closing(Log(job.out, first_step))) if chief else None
         bar = stack.enter_context(_progress_bar(first_step, settings.steps, chief))
@@ -54,8 +57,9 @@ def run_steps(job: Job, first_step: int, has_carried: bool) -> None:
             has_carried = has_carried or line.get("carried_norm") != 0
             if not has_carried and done >= min(DEAD_ARM_STEPS, settings.steps):
                 raise InputError(
-                    f"gradient.rule {job.config.gradient.rule} carried nothing to the RPN in {done} steps, so this "
-                    "run would only repeat the rule stop. Check the rule, gradient.paths and gradient.regions"
+                    f"gradient.rule {job.config.gradient.rule} carried nothing to the RPN in {done} steps, "
+                    "so this run would only repeat the rule stop. "
+                    "Check the rule, gradient.paths and gradient.regions"
                 )
             trainer.update(totals, line)
             line["seconds"] = round(time.perf_counter() - started, 4)

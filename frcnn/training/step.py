@@ -28,14 +28,13 @@ class Totals(NamedTuple):
 
 
 def pass_size(settings: TrainSettings, replicas: int) -> int:
-    """How many images a device takes at once. It takes as many passes as the batch needs."""
-    size = settings.images_per_pass or max(settings.batch_size // replicas, 1)
-    if settings.batch_size % (size * replicas):
+    """How many images a device takes at once: the most that is allowed and divides its share of the batch."""
+    share, left_over = divmod(settings.batch_size, replicas)
+    if left_over:
         raise InputError(
-            f"train.batch_size {settings.batch_size} cannot be shared out evenly to {replicas} device(s), "
-            f"{size} image(s) at a time"
+            f"train.batch_size {settings.batch_size} cannot be shared evenly by {replicas} devices"
         )
-    return size
+    return max(size for size in range(1, (settings.images_per_pass or share) + 1) if share % size == 0)
 
 
 class Trainer:

@@ -97,7 +97,7 @@ def sample(
 
 
 def random_keys(seeds: tf.Tensor, count: tf.Tensor | int, purpose: int, stream: int) -> tf.Tensor:
-    """Uniform (B, count), from each image's own seed. `purpose` is a small number that tells the uses apart."""
+    """Uniform (B, count), from each image's own seed. Each use has its own small `purpose`."""
     seeds = tf.cast(seeds, tf.int64) + tf.constant([purpose << 32, stream << 32], tf.int64)
     return tf.stack([tf.random.stateless_uniform([count], seed) for seed in tf.unstack(seeds)])
 

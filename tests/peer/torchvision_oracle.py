@@ -1,6 +1,6 @@
 """Runs torchvision and timm for test_torchvision.py, in an environment without this project.
 
-Arguments: a folder that holds inputs.npz, and a ResNet's name. It leaves weights and every stage's values there.
+Arguments: a folder that holds inputs.npz, and a ResNet's name. It leaves its results there.
 """
 
 import sys

@@ -14,6 +14,7 @@ import numpy as np
 
 from benchmarks.steps import take_turns, tiled_scene, training_step
 from frcnn.config import load_config, with_settings
+from frcnn.data.images import pixels
 from frcnn.data.records import Category, Example
 from frcnn.model.from_torchvision import convert, implied_settings, read_state
 from frcnn.runtime import start_tensorflow
@@ -51,11 +52,11 @@ def command(peer: str, names: tuple[str, ...]) -> None:
     click.echo("| Model | Task | torchvision, ms | frcnn, ms | Speed-up |\n|---|---|--:|--:|--:|")
     for name in names:
         # So low a rate keeps the two models the same, and with them the work of selecting proposals.
-        case = CASES[name] | {"threads": len(os.sched_getaffinity(0)), "learning_rate": 1e-9}
+        case: dict[str, Any] = CASES[name] | {"threads": len(os.sched_getaffinity(0)), "learning_rate": 1e-9}
         example = tiled_scene(case["size"])
         with TemporaryDirectory() as temporary:
             folder = Path(temporary)
-            np.savez(folder / "sample.npz", image=example.source, boxes=example.boxes, labels=example.labels)
+            np.savez(folder / "sample.npz", image=pixels(example), boxes=example.boxes, labels=example.labels)
             script = Path(__file__).with_name("torchvision_steps.py")
             subprocess.run([peer, "-P", script, folder, json.dumps(case)], check=True)
             theirs = json.loads((folder / "times.json").read_text())
@@ -89,7 +90,7 @@ def _our_times(case: dict[str, Any], example: Example, weights: Path) -> dict[st
     detector.restore(convert(state, config.model), weights)
     predictor = Predictor(detector, [Category(label, str(label)) for label in range(case["classes"])], config)
     calls = {
-        "inference": lambda: predictor.detect(np.asarray(example.source)),
+        "inference": lambda: predictor.detect(pixels(example)),
         "training step": training_step(detector, config, example),
     }
     return {

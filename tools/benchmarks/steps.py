@@ -8,6 +8,7 @@ import cv2
 import numpy as np
 
 from frcnn.config import Config
+from frcnn.data.images import pixels
 from frcnn.data.records import Example
 from frcnn.data.scenes import generate
 
@@ -19,14 +20,20 @@ def tiled_scene(size: tuple[int, int], first: int = 0) -> Example:
     """Four generated scenes in a square, stretched to (height, width): about 14 objects of 3 classes."""
     scenes = generate("val").examples[first : first + 4]
     height, width = scenes[0].size
-    image = np.vstack([np.hstack([scene.source for scene in pair]) for pair in (scenes[:2], scenes[2:])])
+    image = np.vstack([np.hstack([pixels(scene) for scene in pair]) for pair in (scenes[:2], scenes[2:])])
     corners = [(x, y, x, y) for y in (0, height) for x in (0, width)]
     boxes = np.concatenate([scene.boxes + corner for scene, corner in zip(scenes, corners, strict=True)])
     boxes *= [size[1] / (2 * width), size[0] / (2 * height)] * 2
     labels = np.concatenate([scene.labels for scene in scenes]) % 3
-    pixels = np.asarray(cv2.resize(image, size[::-1]), np.uint8)
+    stretched = np.asarray(cv2.resize(image, size[::-1]), np.uint8)
     return Example(
-        first, f"tiles {first}", pixels, size, boxes.astype(np.float32), labels, np.zeros(len(labels), bool)
+        first,
+        f"tiles {first}",
+        stretched,
+        size,
+        boxes.astype(np.float32),
+        labels,
+        np.zeros(len(labels), bool),
     )
 
 

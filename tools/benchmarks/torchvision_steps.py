@@ -59,7 +59,7 @@ def main(folder: Path, case: dict[str, Any]) -> None:
 
     def train() -> None:
         optimizer.zero_grad()
-        sum(model([image / 255], [truth]).values()).backward()
+        torch.stack(list(model([image / 255], [truth]).values())).sum().backward()
         optimizer.step()
 
     def seconds(call: Callable[[], object]) -> list[float]:

@@ -1,0 +1,27 @@
+import pytest
+
+from frcnn.config import load_config
+from frcnn.data.splits import load_split
+from frcnn.model.detector import Detector
+from frcnn.training.cluster import Cluster
+from frcnn.training.feed import Feed
+from frcnn.training.initial import initialize
+from frcnn.training.step import Trainer
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("recipe", ["r50_fpn_coco_1x", "r50_c4_coco_1x"])
+def test_the_coco_recipes_take_a_step_at_full_resolution(recipe, real_data):
+    config = load_config(recipe, [f"data.root={real_data / 'coco'}", "train.batch_size=1"])
+    split, cluster = load_split(config.data, "val", None), Cluster(1)
+    detector = Detector(config.model, len(split.classes))
+    initialize(detector, split.classes, config)
+    trainer = Trainer(detector, config, cluster)
+    passes = list(Feed(split.examples, config.train, cluster, 1, 0).next_step())
+    assert min(passes[0][0].sizes[0]) >= 640
+    lines = []
+    for _ in range(2):
+        totals = trainer.totals(passes, 0)
+        lines.append(trainer.describe(totals, 0))
+        trainer.update(totals, lines[-1])
+    assert lines[1]["loss"] < lines[0]["loss"]

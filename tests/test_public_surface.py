@@ -1,0 +1,47 @@
+"""What programs may rely on. Add to these lists; never take from them."""
+
+import importlib
+import subprocess
+import sys
+
+import pytest
+
+from frcnn.cli import frcnn
+
+NAMES = {
+    "frcnn": "Detections InputError load",
+    "proposal": "ProposalConfig Proposals backends nms nms_on_device propose",
+    "proposal.layer": "PaddedProposals ProposalLayer Rule RuleContext clip decode exact_rule straight_through_rule",
+    "proposal.gradients": "Blocker Finding Report check_gradient custom_gradient explain override_gradient "
+    "py_op straight_through surrogate",
+    "proposal.legacy": "generate_anchors proposal_layer",
+}
+FLAGS = {
+    "train": "--data --train-split --val-split --out --seed --steps --init-from --set",
+    "evaluate": "--data --split --annotations --detections --out --checkpoint --set --json",
+    "detect": "--out --draw-from --checkpoint --set",
+    "check-data": "--split --recipe --set --sheet --json",
+    "gradients": "--plot --replay --set --json",
+    "import-weights": "--out --preset --set",
+    "export": "--format --out --checkpoint --set",
+    "doctor": "",
+}
+
+
+@pytest.mark.parametrize("module", NAMES)
+def test_names(module):
+    assert sorted(importlib.import_module(module).__all__) == sorted(NAMES[module].split())
+
+
+def test_flags():
+    found = {
+        name: {flag for parameter in command.params for flag in parameter.opts if flag.startswith("-")}
+        for name, command in frcnn.commands.items()
+    }
+    assert found == {name: set(flags.split()) for name, flags in FLAGS.items()}
+
+
+def test_the_command_line_starts_without_tensorflow():
+    subprocess.run(
+        [sys.executable, "-c", "import sys, frcnn.cli; assert 'tensorflow' not in sys.modules"], check=True
+    )
