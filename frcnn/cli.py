@@ -7,7 +7,17 @@ from typing import NoReturn
 
 import click
 
-from frcnn.commands import check_data, detect, doctor, evaluate, export, gradients, import_weights, train
+from frcnn.commands import (
+    ablate,
+    check_data,
+    detect,
+    doctor,
+    evaluate,
+    export,
+    gradients,
+    import_weights,
+    train,
+)
 from frcnn.errors import InputError, StoppedError, TrainingError
 from proposal._library import UnusableBackendError
 
@@ -15,7 +25,7 @@ from proposal._library import UnusableBackendError
 @click.group(
     commands=[
         module.command
-        for module in (train, evaluate, detect, check_data, gradients, import_weights, export, doctor)
+        for module in (train, evaluate, detect, check_data, gradients, ablate, import_weights, export, doctor)
     ],
     context_settings={"help_option_names": ["-h", "--help"]},
 )

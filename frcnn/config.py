@@ -43,10 +43,11 @@ class Config:
             raise ValueError("gradient.losses all have weight 0 in train.loss_weights, so nothing is carried")
 
 
-def load_config(recipe: str | Path = "demo", overrides: Iterable[str] = (), **flags: Any) -> Config:
-    """A recipe's settings, then each "KEY=VALUE" of `overrides`, then the `flags` that are not None."""
-    given = {key: value for key, value in flags.items() if value is not None}
-    return _validate(_read_recipe(_find_recipe(str(recipe), Path())) | parse_overrides(overrides) | given)
+def load_config(
+    recipe: str | Path = "demo", overrides: Iterable[str] = (), last: Flat | None = None
+) -> Config:
+    """A recipe's settings, then each "KEY=VALUE" of `overrides`, then those in `last`."""
+    return _validate(_read_recipe(find_yaml(str(recipe), Path())) | parse_overrides(overrides) | (last or {}))
 
 
 def with_settings(config: Config, changes: Flat) -> Config:
@@ -70,7 +71,7 @@ def parse_overrides(overrides: Iterable[str]) -> Flat:
         key, equals, text = override.partition("=")
         if not equals:
             raise InputError(f"--set {override}: expected KEY=VALUE, such as train.steps=500")
-        values |= _known({key.strip(): _parse(text, f"--set {override}")}, "--set")
+        values |= known_settings({key.strip(): _parse(text, f"--set {override}")}, "--set")
     return values
 
 
@@ -85,24 +86,30 @@ def to_yaml(config: Config) -> str:
     return text.getvalue()
 
 
-def _find_recipe(name: str, folder: Path) -> Path:
-    shipped = Path(str(resources.files("frcnn.experiments")))
+def find_yaml(name: str, folder: Path, kind: str = "recipes") -> Path:
+    """The file `name` in `folder`, or the shipped one of that name among "recipes" or "studies"."""
+    shipped = Path(str(resources.files("frcnn.experiments"))) / ("" if kind == "recipes" else kind)
     for path in (folder / name, shipped / f"{name}.yaml"):
         if path.is_file():
             return path.resolve()
     names = ", ".join(sorted(path.stem for path in shipped.glob("*.yaml")))
-    raise InputError(f"{name} is neither a file nor one of the recipes {names}")
+    raise InputError(f"{name} is neither a file nor one of the {kind} {names}")
+
+
+def read_yaml(path: Path) -> dict[str, Any]:
+    tree = _parse(path.read_bytes(), str(path)) or {}
+    if not isinstance(tree, dict):
+        raise InputError(f"{path} must be a YAML mapping, with lines of the form `key: value`")
+    return tree
 
 
 def _read_recipe(path: Path, children: tuple[Path, ...] = ()) -> Flat:
     if path in children:
         raise InputError(f"{path} is its own base")
-    tree = _parse(path.read_bytes(), str(path)) or {}
-    if not isinstance(tree, dict):
-        raise InputError(f"{path}: a recipe is a YAML mapping, such as `train: {{steps: 500}}`")
+    tree = read_yaml(path)
     base = tree.pop("base", None)
-    inherited = _read_recipe(_find_recipe(str(base), path.parent), (*children, path)) if base else {}
-    return inherited | _known(tree, str(path))
+    inherited = _read_recipe(find_yaml(str(base), path.parent), (*children, path)) if base else {}
+    return inherited | known_settings(tree, str(path))
 
 
 def _parse(text: str | bytes, source: str) -> Any:
@@ -123,7 +130,7 @@ def _leaves(tree: Mapping[str, Any], prefix: str = "") -> Iterator[tuple[str, An
             yield f"{prefix}{key}", value
 
 
-def _known(tree: Mapping[str, Any], source: str) -> Flat:
+def known_settings(tree: Mapping[str, Any], source: str) -> Flat:
     """`tree` by dotted key, refusing a key that is no setting."""
     valid = flatten(Config())
     values = {}

@@ -13,7 +13,7 @@ def test_flags_beat_overrides_which_beat_the_recipe_which_beats_its_base(tmp_pat
     (tmp_path / "mine.yaml").write_text(
         "base: demo\ntrain: {steps: 7, seed: 1, learning_rate: 3e-4, workers: 9}"
     )
-    config = load_config(tmp_path / "mine.yaml", ["train.seed=2", "train.steps=8"], **{"train.steps": 9})
+    config = load_config(tmp_path / "mine.yaml", ["train.seed=2", "train.steps=8"], {"train.steps": 9})
     assert (config.model.backbone, config.train.workers, config.train.seed, config.train.steps) == (
         "tiny",
         9,
@@ -69,7 +69,7 @@ def test_a_bad_override_is_named(override, message):
         ("train:\n  steps: 1\n  steps: 2\n", "line 3.*duplicate key"),
         ("train: {steps: 1}\ntrain.steps: 2\n", "train.steps is given twice"),
         ("train:\n\tsteps: 1\n", "line 2"),
-        ("- a\n- b\n", "a recipe is a YAML mapping"),
+        ("- a\n- b\n", "must be a YAML mapping"),
         ("base: r.yaml", "its own base"),
         ("base: nothing", "neither a file nor one of the recipes demo"),
         ("train: !!python/object/apply:os.getcwd []", "not valid YAML"),

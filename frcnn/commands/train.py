@@ -35,9 +35,16 @@ def command(
 
     RECIPE is a YAML file, or one of demo (the default), r18_fpn_cpu, r50_fpn_coco_1x and r50_c4_coco_1x.
     """
-    flags = {"data.root": data, "data.train_split": train_split, "data.val_split": val_split}
-    flags |= {"train.seed": seed, "train.steps": steps, "train.init_from": init_from}  # type: ignore[dict-item]
-    config = with_absolute_paths(load_config(recipe, overrides, **flags))
+    flags = {
+        "data.root": data,
+        "data.train_split": train_split,
+        "data.val_split": val_split,
+        "train.seed": seed,
+        "train.steps": steps,
+        "train.init_from": init_from,
+    }
+    given = {key: value for key, value in flags.items() if value is not None}
+    config = with_absolute_paths(load_config(recipe, overrides, given))
     if recipe == "demo" and not config.data.generated:
         click.echo(
             "The demo recipe is a toy for 128-pixel images. For real data, try the recipe r18_fpn_cpu."

@@ -17,9 +17,10 @@ from frcnn.evaluation.report import score
 from frcnn.inference.predictor import Predictor
 from frcnn.runs.checkpoints import save_checkpoint, save_if_best, write_arrays
 from frcnn.runs.log import Line, Log, read_log
+from frcnn.signals import deferred_signals
 from frcnn.training.cluster import Cluster
 from frcnn.training.feed import Feed
-from frcnn.training.guards import DEAD_ARM_STEPS, deferred_signals, not_finite
+from frcnn.training.guards import DEAD_ARM_STEPS, not_finite
 from frcnn.training.losses import Losses
 from frcnn.training.step import Trainer
 from frcnn.training.validation import detect_together

@@ -1,0 +1,11 @@
+# Does the gradient through proposals help a short demo run? Needs no download.
+recipe: demo
+settings:
+  train.steps: 500
+seeds: [0, 1, 2]
+baseline: stop
+arms:
+  stop: {}
+  sampling: {gradient.rule: exact}
+  sampling_and_targets: {gradient.rule: exact, gradient.paths: [sampling, targets]}
+planned: [sampling, sampling_and_targets]

@@ -1,0 +1,8 @@
+"""The same as `frcnn ablate`."""
+
+import sys
+
+from frcnn.cli import main
+
+if __name__ == "__main__":
+    main(["ablate", *sys.argv[1:]])
