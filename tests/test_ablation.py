@@ -128,7 +128,10 @@ def test_real_runs_are_paired_shard_and_are_not_repeated(scenes, tmp_path):
         settings: {train: {steps: 4, optimizer: sgd, warmup_steps: 0}}
         seeds: [3]
         baseline: stop
-        arms: {stop: , wild: {train.learning_rate: 1e12}, measure: {gradient: {rule: exact, control: measure}}}
+        arms:
+          stop:
+          wild: {train.learning_rate: 1e12}
+          measure: {gradient: {rule: exact, control: measure}}
     """)
     command = ["ablate", tmp_path / "s.yaml", "--data", scenes, "--out", tmp_path]
     assert "1 of 3 runs have not ended" in frcnn(*command, "--shard", 0, 2, "--jobs", 2).out

@@ -11,7 +11,8 @@ from frcnn.cli import frcnn
 NAMES = {
     "frcnn": "Detections InputError load",
     "proposal": "ProposalConfig Proposals backends nms nms_on_device propose",
-    "proposal.layer": "PaddedProposals ProposalLayer Rule RuleContext clip decode exact_rule straight_through_rule",
+    "proposal.layer": "PaddedProposals ProposalLayer Rule RuleContext clip decode "
+    "exact_rule straight_through_rule",
     "proposal.gradients": "Blocker Finding Report check_gradient custom_gradient explain override_gradient "
     "py_op straight_through surrogate",
     "proposal.legacy": "generate_anchors proposal_layer",
@@ -24,6 +25,7 @@ FLAGS = {
     "gradients": "--plot --replay --set --json",
     "import-weights": "--out --preset --set",
     "export": "--format --out --checkpoint --set",
+    "ablate": "--data --out --jobs --shard --report-only --set",
     "doctor": "",
 }
 

@@ -9,6 +9,7 @@ MODULES = {
     "data-scale": "data_scale",
     "gradient": "gradient_cost",
     "nms": "nms",
+    "roi-align": "roi_align",
     "soak": "soak",
     "speed": "speed",
 }

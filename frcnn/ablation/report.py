@@ -72,12 +72,14 @@ def _markdown(study: Study, results: list[Result], effects: dict[str, Effect]) -
             ["Arm", "Comparison", "Pairs", "Difference", "95% interval", "Smallest detectable", "Verdict"],
             comparisons,
         ),
-        f"Intervals are paired by seed. Those of the {len(study.planned)} planned comparison(s) are corrected to hold "
-        "together; exploratory ones are not, and only suggest what to test next. The smallest detectable effect is "
-        f"the one that these seeds would show {POWER:.0%} of the time. A diverged run counts as 0.",
+        f"Intervals are paired by seed. Those of the {len(study.planned)} planned comparison(s) are "
+        "corrected to hold together; exploratory ones are not, and only suggest what to test next. "
+        f"The smallest detectable effect is the one that these seeds would show {POWER:.0%} of the time. "
+        "A diverged run counts as 0.",
         "## Arms",
         _table(["Arm", "Finished", "Diverged", "AP", "AP50", "AP75", "Recall in 100", "Step, ms"], summaries),
-        "Each is the mean ± the standard deviation over seeds. Step times leave out runs that shared the machine.",
+        "Each is the mean ± the standard deviation over seeds. "
+        "Step times leave out runs that shared the machine.",
         "\n".join(f"- `{arm}`: `` {json.dumps(changes)} ``" for arm, changes in study.arms.items()),
     ]
     return "\n\n".join(filter(None, paragraphs)) + "\n"

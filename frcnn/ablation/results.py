@@ -37,7 +37,7 @@ def status_of(folder: Path) -> str:
 
 
 def check_poolable(study: Study, out: Path) -> None:
-    """Refuse if any run in `out` has other settings than the study gives it, or other data than its fellows."""
+    """Refuse a run with other settings than the study gives it, or other data than its fellows."""
     first_with: dict[Any, Path] = {}
     for trial in study.trials:
         folder = trial.folder(out)

@@ -39,7 +39,7 @@ def command(
     path: Path, split: str | None, recipe: str, overrides: tuple[str, ...], sheet: Path | None, as_json: bool
 ) -> None:
     """Check a dataset's folder, or one annotation file without its images."""
-    config = load_config(recipe, overrides, **{"data.root": str(path)})
+    config = load_config(recipe, overrides, {"data.root": str(path)})
     if path.is_file():
         if sheet or split:
             raise InputError(f"{path} is one annotation file; --split and --sheet need the dataset's folder")
