@@ -63,7 +63,7 @@ def command(source: str, plot: Path | None, replay: bool, overrides: tuple[str, 
             Detector(config.model, len(split.classes), config.train.seed),
             _first_batch(split, config),
         )
-        initialize(detector, split.classes, config)
+        initialize(detector, split, config)
 
     batch = Batch(*map(tf.constant, batch))
     table = gradient_table(detector, batch, step, config)
