@@ -56,12 +56,17 @@ def with_settings(config: Config, changes: Flat) -> Config:
 
 
 def with_absolute_paths(config: Config) -> Config:
-    """So that a run's saved settings mean the same from any folder."""
+    """So that a run's data is found from any folder."""
     values = flatten(config)
-    keys = [*(f"data.{name}" for name in LOCATION_FIELDS), "train.init_from"]
+    keys = [f"data.{name}" for name in LOCATION_FIELDS]
     return _validate(
         values | {key: str(Path(values[key]).expanduser().resolve()) for key in keys if values[key]}
     )
+
+
+def other_data(root: str | None) -> list[str]:
+    """Overrides for a run's settings and a new `--data`: its explicit paths would win over the new root."""
+    return [f"data.{name}=null" for name in LOCATION_FIELDS] if root else []
 
 
 def parse_overrides(overrides: Iterable[str]) -> Flat:

@@ -40,3 +40,7 @@ def halved_rule(context, d_boxes, d_logits):
 
 def dead_rule(context, d_boxes, d_logits):
     return None, None
+
+
+def misshapen_rule(context, d_boxes, d_logits):
+    return d_logits, d_boxes

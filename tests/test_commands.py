@@ -55,8 +55,9 @@ def test_the_saved_detections_give_the_same_numbers_in_pycocotools(trained_run, 
 def test_the_log_and_tensorboard_hold_every_step(trained_run):
     log = read_log(trained_run)
     assert [line["step"] for line in log] == list(range(1, 301))
-    assert [line["step"] for line in log if "val_AP" in line] == [150, 300]
-    assert log[-1]["val_AP"] == read(trained_run / "metrics.json")["AP"]
+    validations = read_log(trained_run, "validation.jsonl")
+    assert [line["step"] for line in validations] == [150, 300]
+    assert validations[-1]["val_AP"] == read(trained_run / "metrics.json")["AP"]
     scalars = EventAccumulator(str(trained_run / "tensorboard")).Reload().Scalars("head_box")
     assert [event.value for event in scalars] == pytest.approx([line["head_box"] for line in log])
 
@@ -98,7 +99,7 @@ def test_detect_saves_what_evaluation_found_and_survives_a_bad_file(trained_run,
     images = [scenes / "val/2.png", tmp_path / "bad.jpg", scenes / "train/2.png"]
     ended = frcnn("detect", trained_run, *images, "--out", tmp_path / "out")
     assert ended.status == 2 and "bad.jpg" in ended.err
-    assert sorted(path.name for path in (tmp_path / "out").iterdir()) == [
+    assert sorted(path.name for path in (tmp_path / "out").glob("[!.]*")) == [
         "1_2.jpg",
         "3_2.jpg",
         "detections.json",
@@ -107,6 +108,16 @@ def test_detect_saves_what_evaluation_found_and_survives_a_bad_file(trained_run,
     found = [row for row in read(tmp_path / "out/detections.json") if row["image_id"] == 3]
     assert [row["category_id"] for row in found] == [row["category_id"] for row in expected]
     np.testing.assert_allclose([row["bbox"] for row in found], [row["bbox"] for row in expected], atol=0.01)
+
+
+def test_only_a_commands_own_earlier_output_is_replaced(trained_run, scenes, tmp_path):
+    photos = shutil.copytree(scenes / "val", tmp_path / "photos", ignore=shutil.ignore_patterns("[3-9]*"))
+    detect = ["detect", trained_run, photos, "--out", photos / "found"]
+    assert "in 2 image(s)" in frcnn(*detect).out and "in 2 image(s)" in frcnn(*detect).out
+    shutil.copy(scenes / "val/3.png", photos)
+    for name, command in (("3.jpg", detect), ("truth.json", ["evaluate", trained_run, *detect[3:]])):
+        (photos / "found" / name).write_text("mine")
+        assert "would be lost" in frcnn(*command).err and (photos / "found" / name).read_text() == "mine"
 
 
 def test_boxes_are_in_the_pixels_of_the_given_image(predictor, scenes):
@@ -157,7 +168,17 @@ def test_opening_a_run_never_imports_its_gradient_rule(trained_run, scenes, tmp_
         ("evaluate RUN --set model.channels=8", "does not fit the model settings"),
         ("detect RUN nothing.jpg --out out", "nothing.jpg"),
         ("detect RUN SCENES/val --out SCENES/val", "holds the input images"),
-        ("detect RUN SCENES/val --out RUN", "is a run folder"),
+        ("detect RUN SCENES/val --out RUN", "detections.json is not from an earlier detect"),
+        ("detect RUN SCENES/val --out out --set proposals.backend=cuda:99", "cuda"),
+        ("evaluate RUN --out RUN", "is a run folder"),
+        ("train RUN/config.yaml", "give --out"),
+        ("train RUN/config.yaml --data nowhere --out new", "nowhere"),
+        ("gradients --plot table.foo", "must end in"),
+        (
+            "gradients --set gradient.rule=own_code:misshapen_rule",
+            "must return d_logits with a row per anchor",
+        ),
+        ("train --data SCENES --out /dev/null/run", "/dev/null"),
         ("gradients RUN --replay", "nothing to replay"),
     ],
 )

@@ -28,6 +28,7 @@ from small_runs import FRCNN, assert_same_run, frcnn, train_arguments
 SETTINGS = {
     "train.steps": 60,
     "train.checkpoint_every": 20,
+    "train.evaluate_every": 40,
     "gradient": "{rule: exact, ramp_steps: 50, control: shuffled}",
 }
 
@@ -45,10 +46,14 @@ def test_a_damaged_checkpoint_and_a_torn_log_resume_to_the_same_bits(whole, scen
     content = bytearray(newest.read_bytes())
     content[len(content) // 2] ^= 1
     newest.write_bytes(content)
-    (run / "log.jsonl").write_bytes((run / "log.jsonl").read_bytes()[:-500])
+    (run / "log.jsonl").write_bytes((run / "log.jsonl").read_bytes()[:-500] + b"\0\0\n{")
+    (run / "validation.jsonl").unlink()
+    (run / "checkpoints/best.npz").write_bytes(b"")
     ended = frcnn(*train_arguments(moved, run, SETTINGS | {"train.workers": 3, "proposals.backend": "numpy"}))
     assert "step-0000060.npz is damaged" in ended.err and "Resuming from step 40" in ended.out
     assert_same_run(run, whole)
+    assert read_log(run, "validation.jsonl") == read_log(whole, "validation.jsonl") != []
+    np.testing.assert_equal(read_weights(run, "best"), read_weights(whole, "best"))
     assert [(start["step"], start["nms_backend"]) for start in open_run(run).starts] == [
         (0, "cpu"),
         (40, "numpy"),
@@ -65,10 +70,11 @@ def test_other_settings_or_data_are_refused_and_nothing_changes(whole, scenes, t
     assert {path: path.read_bytes() for path in whole.rglob("*") if path.is_file()} == before
 
 
-def test_a_folder_with_someone_elses_files_is_not_written_over(scenes, tmp_path):
-    (tmp_path / "config.yaml").write_text("mine")
-    assert "its config.yaml would be lost" in frcnn(*train_arguments(scenes, tmp_path, {})).err
-    assert (tmp_path / "config.yaml").read_text() == "mine"
+@pytest.mark.parametrize("name", ["config.yaml", "run.json", "losses.png"])
+def test_a_folder_with_someone_elses_files_is_not_written_over(scenes, tmp_path, name):
+    (tmp_path / name).write_text("mine")
+    assert f"its {name} would be lost" in frcnn(*train_arguments(scenes, tmp_path, {})).err
+    assert (tmp_path / name).read_text() == "mine"
 
 
 def test_a_run_has_one_writer(scenes, tmp_path):
@@ -156,7 +162,10 @@ def test_fine_tuning_keeps_the_rows_of_classes_whose_names_match(trained_run):
 def test_fine_tuning_lists_what_does_not_fit_and_refuses_another_backbone(trained_run):
     split = Split("same", open_run(trained_run).classes, [])
     config = load_config("demo", [f"train.init_from={trained_run}", "model.roi_size=3"])
-    assert initialize(Detector(config.model, 4), split, config)[1:] == ["Weights not loaded: head.fc1.kernel"]
+    assert initialize(Detector(config.model, 4), split, config)[1:] == [
+        "Those weights learnt with other settings: model.roi_size=5",
+        "Weights not loaded: head.fc1.kernel",
+    ]
     config = load_config("demo", [f"train.init_from={trained_run}", "model.backbone=own_code:backbone"])
     with pytest.raises(InputError, match="has another backbone"):
         initialize(Detector(config.model, 4), split, config)
@@ -189,14 +198,16 @@ def test_real_processes_survive_signals_a_kill_in_mid_save_and_a_full_disk(whole
         assert step == len(read_log(tmp_path)) < 40
 
     process = start(scenes, tmp_path, {"train.checkpoint_every": 1})
-    partial = tmp_path / "checkpoints/.partial"
+
+    def saving():
+        return any(tmp_path.glob("checkpoints/.step*.partial"))
 
     def frozen_in_mid_save():
-        if not partial.exists():
+        if not saving():
             return False
         process.send_signal(signal.SIGSTOP)
         time.sleep(0.05)
-        return partial.exists() or process.send_signal(signal.SIGCONT)
+        return saving() or process.send_signal(signal.SIGCONT)
 
     wait_until(frozen_in_mid_save, process)
     assert "Another process is writing" in frcnn(*train_arguments(scenes, tmp_path, SETTINGS)).err
@@ -210,7 +221,7 @@ def test_real_processes_survive_signals_a_kill_in_mid_save_and_a_full_disk(whole
     )
     said = process.communicate()[0]
     assert process.returncode == 2 and ".npz: File too large" in said and "Traceback" not in said
-    assert read_last(tmp_path).step == step and not partial.exists()
+    assert read_last(tmp_path).step == step and not saving()
 
     assert f"Resuming from step {step}" in frcnn(*train_arguments(scenes, tmp_path, SETTINGS)).out
     assert_same_run(tmp_path, whole)

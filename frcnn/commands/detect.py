@@ -1,5 +1,6 @@
 """frcnn detect"""
 
+import json
 from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
@@ -14,7 +15,7 @@ from frcnn.detections import Detections
 from frcnn.drawing import save_image
 from frcnn.errors import InputError
 from frcnn.evaluation.report import write_json
-from frcnn.runs.folder import is_run, open_run
+from frcnn.runs.folder import open_run
 from frcnn.runtime import start_tensorflow
 
 
@@ -39,8 +40,13 @@ def command(
 ) -> None:
     """Find objects in IMAGES, which are files or folders."""
     opened = open_run(run, overrides)
-    paths = find_images(images)
+    if any((path if path.is_dir() else path.parent).resolve() == out.resolve() for path in images):
+        raise InputError(
+            f"--out {out} holds the input images, which the drawn ones could replace. Choose another"
+        )
+    paths = [path for path in find_images(images) if path.parent.resolve() != out.resolve()]
     drawings = _drawing_paths(paths, out)
+    _claim([out / "detections.json", *drawings], out)
     start_tensorflow()
     from frcnn.inference.predictor import Predictor, load_detector
     from frcnn.inference.split import draw_detections
@@ -68,16 +74,20 @@ def command(
 
 def _drawing_paths(paths: Sequence[Path], out: Path) -> list[Path]:
     """Each image's name as a JPEG; with its number in front, if any two would be the same."""
-    if is_run(out):
-        raise InputError(f"--out {out} is a run folder, whose detections.json would be lost. Choose another")
-    if any(path.parent.resolve() == out.resolve() for path in paths):
-        raise InputError(
-            f"--out {out} holds the input images, which the drawn ones could replace. Choose another"
-        )
     distinct = len({path.stem.casefold() for path in paths}) == len(paths)
     return [
         out / f"{'' if distinct else f'{number}_'}{path.stem}.jpg" for number, path in enumerate(paths, 1)
     ]
+
+
+def _claim(paths: Sequence[Path], out: Path) -> None:
+    """Refuse to replace any file that an earlier detect did not write."""
+    ledger = out / ".written_by_frcnn"
+    ours = set(json.loads(ledger.read_bytes())) if ledger.exists() else set()
+    for path in paths:
+        if path.exists() and path.name not in ours:
+            raise InputError(f"{path} is not from an earlier detect, and would be lost. Choose another --out")
+    write_json(ledger, sorted(ours | {path.name for path in paths}))
 
 
 def _records(number: int, path: Path, found: Detections, classes: Sequence[Category]) -> list[dict[str, Any]]:

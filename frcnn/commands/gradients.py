@@ -17,7 +17,7 @@ from frcnn.data.scenes import generate
 from frcnn.data.splits import load_split, load_training
 from frcnn.errors import InputError
 from frcnn.runs.checkpoints import read_arrays
-from frcnn.runs.folder import open_run
+from frcnn.runs.folder import is_run, open_run
 from frcnn.runtime import start_tensorflow
 
 if TYPE_CHECKING:
@@ -36,10 +36,12 @@ IMAGES = 2
 @options.as_json
 def command(source: str, plot: Path | None, replay: bool, overrides: tuple[str, ...], as_json: bool) -> None:
     """Show which loss trains which part of the network, and what blocks the rest."""
-    run = open_run(Path(source), overrides) if Path(source).is_dir() or replay else None
+    run = open_run(Path(source), overrides) if is_run(Path(source)) or replay else None
     config = run.config if run else load_config(source, overrides)
     if replay and not (Path(source) / "divergence.npz").exists():
         raise InputError(f"{source} has no divergence.npz, so there is nothing to replay")
+    if plot and plot.suffix.lower() not in (".png", ".svg", ".pdf", ".jpg"):
+        raise InputError(f"--plot {plot} must end in .png, .svg, .pdf or .jpg")
     start_tensorflow()
     import tensorflow as tf
 
@@ -47,7 +49,8 @@ def command(source: str, plot: Path | None, replay: bool, overrides: tuple[str, 
     from frcnn.inference.predictor import load_detector
     from frcnn.model.detector import Detector
     from frcnn.training.gradient_report import draw_table, format_table
-    from frcnn.training.gradient_table import empty_cells, gradient_table
+    from frcnn.training.gradient_table import empty_cells, gradient_table, worst_image
+    from frcnn.training.guards import plain_errors
     from frcnn.training.initial import initialize
 
     step = config.gradient.ramp_steps
@@ -55,6 +58,9 @@ def command(source: str, plot: Path | None, replay: bool, overrides: tuple[str, 
         weights, arrays, at = read_arrays(run.path / "divergence.npz", "weights", "batch", "at")
         detector, batch, step = Detector(config.model, len(run.classes)), Batch(**arrays), int(at["step"])
         detector.restore(weights, run.path)
+        image = worst_image(detector, batch, step, config)
+        batch = Batch(*(field[image : image + 1] for field in batch))
+        click.echo(f"Step {step + 1}, image {image + 1} of its batch", err=True)
     elif run:
         detector, batch = load_detector(run), _first_batch(_split(config, run.classes), config)
     else:
@@ -66,7 +72,8 @@ def command(source: str, plot: Path | None, replay: bool, overrides: tuple[str, 
         initialize(detector, split, config)
 
     batch = Batch(*map(tf.constant, batch))
-    table = gradient_table(detector, batch, step, config)
+    with plain_errors():
+        table = gradient_table(detector, batch, step, config)
     reasons = empty_cells(detector, batch, table, config) if plot or not as_json else {}
     click.echo(_as_json(table.norms) if as_json else format_table(table, reasons))
     if plot or not as_json:

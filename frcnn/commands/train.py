@@ -5,8 +5,9 @@ from pathlib import Path
 import click
 
 from frcnn.commands import options
-from frcnn.config import load_config, with_absolute_paths
+from frcnn.config import load_config, other_data, with_absolute_paths
 from frcnn.data.splits import load_training
+from frcnn.runs.folder import is_run
 from frcnn.runtime import start_tensorflow
 
 
@@ -44,6 +45,10 @@ def command(
         "train.init_from": init_from,
     }
     given = {key: value for key, value in flags.items() if value is not None}
+    if is_run(Path(recipe).parent) and Path(recipe).name == "config.yaml":
+        if out is None:
+            raise click.UsageError("With a run's config.yaml as the recipe, give --out.")
+        overrides = (*other_data(data), *overrides)
     config = with_absolute_paths(load_config(recipe, overrides, given))
     if recipe == "demo" and not config.data.generated:
         click.echo(

@@ -14,12 +14,14 @@ from frcnn.inference.graph import IMAGE_SPEC, find
 from frcnn.model.detector import Detector
 from frcnn.runs.checkpoints import read_weights
 from frcnn.runs.folder import Run
+from proposal._nms import resolve_backend
 
 
 class Predictor:
     """What `frcnn.load` returns. `detect` and `class_names` are its public members."""
 
     def __init__(self, detector: Detector, classes: Sequence[Category], config: Config) -> None:
+        resolve_backend(config.proposals.backend)  # to raise here, and not inside a PyFunc
         self.class_names = [category.name for category in classes]
         self._find = tf.function(lambda image: find(detector, image, config), [IMAGE_SPEC], autograph=False)
 

@@ -42,11 +42,14 @@ class Tiny(Module):
 class OwnBackbone(Module):
     """The Keras model that the user's function returns. It is called with training=False."""
 
-    def __init__(self, path: str, stages: int, seed: int) -> None:
+    def __init__(self, path: str, stages: int, frozen: bool, seed: int | None) -> None:
         super().__init__("backbone")
         # The user's initializers draw from Keras's global state, so there is no other way to seed them.
-        keras.utils.set_random_seed(int(stream(seed, "own backbone").integers(2**31)))
+        if seed is not None:
+            keras.utils.set_random_seed(int(stream(seed, "own backbone").integers(2**31)))
         self.model, self.stages = import_callable(path, "model.backbone")(), stages
+        if frozen:
+            self.model.trainable = False
         side, strides = 64, BACKBONE_STRIDES[:stages]
         maps = self.call(tf.zeros((1, side, side, 3)))
         if [tuple(x.shape[:-1]) for x in maps] != [(1, side // stride, side // stride) for stride in strides]:
@@ -61,10 +64,10 @@ class OwnBackbone(Module):
         return [tf.cast(x, images.dtype) for x in maps[: self.stages]]
 
 
-def build_backbone(settings: ModelSettings, seed: int) -> ResNet | Tiny | OwnBackbone:
+def build_backbone(settings: ModelSettings, seed: int | None) -> ResNet | Tiny | OwnBackbone:
     stages = 4 if settings.neck == "fpn" else 3
     if settings.backbone in RESNET_LAYOUTS:
-        return ResNet(settings.backbone, stages, settings.frozen_stages, seed)
+        return ResNet(settings.backbone, stages, settings.frozen_stages, seed or 0)
     if settings.backbone == "tiny":
-        return Tiny(stages, settings.frozen_stages, seed)
-    return OwnBackbone(settings.backbone, stages, seed)
+        return Tiny(stages, settings.frozen_stages, seed or 0)
+    return OwnBackbone(settings.backbone, stages, settings.frozen_stages == 5, seed)

@@ -42,12 +42,13 @@ class SecondStage(NamedTuple):
 class Detector(Module):
     """Holds the weights. Training and inference each put their own proposal layer between the stages."""
 
-    def __init__(self, settings: ModelSettings, classes: int, seed: int = 0) -> None:
+    def __init__(self, settings: ModelSettings, classes: int, seed: int | None = None) -> None:
+        """Give no `seed` when the weights are about to be restored."""
         super().__init__("detector")
         self.settings, self.classes = settings, classes
         self.precision = tf.bfloat16 if settings.precision == "mixed_bfloat16" else tf.float32
         self.backbone = build_backbone(settings, seed)
-        inputs = self.backbone.channels
+        inputs, seed = self.backbone.channels, seed or 0
         levels = enumerate(inputs) if settings.standardize else ()
         self.standardizers = [Standardize(f"neck.input{level}", channels) for level, channels in levels]
         self.neck = FPN(inputs, settings.channels, seed) if settings.neck == "fpn" else SingleMap(inputs)

@@ -40,7 +40,7 @@ class FPN(Module):
     def call(self, maps: Sequence[tf.Tensor]) -> list[tf.Tensor]:
         merged = [lateral(x) for lateral, x in zip(self.laterals, maps, strict=True)]
         for level in reversed(range(len(merged) - 1)):
-            merged[level] += tf.image.resize(merged[level + 1], tf.shape(merged[level])[1:3], "nearest")
+            merged[level] += _doubled(merged[level + 1])
         pyramid = [smooth(x) for smooth, x in zip(self.smooths, merged, strict=True)]
         return [*pyramid, pyramid[-1][:, ::2, ::2]]
 
@@ -54,3 +54,10 @@ class SingleMap(Module):
 
     def call(self, maps: Sequence[tf.Tensor]) -> list[tf.Tensor]:
         return [maps[-1]]
+
+
+def _doubled(x: tf.Tensor) -> tf.Tensor:
+    """Nearest-neighbour upsampling. On a GPU, tf.image.resize has no deterministic gradient."""
+    height, width, channels = tf.shape(x)[1], tf.shape(x)[2], x.shape[3]
+    rows = tf.reshape(tf.concat([x, x], axis=3), [x.shape[0], height, -1])
+    return tf.reshape(tf.concat([rows, rows], axis=2), [x.shape[0], 2 * height, 2 * width, channels])

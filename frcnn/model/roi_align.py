@@ -51,7 +51,7 @@ def _choose_level(boxes: tf.Tensor, strides: list[int], canonical_size: float) -
 def _taps(
     low: tf.Tensor, high: tf.Tensor, length: tf.Tensor, settings: ModelSettings
 ) -> tuple[tf.Tensor, tf.Tensor]:
-    """On one axis, the cells that each bin reads and their weights, as (regions, size, 2 * samples)."""
+    """The cells that each bin reads on one axis, and their weights: (regions, size, 2 * samples)."""
     size, samples = settings.roi_size, settings.roi_samples
     # Cell i's centre is at i + 0.5. The original RoIAlign ignored that, and widened small regions to one cell.
     start, extent = (low - 0.5, high - low) if settings.roi_aligned else (low, tf.maximum(high - low, 1.0))

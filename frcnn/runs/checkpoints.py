@@ -40,6 +40,8 @@ def read_arrays(path: Path, *groups: str) -> list[Arrays]:
 def save_checkpoint(run: Path, checkpoint: Checkpoint, keep: int) -> None:
     """Older checkpoints go only once the new one is whole."""
     path = run / "checkpoints" / f"step-{checkpoint.step:07d}.npz"
+    for leftover in path.parent.glob(".*.partial"):  # from a kill in mid-save
+        leftover.unlink()
     write_arrays(path, weights=checkpoint.weights, optimizer=checkpoint.optimizer)
     for old in [older for step, older in _saved(run) if step <= checkpoint.step][keep:]:
         old.unlink()
@@ -61,8 +63,12 @@ def read_last(run: Path, with_optimizer: bool = True) -> Checkpoint | None:
 
 def save_if_best(run: Path, step: int, weights: Arrays, ap: float) -> None:
     path = run / "checkpoints" / "best.npz"
-    if not path.exists() or ap > read_arrays(path, "score")[0]["AP"]:
-        write_arrays(path, weights=weights, score={"AP": np.array(ap), "step": np.array(step)})
+    try:
+        if path.exists() and ap <= read_arrays(path, "score", "weights")[0]["AP"]:
+            return
+    except InputError as error:
+        warnings.warn(f"{error}. Step {step} takes its place.", stacklevel=2)
+    write_arrays(path, weights=weights, score={"AP": np.array(ap), "step": np.array(step)})
 
 
 def read_weights(run: Path, which: str) -> Arrays:

@@ -28,7 +28,10 @@ FREE_SETTINGS = (
     "train.devices",
     "train.images_per_pass",
 )
-_WRITTEN = ("config.yaml", "log.jsonl", "checkpoints", "metrics.json", "detections.json", "truth.json")
+_WRITTEN = (
+    *("config.yaml", "log.jsonl", "validation.jsonl", "checkpoints", "metrics.json", "detections.json"),
+    *("truth.json", "detections.png", "losses.png", "precision_recall.png"),
+)
 
 
 class Run(NamedTuple):
@@ -44,6 +47,7 @@ def is_run(path: Path) -> bool:
 
 
 def open_run(path: Path, overrides: Iterable[str] = ()) -> Run:
+    """The NMS back end that trained a run may be missing here, and changes no result, so it is reset."""
     if not is_run(path):
         problem = (
             "is not a run folder: it lacks run.json or config.yaml" if path.exists() else "does not exist"
@@ -56,9 +60,8 @@ def open_run(path: Path, overrides: Iterable[str] = ()) -> Run:
                 f"{path} has format {record['format']}, and this frcnn reads up to {FORMAT}: upgrade it"
             )
         classes = tuple(Category(row["id"], row["name"]) for row in record["classes"])
-        return Run(
-            path, load_config(path / "config.yaml", overrides), classes, record["data"], record["starts"]
-        )
+        config = load_config(path / "config.yaml", ["proposals.backend=auto", *overrides])
+        return Run(path, config, classes, record["data"], record["starts"])
     except (json.JSONDecodeError, UnicodeDecodeError, KeyError, TypeError) as error:
         raise InputError(f"{path / 'run.json'} is damaged ({error!r})") from None
 
@@ -81,6 +84,9 @@ def check_continuation(path: Path, config: Config, data: dict[str, str]) -> None
     """Refuse unless `path` is free, or holds a run that these settings and this data would continue."""
     if not is_run(path):
         taken = [name for name in _WRITTEN if (path / name).exists()]
+        # A kill in the first moments leaves our own run.json alone.
+        if (path / "run.json").exists() and b'"starts"' not in (path / "run.json").read_bytes():
+            taken.append("run.json")
         if taken:
             raise InputError(
                 f"{path} is not a run folder, and its {taken[0]} would be lost. Choose another --out"
@@ -97,9 +103,9 @@ def check_continuation(path: Path, config: Config, data: dict[str, str]) -> None
         f"the {split} images or annotations differ" for split in data if run.data.get(split) != data[split]
     ]
     if differences:
+        advice = f". To build on its weights, add --init-from {path}" * (path / "checkpoints").exists()
         raise InputError(
-            "\n  ".join([f"{path} holds a different run:", *differences])
-            + f"\nChoose another --out. To build on its weights, add --init-from {path}"
+            "\n  ".join([f"{path} holds a different run:", *differences]) + f"\nChoose another --out{advice}"
         )
 
 

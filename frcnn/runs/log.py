@@ -3,6 +3,8 @@
 import json
 import os
 import time
+from collections.abc import Iterator
+from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
@@ -10,20 +12,22 @@ from tensorboard.compat.proto.event_pb2 import Event, SessionLog
 from tensorboard.compat.proto.summary_pb2 import Summary
 from tensorboard.summary.writer.event_file_writer import EventFileWriter
 
+from frcnn.runs.files import write_text
+
 Line = dict[str, Any]
+VALIDATION = "validation.jsonl"
 
 
-def read_log(run: Path) -> list[Line]:
-    """The whole lines. A killed process can leave half of one at the end."""
-    return [json.loads(line) for line in _whole_lines(run / "log.jsonl")]
+def read_log(run: Path, name: str = "log.jsonl") -> list[Line]:
+    return [line for line, _ in _sound_lines(run / name)]
 
 
 class Log:
     """Appends to a run's log from `step` on. Later lines are dropped, since they are about to recur."""
 
     def __init__(self, run: Path, step: int) -> None:
-        path = run / "log.jsonl"
-        kept = sum(len(line) + 1 for line in _whole_lines(path) if json.loads(line)["step"] <= step)
+        self._run, path = run, run / "log.jsonl"
+        kept = sum(length for line, length in _sound_lines(path) if line["step"] <= step)
         self._file = path.open("ab")
         self._file.truncate(kept)
         self._events = EventFileWriter(str(run / "tensorboard"), max_queue_size=100, flush_secs=10)
@@ -32,9 +36,13 @@ class Log:
     def write(self, line: Line) -> None:
         self._file.write(json.dumps(line, allow_nan=False).encode() + b"\n")
         self._file.flush()
-        numbers = {key: value for key, value in line.items() if key != "step" and value is not None}
-        values = [Summary.Value(tag=key, simple_value=value) for key, value in numbers.items()]
-        self._add_event(line["step"], summary=Summary(value=values))
+        self._add_scalars(line)
+
+    def write_validation(self, line: Line) -> None:
+        """A resumed run may validate a step again. That replaces the step's line, and drops later ones."""
+        lines = [earlier for earlier in read_log(self._run, VALIDATION) if earlier["step"] < line["step"]]
+        write_text(self._run / VALIDATION, "".join(f"{json.dumps(each)}\n" for each in (*lines, line)))
+        self._add_scalars(line)
 
     def sync(self) -> None:
         """Before a checkpoint, so that no checkpoint is ever ahead of the log."""
@@ -44,9 +52,17 @@ class Log:
         self._events.close()
         self._file.close()
 
+    def _add_scalars(self, line: Line) -> None:
+        numbers = {key: value for key, value in line.items() if key != "step" and value is not None}
+        values = [Summary.Value(tag=key, simple_value=value) for key, value in numbers.items()]
+        self._add_event(line["step"], summary=Summary(value=values))
+
     def _add_event(self, step: int, **content: Any) -> None:
         self._events.add_event(Event(wall_time=time.time(), step=step, **content))
 
 
-def _whole_lines(path: Path) -> list[bytes]:
-    return path.read_bytes().split(b"\n")[:-1] if path.exists() else []
+def _sound_lines(path: Path) -> Iterator[tuple[Line, int]]:
+    """Each line and its length in bytes, up to whatever a kill or a power cut left at the end."""
+    with suppress(FileNotFoundError, ValueError):
+        for text in path.read_bytes().split(b"\n")[:-1]:
+            yield json.loads(text), len(text) + 1

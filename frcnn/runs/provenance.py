@@ -3,24 +3,26 @@
 import hashlib
 import platform
 from datetime import UTC, datetime
-from importlib.metadata import version
+from importlib.metadata import packages_distributions, version
 from pathlib import Path
 from typing import Any
 
 import frcnn
 import proposal
 
-PACKAGES = ("frcnn", "tensorflow", "keras", "numpy", "opencv-python-headless", "pycocotools")
+MODULES = ("tensorflow", "keras", "numpy", "cv2", "pycocotools")
 
 
 def provenance(**details: Any) -> dict[str, Any]:
+    providers = packages_distributions()  # cv2 and tensorflow each come under several names
     return {
         "time": datetime.now(UTC).isoformat(timespec="seconds"),
         **details,
         "code": code_fingerprint(),
         "python": platform.python_version(),
         "machine": platform.machine(),
-        "packages": {name: version(name) for name in PACKAGES},
+        "packages": {"frcnn": version("frcnn")}
+        | {name: version(name) for module in MODULES for name in providers.get(module, ())},
     }
 
 

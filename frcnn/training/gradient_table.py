@@ -3,6 +3,7 @@
 from pathlib import Path
 from typing import NamedTuple
 
+import numpy as np
 import tensorflow as tf
 
 from frcnn.config import Config
@@ -39,6 +40,18 @@ def gradient_table(detector: Detector, batch: Batch, step: int, config: Config) 
     return GradientTable(
         {name: float(x) / images for name, x in recorded.result.losses._asdict().items()}, norms
     )
+
+
+def worst_image(detector: Detector, batch: Batch, step: int, config: Config) -> int:
+    """The image whose losses and gradients are largest, or not finite. One at a time, to fit in memory."""
+    totals = []
+    for image in range(len(batch.images)):
+        table = gradient_table(
+            detector, Batch(*(tf.constant(x[image : image + 1]) for x in batch)), step, config
+        )
+        norms = [norm or 0 for row in table.norms.values() for norm in row.values()]
+        totals.append(sum(table.losses.values()) + sum(norms))
+    return int(np.argmax(totals))  # which takes NaN for the largest
 
 
 def empty_cells(

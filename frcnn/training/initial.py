@@ -1,6 +1,7 @@
 """The weights that a new run starts from."""
 
 import dataclasses
+import json
 from collections.abc import Sequence
 from pathlib import Path
 
@@ -20,6 +21,7 @@ from frcnn.runs.folder import open_run
 from frcnn.training.settings import TrainSettings
 
 STANDARDIZING_IMAGES = 24
+NOT_ARCHITECTURE = ("weights", "frozen_stages", "norm_epsilon", "precision")
 # The last axis of these has this many entries for each class; that of the logits ends with the background.
 PER_CLASS = {"head.logits.kernel": 1, "head.logits.bias": 1, "head.deltas.kernel": 4, "head.deltas.bias": 4}
 
@@ -27,7 +29,7 @@ PER_CLASS = {"head.logits.kernel": 1, "head.logits.bias": 1, "head.deltas.kernel
 def initialize(detector: Detector, split: Split, config: Config) -> list[str]:
     """Load another run's weights, or else a pretrained backbone. Returns what the user should be told."""
     if config.train.init_from is not None:
-        return _take_from_run(detector, split.classes, Path(config.train.init_from))
+        return _take_from_run(detector, split.classes, Path(config.train.init_from).expanduser())
     shapes = {name: tuple(weight.shape) for name, weight in detector.named_weights().items()}
     detector.assign(pretrained_weights(config.model, shapes))
     if config.model.standardize:
@@ -55,7 +57,8 @@ def _fit_standardizers(detector: Detector, examples: Sequence[Example], settings
 
 
 def _take_from_run(detector: Detector, classes: Sequence[Category], path: Path) -> list[str]:
-    old_names = [category.name for category in open_run(path).classes]
+    run = open_run(path)
+    old_names = [category.name for category in run.classes]
     old, new = read_weights(path, "last"), {name: w.numpy() for name, w in detector.named_weights().items()}
     pairs = [(row, old_names.index(name)) for row, (_, name) in enumerate(classes) if name in old_names]
     taken = {}
@@ -65,13 +68,18 @@ def _take_from_run(detector: Detector, classes: Sequence[Category], path: Path) 
             taken[name] = _copy_classes(old[name], new[name], pairs + background, PER_CLASS[name])
         elif old[name].shape == new[name].shape:
             taken[name] = old[name]
-    if misfits := [name for name in new if name.startswith("backbone.") and name not in taken]:
+    before, now = vars(run.config.model), vars(detector.settings)
+    if before["backbone"] != now["backbone"]:
         raise InputError(
-            f"--init-from {path} has another backbone: {misfits[0]} does not fit. "
+            f"--init-from {path} has another backbone, {before['backbone']}. "
             f"To train with its settings, give {path / 'config.yaml'} as the recipe"
         )
     detector.assign(taken)
+    differing = [key for key in now if before[key] != now[key] and key not in NOT_ARCHITECTURE]
     left = {
+        "Those weights learnt with other settings": [
+            f"model.{key}={json.dumps(before[key])}" for key in differing
+        ],
         "Weights not loaded": [name for name in new if name not in taken],
         "Weights not used": [name for name in old if name not in new],
         "Classes not loaded": [name for _, name in classes if name not in old_names],

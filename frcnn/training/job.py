@@ -1,28 +1,28 @@
 """A training run from start to end: set up or resume, train, then evaluate and draw."""
 
-import zlib
-from contextlib import nullcontext
+import os
+from contextlib import closing, nullcontext
 from pathlib import Path
 
-import numpy as np
 import tensorflow as tf
 
-from frcnn.config import Config, flatten
+from frcnn.config import Config
 from frcnn.data.records import Split
 from frcnn.data.splits import fingerprint
-from frcnn.errors import InputError, TrainingError
 from frcnn.evaluation.report import evaluate, format_metrics
 from frcnn.inference.predictor import Predictor
-from frcnn.inference.split import save_detection_sheet
+from frcnn.inference.split import Outputs, save_detection_sheet
 from frcnn.model.detector import Detector
 from frcnn.runs.checkpoints import read_last
 from frcnn.runs.curves import plot_curves
-from frcnn.runs.folder import FREE_SETTINGS, check_continuation, locked, record_start
-from frcnn.runs.log import read_log
+from frcnn.runs.folder import check_continuation, locked, record_start
+from frcnn.runs.log import VALIDATION, Log, read_log
 from frcnn.runs.provenance import provenance
+from frcnn.training.agreement import agree
 from frcnn.training.cluster import Cluster
+from frcnn.training.guards import plain_errors
 from frcnn.training.initial import initialize
-from frcnn.training.loop import Job, run_steps
+from frcnn.training.loop import Job, record_validation, run_steps
 from frcnn.training.losses import Losses
 from frcnn.training.step import Trainer
 from frcnn.training.validation import detect_together
@@ -36,16 +36,13 @@ def train(config: Config, train_split: Split, val_split: Split, out: Path) -> No
     if config.train.deterministic:
         tf.config.experimental.enable_op_determinism()
     cluster = Cluster(config.train.devices)
-    try:
-        with locked(out) if cluster.is_chief else nullcontext():
-            job, step = _set_up(config, train_split, val_split, out, cluster)
-            run_steps(job, step)
-            _finish(job)
-    except (tf.errors.UnavailableError, tf.errors.AbortedError, tf.errors.CancelledError) as error:
-        raise TrainingError(
-            f"Lost contact with another worker ({error.error_code}). Start the job again, on any number of "
-            "workers, to resume from the last checkpoint"
-        ) from None
+    with plain_errors(), locked(out) if cluster.is_chief else nullcontext():
+        job, step = _set_up(config, train_split, val_split, out, cluster)
+        with closing(Log(out, step)) if cluster.is_chief else nullcontext() as log:
+            run_steps(job, step, log)
+            outputs = detect_together(job.predictor, val_split, cluster)
+            if log:
+                _report(job, outputs, log)
 
 
 def _set_up(
@@ -66,10 +63,14 @@ def _set_up(
         detector.restore(checkpoint.weights, out)
         trainer.restore_optimizer(checkpoint)
         step, notes = checkpoint.step, [f"Resuming from step {checkpoint.step}"]
-    _check_workers_agree(cluster, config, data, step)
+    if cluster.workers > 1:
+        agree(cluster, config, data, step, detector)
     if cluster.is_chief:
         kind = "GPU" if tf.config.get_visible_devices("GPU") else "CPU"
-        start = provenance(step=step, nms_backend=backend, device=kind, replicas=cluster.replicas)
+        threads = int(os.environ.get("TF_NUM_INTRAOP_THREADS", 0)) or os.cpu_count()
+        start = provenance(
+            step=step, nms_backend=backend, device=kind, replicas=cluster.replicas, threads=threads
+        )
         record_start(out, config, train_split.classes, data, start)
         title = f"{config.model.backbone} on {cluster.replicas} {kind}, NMS back end {backend}"
         print(f"{title}, gradient {config.gradient.rule}", *notes, sep="\n", flush=True)
@@ -77,22 +78,11 @@ def _set_up(
     return Job(config, out, cluster, trainer, predictor, train_split, val_split), step
 
 
-def _check_workers_agree(cluster: Cluster, config: Config, data: dict[str, str], step: int) -> None:
-    """Each worker has its own copy of the weights, so a difference here would never show later."""
-    settings = {key: value for key, value in flatten(config).items() if key not in FREE_SETTINGS}
-    shared = (settings, config.train.images_per_pass, config.train.evaluate_every)
-    mine = {"settings": shared, "data": data, "checkpoints: --out must be one folder that all can read": step}
-    theirs = cluster.gather(np.array([[zlib.crc32(repr(value).encode()) for value in mine.values()]]))
-    for what, column in zip(mine, theirs.T, strict=True):
-        if len(set(column)) > 1:
-            raise InputError(f"The workers have different {what}")
-
-
-def _finish(job: Job) -> None:
-    outputs = detect_together(job.predictor, job.val_split, job.cluster)
-    if not job.cluster.is_chief:
-        return
+def _report(job: Job, outputs: Outputs, log: Log) -> None:
     metrics = evaluate(job.val_split, outputs.detections, outputs.proposals, job.out)
-    plot_curves(read_log(job.out), PLOTTED + PLOTTED_IF_LOGGED, job.out / "losses.png")
+    if job.config.train.evaluate_every:
+        record_validation(job, job.config.train.steps, metrics, log)
+    lines = read_log(job.out) + read_log(job.out, VALIDATION)
+    plot_curves(lines, PLOTTED + PLOTTED_IF_LOGGED, job.out / "losses.png")
     save_detection_sheet(job.val_split.examples, outputs.detections, job.out / "detections.png")
     print(f"\n{format_metrics(metrics)}\n\nSaved in {job.out}. Look at detections.png and losses.png.")
