@@ -26,4 +26,4 @@ train:
   decay: cosine
   workers: 1
   checkpoint_every: 500
-test: {short_side: 384, max_side: 576, post_nms_top_n: 300}
+test: {short_side: 384, max_side: 576, post_nms_top_n: 300, head_passes: 2}

@@ -42,6 +42,9 @@ def find(detector: Detector, image: tf.Tensor, config: Config, portable: bool = 
 
     regions, valid = proposals.boxes[:, : test.post_nms_top_n], proposals.valid[0, : test.post_nms_top_n]
     head = detector.second_stage(detector.pool(rpn.features, regions, portable), images=1)
+    for _ in range(test.head_passes - 1):
+        regions = _refined(head, regions, size)
+        head = detector.second_stage(detector.pool(rpn.features, regions, portable), images=1)
     boxes, scores, labels = _candidates(head, regions[0], valid, size, test)
     if portable:
         kept = _suppress_in_graph(boxes, scores, labels, test)
@@ -66,6 +69,13 @@ def scale_and_pad(image: tf.Tensor, test: InferenceSettings) -> tuple[tf.Tensor,
     padding = (size + 31) // 32 * 32 - size
     scaled = tf.image.resize(tf.cast(image[None], tf.float32), size)
     return tf.pad(scaled, [[0, 0], [0, padding[0]], [0, padding[1]], [0, 0]]), size
+
+
+def _refined(head: SecondStage, regions: tf.Tensor, size: tf.Tensor) -> tf.Tensor:
+    """Each region, moved to the box that the head gives for its likeliest class."""
+    likeliest = tf.one_hot(tf.argmax(head.logits[0, :, :-1], axis=1), head.deltas.shape[2])
+    deltas = tf.reduce_sum(head.deltas[0] * likeliest[:, :, None], axis=1)
+    return clip(decode(deltas / DELTA_WEIGHTS, regions[0]), size)[None]
 
 
 def _candidates(

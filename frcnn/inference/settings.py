@@ -15,6 +15,7 @@ class InferenceSettings:
     max_side: PositiveInt = 1333
     pre_nms_top_n: PositiveInt = 1000
     post_nms_top_n: PositiveInt = 1000
+    head_passes: PositiveInt = 1
     min_score: Fraction = 0.05
     iou_threshold: Fraction = 0.5
     max_detections: PositiveInt = 100

@@ -53,7 +53,7 @@ def _taps(
 ) -> tuple[tf.Tensor, tf.Tensor]:
     """The cells that each bin reads on one axis, and their weights: (regions, size, 2 * samples)."""
     size, samples = settings.roi_size, settings.roi_samples
-    # Cell i's centre is at i + 0.5. The original RoIAlign ignored that, and widened small regions to one cell.
+    # Cell i's centre is at i + 0.5. The first RoIAlign ignored that, and widened small regions to a cell.
     start, extent = (low - 0.5, high - low) if settings.roi_aligned else (low, tf.maximum(high - low, 1.0))
     position = start + extent * tf.constant(
         [(i + 0.5) / (size * samples) for i in range(size * samples)], low.dtype
