@@ -25,4 +25,4 @@ train:
   decay: cosine
   workers: 1
   checkpoint_every: 500
-test: {short_side: 128, max_side: 192, pre_nms_top_n: 300, post_nms_top_n: 100}
+test: {short_side: 128, max_side: 192, pre_nms_top_n: 300, post_nms_top_n: 100, head_passes: 2}

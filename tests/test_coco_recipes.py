@@ -15,7 +15,7 @@ def test_the_coco_recipes_take_a_step_at_full_resolution(recipe, real_data):
     config = load_config(recipe, [f"data.root={real_data / 'coco'}", "train.batch_size=1"])
     split, cluster = load_split(config.data, "val", None), Cluster(1)
     detector = Detector(config.model, len(split.classes))
-    initialize(detector, split, config)
+    initialize(detector, split.classes, config)
     trainer = Trainer(detector, config, cluster)
     passes = list(Feed(split.examples, config.train, cluster, 1, 0).next_step())
     assert min(passes[0][0].sizes[0]) >= 640

@@ -5,8 +5,7 @@ from safetensors.numpy import save_file
 
 from detector_cases import gradients, scene_batch
 from frcnn.config import load_config
-from frcnn.data.records import Category, Split
-from frcnn.data.scenes import generate
+from frcnn.data.records import Category
 from frcnn.errors import InputError
 from frcnn.inference.predictor import Predictor
 from frcnn.model import rpn
@@ -15,7 +14,6 @@ from frcnn.model.detector import Detector
 from frcnn.model.neck import as_features
 from frcnn.model.pretrained import pretrained_weights
 from frcnn.model.settings import ModelSettings
-from frcnn.training.initial import initialize
 from proposal._anchors import base_anchors, grid_anchors
 
 SINGLE = ["model.neck=single", "model.anchor_sizes=[[16, 32, 64]]"]
@@ -53,7 +51,7 @@ def test_the_rpns_sparse_gradient_is_that_of_plain_autodiff(touched):
     [
         SINGLE,
         ["model.backbone=own_code:backbone"],
-        ["model.precision=mixed_bfloat16", "model.standardize=true", "model.head_norm=true"],
+        ["model.precision=mixed_bfloat16"],
         ["model.backbone=resnet18", "model.head=last_stage", "train.regions_per_image=8", *SINGLE],
     ],
     ids=["single map", "own backbone", "mixed precision", "C4"],
@@ -80,19 +78,6 @@ def test_mixed_precision_gives_nearly_the_same_outputs():
     a, b = (Detector(config.model, 4).first_stage(batch.images, batch.sizes) for config in (plain, mixed))
     assert b.features.maps[0].dtype == tf.bfloat16
     assert 0 < np.abs(a.deltas - b.deltas).max() < 0.05 * np.abs(a.deltas).max()
-
-
-def test_standardized_maps_are_centred_and_near_unit_size_on_unseen_images():
-    config = load_config("demo", ["model.standardize=true"])
-    detector, batch = Detector(config.model, 4), scene_batch(config, 4)
-    scenes = generate("val")
-    initialize(detector, Split("others", scenes.classes, scenes.examples[8:]), config)
-    for layer, raw in zip(
-        detector.standardizers, detector.backbone_maps(batch.images, batch.sizes), strict=True
-    ):
-        x = layer(raw).numpy()
-        assert np.abs(x.mean(axis=(0, 1, 2))).mean() < 0.2 and 0.6 < x.std() < 1.3
-        assert not layer.trainable_weights
 
 
 def test_a_backbone_of_ones_own_is_frozen_at_5_stages():

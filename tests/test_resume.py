@@ -13,7 +13,7 @@ import pytest
 
 from detector_cases import scene_batch
 from frcnn.config import load_config
-from frcnn.data.records import Category, Split
+from frcnn.data.records import Category
 from frcnn.errors import InputError
 from frcnn.model.detector import Detector
 from frcnn.runs.checkpoints import Checkpoint, read_last, read_weights, save_checkpoint, save_if_best
@@ -147,7 +147,7 @@ def test_fine_tuning_keeps_the_rows_of_classes_whose_names_match(trained_run):
     config = load_config("demo", [f"train.init_from={trained_run}"])
     detector = Detector(config.model, 2)
     fresh = detector.head.logits.kernel.numpy()
-    notes = initialize(detector, Split("new", (Category(1, "moon"), Category(2, "triangle")), []), config)
+    notes = initialize(detector, [Category(1, "moon"), Category(2, "triangle")], config)
     assert "1 of 2 classes" in notes[0] and notes[1:] == ["Classes not loaded: moon"]
     old, new = (
         read_weights(trained_run, "last"),
@@ -160,15 +160,15 @@ def test_fine_tuning_keeps_the_rows_of_classes_whose_names_match(trained_run):
 
 
 def test_fine_tuning_lists_what_does_not_fit_and_refuses_another_backbone(trained_run):
-    split = Split("same", open_run(trained_run).classes, [])
+    classes = open_run(trained_run).classes
     config = load_config("demo", [f"train.init_from={trained_run}", "model.roi_size=3"])
-    assert initialize(Detector(config.model, 4), split, config)[1:] == [
+    assert initialize(Detector(config.model, 4), classes, config)[1:] == [
         "Those weights learnt with other settings: model.roi_size=5",
         "Weights not loaded: head.fc1.kernel",
     ]
     config = load_config("demo", [f"train.init_from={trained_run}", "model.backbone=own_code:backbone"])
     with pytest.raises(InputError, match="has another backbone"):
-        initialize(Detector(config.model, 4), split, config)
+        initialize(Detector(config.model, 4), classes, config)
 
 
 def start(scenes, out, settings, **options):

@@ -82,7 +82,7 @@ def test_pretrained_features_are_timms(peer):
         peer.run.config, {"model.weights": f"timm/{peer.run.config.model.backbone}.a1_in1k"}
     )
     detector = Detector(config.model, 1)
-    initialize(detector, None, config)
+    initialize(detector, [], config)
     for level, ours in enumerate(detector.backbone(tf.constant(peer.inputs["noise"]))):
         assert_close(ours, peer.outputs[f"timm{level}"])
 

@@ -69,7 +69,7 @@ def command(source: str, plot: Path | None, replay: bool, overrides: tuple[str, 
             Detector(config.model, len(split.classes), config.train.seed),
             _first_batch(split, config),
         )
-        initialize(detector, split, config)
+        initialize(detector, split.classes, config)
 
     batch = Batch(*map(tf.constant, batch))
     with plain_errors():

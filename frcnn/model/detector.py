@@ -15,7 +15,7 @@ from frcnn.errors import InputError
 from frcnn.model.anchors import pyramid_anchors
 from frcnn.model.backbones import OwnBackbone, build_backbone
 from frcnn.model.head import Head
-from frcnn.model.layers import Module, Standardize
+from frcnn.model.layers import Module
 from frcnn.model.neck import FPN, Features, SingleMap, as_features
 from frcnn.model.roi_align import blend_by_gather, blend_by_sparse_product, roi_align
 from frcnn.model.rpn import RPN
@@ -49,23 +49,16 @@ class Detector(Module):
         self.precision = tf.bfloat16 if settings.precision == "mixed_bfloat16" else tf.float32
         self.backbone = build_backbone(settings, seed)
         inputs, seed = self.backbone.channels, seed or 0
-        levels = enumerate(inputs) if settings.standardize else ()
-        self.standardizers = [Standardize(f"neck.input{level}", channels) for level, channels in levels]
         self.neck = FPN(inputs, settings.channels, seed) if settings.neck == "fpn" else SingleMap(inputs)
         anchors_per_cell = len(settings.anchor_sizes[0]) * len(settings.anchor_ratios)
         self.rpn = RPN(self.neck.channels, settings.channels, anchors_per_cell, seed)
         self.head = Head(settings, self.neck.channels, classes, seed)
 
-    def backbone_maps(self, images: tf.Tensor, sizes: tf.Tensor) -> list[tf.Tensor]:
-        return self.backbone(tf.cast(_normalise(images, sizes), self.precision))
-
     def first_stage(self, images: tf.Tensor, sizes: tf.Tensor) -> FirstStage:
         """`images` are RGB from 0 to 255, of `sizes` (B, 2), and padded to a multiple of 32."""
         canvas = tf.shape(images)[1:3]
-        maps = self.backbone_maps(images, sizes)
-        if self.standardizers:
-            maps = [standardize(x) for standardize, x in zip(self.standardizers, maps, strict=True)]
-        features = as_features(self.neck(maps))
+        normalised = tf.cast(_normalise(images, sizes), self.precision)
+        features = as_features(self.neck(self.backbone(normalised)))
         logits, deltas = self.rpn(features)
         anchors = pyramid_anchors(self.settings, features.shapes, canvas)
         level_sizes = features.shapes[:, 0] * features.shapes[:, 1] * self.rpn.anchors_per_cell
@@ -86,7 +79,7 @@ class Detector(Module):
 
     def named_weights(self) -> dict[str, keras.Variable]:
         """Every weight, under the name that checkpoints use. It starts with one of `PARTS`."""
-        parts = (*self.standardizers, self.neck, self.rpn, self.head)
+        parts = (self.neck, self.rpn, self.head)
         named = {weight.name: weight for part in parts for weight in part.weights}
         if isinstance(self.backbone, OwnBackbone):  # whose own names may repeat, or depend on earlier models
             return {

@@ -15,7 +15,7 @@ class Head(Module):
 
     def __init__(self, settings: ModelSettings, inputs: int, classes: int, seed: int) -> None:
         super().__init__("head")
-        self.classes, self.norm = classes, settings.head_norm
+        self.classes = classes
         self.stage = Stage("head", settings.backbone, 4, seed) if settings.head == "last_stage" else None
         if self.stage is not None:
             width, self.hidden = stage_channels(settings.backbone)[-1], []
@@ -35,10 +35,6 @@ class Head(Module):
         else:
             x = tf.reshape(pooled, [-1, pooled.shape[1:].num_elements()])
         for layer in self.hidden:
-            x = layer(x)
-            if self.norm:
-                mean, variance = tf.nn.moments(x, axes=[1], keepdims=True)
-                x = (x - mean) * tf.math.rsqrt(variance + 1e-5)
-            x = tf.nn.relu(x)
+            x = tf.nn.relu(layer(x))
         x = tf.cast(x, tf.float32)
         return self.logits(x), tf.reshape(self.deltas(x), [-1, self.classes, 4])

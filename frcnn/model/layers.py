@@ -1,4 +1,4 @@
-"""The layers that hold the detector's weights.
+"""The two kinds of layer that hold the detector's weights.
 
 A weight's name is its whole path, such as "rpn.conv.kernel". Checkpoints are keyed by it, and its initial
 value depends only on it and the seed. Weights are float32; a layer computes in the dtype of its input.
@@ -79,22 +79,3 @@ class Dense(Module):
 
     def call(self, x: tf.Tensor) -> tf.Tensor:
         return tf.nn.bias_add(tf.matmul(x, tf.cast(self.kernel, x.dtype)), tf.cast(self.bias, x.dtype))
-
-
-class Standardize(Module):
-    """A fixed shift and scale for each channel, set once from a sample of the training images."""
-
-    def __init__(self, name: str, channels: int) -> None:
-        super().__init__(name)
-        self.mean = self.constant_weight("mean", channels, 0.0, trainable=False)
-        self.scale = self.constant_weight("scale", channels, 1.0, trainable=False)
-
-    def fit(self, rows: np.ndarray) -> None:
-        """From values (N, channels). A channel that was nearly constant is not blown up."""
-        variance = rows.var(axis=0, dtype=np.float64)
-        self.mean.assign(rows.mean(axis=0, dtype=np.float64))
-        self.scale.assign(1 / np.sqrt(variance + 0.1 * variance.mean() + 1e-12))
-
-    def call(self, x: tf.Tensor) -> tf.Tensor:
-        scale, bias = tf.cast(self.scale, x.dtype), tf.cast(-self.mean * self.scale, x.dtype)
-        return tf.nn.bias_add(x * scale, bias)

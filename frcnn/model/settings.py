@@ -30,7 +30,6 @@ class ModelSettings:
     norm_epsilon: NonNegativeFloat = 1e-5
     neck: Literal["fpn", "single"] = "fpn"
     channels: PositiveInt = 256
-    standardize: bool = False
     anchor_sizes: tuple[Lengths, ...] = ((32,), (64,), (128,), (256,), (512,))
     anchor_ratios: Lengths = (0.5, 1.0, 2.0)
     round_anchors: bool = False
@@ -41,7 +40,6 @@ class ModelSettings:
     roi_canonical_size: PositiveFloat = 224.0
     head: Literal["mlp", "last_stage"] = "mlp"
     head_width: PositiveInt = 1024
-    head_norm: bool = False
     precision: Literal["float32", "mixed_bfloat16"] = "float32"
 
     def __post_init__(self) -> None:

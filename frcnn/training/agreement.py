@@ -16,9 +16,6 @@ from frcnn.training.cluster import Cluster
 
 def agree(cluster: Cluster, config: Config, data: dict[str, str], step: int, detector: Detector) -> None:
     """Every worker must call this."""
-    # Processors round differently, so all take the chief's measurements.
-    for weight in (weight for layer in detector.standardizers for weight in layer.weights):
-        weight.assign(cluster.gather(weight.numpy()[None])[0].astype(np.float32))
     settings = {key: value for key, value in flatten(config).items() if key not in FREE_SETTINGS}
     mine = {
         "settings": (settings, config.train.images_per_pass, config.train.evaluate_every),

@@ -1,59 +1,35 @@
 """The weights that a new run starts from."""
 
-import dataclasses
 import json
 from collections.abc import Sequence
 from pathlib import Path
 
 import numpy as np
-import tensorflow as tf
 
 from frcnn.config import Config
-from frcnn.data.batches import make_batch
-from frcnn.data.plan import Planner
-from frcnn.data.records import Category, Example, Split
+from frcnn.data.records import Category
 from frcnn.errors import InputError
 from frcnn.model.detector import Detector
 from frcnn.model.pretrained import pretrained_weights
-from frcnn.model.settings import BACKBONE_STRIDES
 from frcnn.runs.checkpoints import read_weights
 from frcnn.runs.folder import open_run
-from frcnn.training.settings import TrainSettings
 
-STANDARDIZING_IMAGES = 24
 NOT_ARCHITECTURE = ("weights", "frozen_stages", "norm_epsilon", "precision")
 # The last axis of these has this many entries for each class; that of the logits ends with the background.
 PER_CLASS = {"head.logits.kernel": 1, "head.logits.bias": 1, "head.deltas.kernel": 4, "head.deltas.bias": 4}
 
 
-def initialize(detector: Detector, split: Split, config: Config) -> list[str]:
+def initialize(detector: Detector, classes: Sequence[Category], config: Config) -> list[str]:
     """Load another run's weights, or else a pretrained backbone. Returns what the user should be told."""
     if config.train.init_from is not None:
-        return _take_from_run(detector, split.classes, Path(config.train.init_from).expanduser())
+        return _take_from_run(detector, classes, Path(config.train.init_from).expanduser())
     shapes = {name: tuple(weight.shape) for name, weight in detector.named_weights().items()}
     detector.assign(pretrained_weights(config.model, shapes))
-    if config.model.standardize:
-        _fit_standardizers(detector, split.examples, config.train)
     if config.model.frozen_stages and not config.model.weights and ":" not in config.model.backbone:
         return [
             "The backbone has stages frozen at random values. Set model.weights, or model.frozen_stages=0"
         ]
     return []
-
-
-def _fit_standardizers(detector: Detector, examples: Sequence[Example], settings: TrainSettings) -> None:
-    """Measure the backbone's maps on the first images that training would show, leaving out the padding."""
-    planner = Planner(examples, dataclasses.replace(settings, batch_size=1))
-    samples: list[list[np.ndarray]] = [[] for _ in detector.standardizers]
-    for step in range(STANDARDIZING_IMAGES):
-        batch = make_batch(examples, planner(step), range(1), settings.seed, step)
-        maps = detector.backbone_maps(tf.constant(batch.images), tf.constant(batch.sizes))
-        for rows, x, stride in zip(samples, maps, BACKBONE_STRIDES, strict=False):
-            height, width = -(-batch.sizes[0] // stride)
-            cells = np.asarray(x, np.float32)[0, :height, :width].reshape(height * width, -1)
-            rows.append(cells[:: len(cells) // 1000 + 1].copy())
-    for standardize, rows in zip(detector.standardizers, samples, strict=True):
-        standardize.fit(np.concatenate(rows))
 
 
 def _take_from_run(detector: Detector, classes: Sequence[Category], path: Path) -> list[str]:

@@ -58,7 +58,7 @@ def _set_up(
     trainer = Trainer(detector, config, cluster)
     checkpoint = read_last(out)
     if checkpoint is None:
-        step, notes = 0, initialize(detector, train_split, config)
+        step, notes = 0, initialize(detector, train_split.classes, config)
     else:
         detector.restore(checkpoint.weights, out)
         trainer.restore_optimizer(checkpoint)

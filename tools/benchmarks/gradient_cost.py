@@ -5,7 +5,6 @@ import numpy as np
 
 from benchmarks.steps import take_turns, tiled_scene, training_step
 from frcnn.config import load_config
-from frcnn.data.records import Split
 from frcnn.runtime import start_tensorflow
 
 ARMS = {
@@ -31,7 +30,7 @@ def command(recipe: str, repeats: int) -> None:
     config = load_config(recipe)
     example = tiled_scene((config.test.short_side, config.test.short_side * 4 // 3))
     detector = Detector(config.model, 3)
-    initialize(detector, Split("tiles", (), [example]), config)
+    initialize(detector, [], config)
     calls = {
         name: training_step(detector, load_config(recipe, changes), example) for name, changes in ARMS.items()
     }

@@ -7,7 +7,6 @@ import numpy as np
 
 from benchmarks.steps import tiled_scene
 from frcnn.config import load_config
-from frcnn.data.records import Split
 from frcnn.runtime import start_tensorflow
 
 
@@ -33,7 +32,7 @@ def command(recipe: str, steps: int, overrides: tuple[str, ...]) -> None:
     sizes = np.random.default_rng(0).integers(200, 700, (96, 2)).tolist()
     examples = [tiled_scene((height, width), first) for first, (height, width) in enumerate(sizes)]
     detector, cluster = Detector(config.model, 3), Cluster(1)
-    initialize(detector, Split("tiles", (), examples), config)
+    initialize(detector, [], config)
     trainer = Trainer(detector, config, cluster)
     feed = Feed(examples, config.train, cluster, trainer.pass_size, 0)
     memory = []
