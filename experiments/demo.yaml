@@ -17,6 +17,7 @@ train:
   anchors_per_image: 64
   regions_per_image: 32
   region_positive_share: 0.5
+  loss_weights: {head_class: 2}
   optimizer: adamw
   learning_rate: 0.002
   weight_decay: 0.01
@@ -25,4 +26,10 @@ train:
   decay: cosine
   workers: 1
   checkpoint_every: 500
-test: {short_side: 128, max_side: 192, pre_nms_top_n: 300, post_nms_top_n: 100, head_passes: 2}
+test:
+  short_side: 128
+  max_side: 192
+  pre_nms_top_n: 300
+  post_nms_top_n: 100
+  head_passes: 2
+  vote_iou: 0.6

@@ -25,8 +25,10 @@ def detector_that_says(deltas):
     )
 
 
-def detect(deltas, portable=False, passes=1):
-    config = load_config("demo", ["test.post_nms_top_n=3", f"test.head_passes={passes}"])
+def detect(deltas, portable=False, passes=1, vote="null"):
+    config = load_config(
+        "demo", ["test.post_nms_top_n=3", f"test.head_passes={passes}", f"test.vote_iou={vote}"]
+    )
     return find(detector_that_says(deltas), tf.zeros((256, 256, 3), tf.uint8), config, portable)
 
 
@@ -42,3 +44,10 @@ def test_each_further_pass_starts_from_the_box_of_the_likeliest_class():
     deltas = [[1, 0, 0, 0], [0, 1, 0, 0]]  # a tenth of the box: class 0 to the right, class 1 down
     moved = detect(deltas, passes=3).boxes / 2 - REGIONS
     np.testing.assert_allclose(moved[:, :2], [[12, 0], [8, 2.4], [0, 12]], atol=1e-4)
+
+
+def test_suppressed_boxes_of_the_same_class_vote():
+    expected = REGIONS.copy()
+    expected[0, 3] = (0.6 * 50 + 0.5 * 34) / 1.1
+    np.testing.assert_allclose(detect(0, vote=0.55).boxes, 2 * expected, rtol=1e-6)
+    np.testing.assert_allclose(detect(0, vote=0.65).boxes, 2 * REGIONS, rtol=1e-6)

@@ -51,10 +51,14 @@ def find(detector: Detector, image: tf.Tensor, config: Config, portable: bool = 
     else:
         kept = _suppress_natively(boxes, scores, labels, test, config.proposals.backend)
 
+    final = (
+        tf.gather(boxes, kept) if test.vote_iou is None else _vote(boxes, scores, labels, kept, test.vote_iou)
+    )
+
     original = tf.shape(image)[:2]
     to_original = tf.gather(tf.cast(original, tf.float32) / tf.cast(size, tf.float32), [1, 0, 1, 0])
     return Found(
-        clip(tf.gather(boxes, kept) * to_original, original),
+        clip(final * to_original, original),
         tf.gather(scores, kept),
         tf.gather(labels, kept),
         proposals.boxes[proposals.valid] * to_original,
@@ -89,6 +93,20 @@ def _candidates(
     large = tf.where(tf.minimum(boxes[:, 2] - boxes[:, 0], boxes[:, 3] - boxes[:, 1]) >= MIN_SIDE)[:, 0]
     pairs = tf.gather(pairs, large)
     return tf.gather(boxes, large), tf.gather_nd(scores, pairs), pairs[:, 1]
+
+
+def _vote(
+    boxes: tf.Tensor, scores: tf.Tensor, labels: tf.Tensor, kept: tf.Tensor, min_iou: float
+) -> tf.Tensor:
+    """Each kept box as the mean, weighted by score, of its class's candidates that overlap it enough."""
+    low, high = boxes[:, :2], boxes[:, 2:]
+    sides = tf.minimum(tf.gather(high, kept)[:, None], high) - tf.maximum(tf.gather(low, kept)[:, None], low)
+    inter = tf.nn.relu(sides[:, :, 0]) * tf.nn.relu(sides[:, :, 1])
+    area = (high - low)[:, 0] * (high - low)[:, 1]
+    iou = inter / (tf.gather(area, kept)[:, None] + area - inter)
+    voters = (iou >= min_iou) & tf.equal(tf.gather(labels, kept)[:, None], labels)
+    weights = scores * tf.cast(voters, tf.float32)
+    return (weights @ boxes) / tf.reduce_sum(weights, axis=1, keepdims=True)
 
 
 def _suppress_natively(

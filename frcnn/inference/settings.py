@@ -2,7 +2,9 @@
 
 from dataclasses import dataclass
 
-from pydantic import PositiveInt
+from typing import Annotated
+
+from pydantic import Field, PositiveInt
 
 from frcnn.model.settings import Fraction
 
@@ -18,4 +20,5 @@ class InferenceSettings:
     head_passes: PositiveInt = 1
     min_score: Fraction = 0.05
     iou_threshold: Fraction = 0.5
+    vote_iou: Annotated[float, Field(gt=0, lt=1)] | None = None
     max_detections: PositiveInt = 100

@@ -31,10 +31,10 @@ class FPN(Module):
         super().__init__("neck")
         self.channels = channels
         self.laterals = [
-            Conv(f"neck.lateral{i}", (1, n, channels), seed, gain=1.0) for i, n in enumerate(inputs)
+            Conv(f"neck.lateral{i}", (1, n, channels), seed, gain=1 / 3) for i, n in enumerate(inputs)
         ]
         self.smooths = [
-            Conv(f"neck.smooth{i}", (3, channels, channels), seed, gain=1.0) for i in range(len(inputs))
+            Conv(f"neck.smooth{i}", (3, channels, channels), seed, gain=1 / 3) for i in range(len(inputs))
         ]
 
     def call(self, maps: Sequence[tf.Tensor]) -> list[tf.Tensor]:
