@@ -7,7 +7,7 @@ model:
   head_width: 512
 proposals: {pre_nms_top_n: 1000, post_nms_top_n: 500}
 train:
-  steps: 1400
+  steps: 1500
   batch_size: 1
   short_side: [256, 352]
   max_side: 512
