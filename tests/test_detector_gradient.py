@@ -51,6 +51,11 @@ def carried(detector, batch):
     return at_rpn
 
 
+def total_loss(detector, batch, config):
+    losses = forward(detector, training_layer(config), batch, config).losses._asdict()
+    return sum(weight * losses[name] for name, weight in vars(config.train.loss_weights).items())
+
+
 def assert_close(a, b):
     assert np.abs(b).max() > 0
     np.testing.assert_allclose(a, b, atol=2e-4 * np.abs(b).max())
@@ -136,7 +141,7 @@ def test_the_numpy_rule_agrees_with_autodiff_straight_through_the_graph_layer(de
     ours = gradients(detector, batch, settings(rule=rule, paths=ALL_PATHS))[0]
     config = settings("proposals.implementation=graph", rule=rule, paths=ALL_PATHS)
     with tf.GradientTape() as tape:
-        total = sum(forward(detector, training_layer(config), batch, config).losses)
+        total = total_loss(detector, batch, config)
     for name, expected in tape.gradient(
         total, {n: w.value for n, w in detector.trained_weights().items()}
     ).items():
@@ -183,7 +188,7 @@ def test_the_directional_derivative_of_the_whole_loss_accepts_only_the_exact_rul
 
     def loss(distance):
         detector.assign({name: start[name] + distance * along for name, along in direction.items()})
-        return float(sum(forward(detector, training_layer(config), batch, config).losses))
+        return float(total_loss(detector, batch, config))
 
     distance = 2e-3 / slope(direction)
     measured = (loss(distance) - loss(-distance)) / (2 * distance)

@@ -65,8 +65,7 @@ def test_both_gradients_match_finite_differences(blend):
     features = np.random.default_rng(1).normal(size=(1, 5, 6, 1)).astype(np.float32)
     boxes = np.array([[[13, 9, 71, 60], [30.5, 21, 49, 43]]], np.float32)
     settings = ModelSettings(**SINGLE, roi_size=2)
-    pool = tf.function(lambda x, boxes: roi_align(as_features([x]), boxes, settings, blend), autograph=False)
-    check_gradient(pool, features, boxes)
+    check_gradient(lambda x, boxes: roi_align(as_features([x]), boxes, settings, blend), features, boxes)
 
 
 @BLENDS
