@@ -1,7 +1,6 @@
 """The `test` group of settings."""
 
 from dataclasses import dataclass
-
 from typing import Annotated
 
 from pydantic import Field, PositiveInt

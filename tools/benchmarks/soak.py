@@ -41,6 +41,6 @@ def command(recipe: str, steps: int, overrides: tuple[str, ...]) -> None:
         trainer.update(totals, trainer.describe(totals, step))
         memory.append(resident_gb())
     warm, most = max(memory[: steps // 10]), max(memory)
-    click.echo("| Steps | Traces | Peak GB in warm-up | Peak GB after | Growth |\n|--:|--:|--:|--:|--:|")
+    click.echo("| Steps | Traces | Peak GB in warm-up | Peak GB overall | Growth |\n|--:|--:|--:|--:|--:|")
     traces = trainer.traced_pass.experimental_get_tracing_count()
     click.echo(f"| {steps} | {traces} | {warm:.2f} | {most:.2f} | {most / warm - 1:.1%} |")
