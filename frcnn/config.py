@@ -93,16 +93,17 @@ def to_yaml(config: Config) -> str:
 
 def find_yaml(name: str, folder: Path, kind: str = "recipes") -> Path:
     """The file `name` in `folder`, or the shipped one of that name among "recipes" or "studies"."""
+    if (folder / name).is_file():
+        return (folder / name).resolve()
     shipped = Path(str(resources.files("frcnn.experiments"))) / ("" if kind == "recipes" else kind)
-    for path in (folder / name, shipped / f"{name}.yaml"):
-        if path.is_file():
-            return path.resolve()
+    if (shipped / f"{name}.yaml").is_file():
+        return shipped / f"{name}.yaml"
     names = ", ".join(sorted(path.stem for path in shipped.glob("*.yaml")))
     raise InputError(f"{name} is neither a file nor one of the {kind} {names}")
 
 
 def read_yaml(path: Path) -> dict[str, Any]:
-    tree = _parse(path.read_bytes(), str(path)) or {}
+    tree = _parse(path.read_bytes(), str(path))
     if not isinstance(tree, dict):
         raise InputError(f"{path} must be a YAML mapping, with lines of the form `key: value`")
     return tree
@@ -112,8 +113,9 @@ def _read_recipe(path: Path, children: tuple[Path, ...] = ()) -> Flat:
     if path in children:
         raise InputError(f"{path} is its own base")
     tree = read_yaml(path)
-    base = tree.pop("base", None)
-    inherited = _read_recipe(find_yaml(str(base), path.parent), (*children, path)) if base else {}
+    inherited = {}
+    if "base" in tree:
+        inherited = _read_recipe(find_yaml(str(tree.pop("base")), path.parent), (*children, path))
     return inherited | known_settings(tree, str(path))
 
 

@@ -70,6 +70,8 @@ def test_a_bad_override_is_named(override, message):
         ("train: {steps: 1}\ntrain.steps: 2\n", "train.steps is given twice"),
         ("train:\n\tsteps: 1\n", "line 2"),
         ("- a\n- b\n", "must be a YAML mapping"),
+        ("", "must be a YAML mapping"),
+        ("base:", "neither a file nor"),
         ("base: r.yaml", "its own base"),
         ("base: nothing", "neither a file nor one of the recipes demo"),
         ("train: !!python/object/apply:os.getcwd []", "not valid YAML"),

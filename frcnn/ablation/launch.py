@@ -53,7 +53,16 @@ def _start(trial: Trial, out: Path, jobs: int) -> subprocess.Popen:
         (folder / SHARED_MARK).touch()
         threads = str(max((os.cpu_count() or 1) // jobs, 1))
         environment = {"TF_NUM_INTRAOP_THREADS": threads, "TF_NUM_INTEROP_THREADS": threads} | environment
-    command = [sys.executable, "-m", "frcnn", "train", str(folder / "recipe.yaml"), "--out", str(folder)]
+    command = [
+        sys.executable,
+        "-P",
+        "-m",
+        "frcnn",
+        "train",
+        str(folder / "recipe.yaml"),
+        "--out",
+        str(folder),
+    ]
     with (folder / "output.txt").open("ab") as output:
         # In a group of its own, so that Ctrl-C reaches it once, through us.
         return subprocess.Popen(command, env=environment, stdout=output, stderr=output, process_group=0)
