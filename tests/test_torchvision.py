@@ -118,10 +118,12 @@ def test_detections(peer):
 def test_labels_losses_and_gradients_with_the_same_sample(peer, monkeypatch):
     stages, real_sample, real_propose = ["anchor", "region"], targets.sample, proposal.layer.propose
 
-    def propose_in_their_order(*arguments):
+    def propose_as_they_did(*arguments):
         found = real_propose(*arguments)
-        rows = partners(found.boxes, peer.outputs["training_proposals"])
-        return proposal.Proposals(*(field[rows] for field in found))
+        theirs = peer.outputs["training_proposals"]
+        rows = partners(found.boxes, theirs)
+        np.testing.assert_allclose(found.boxes[rows], theirs, atol=0.02)
+        return proposal.Proposals(theirs, found.logits[rows], found.anchor_index[rows])
 
     def sample_as_they_did(positive, negative, truth, keys, *limits):
         stage = stages.pop(0)
@@ -132,7 +134,7 @@ def test_labels_losses_and_gradients_with_the_same_sample(peer, monkeypatch):
         keys[0, real] = 0.5 * peer.outputs[f"{stage}_chosen"]
         return real_sample(positive, negative, truth, keys, *limits)
 
-    monkeypatch.setattr(proposal.layer, "propose", propose_in_their_order)
+    monkeypatch.setattr(proposal.layer, "propose", propose_as_they_did)
     monkeypatch.setattr(targets, "sample", sample_as_they_did)
     canvas, size = scale_and_pad(tf.constant(peer.inputs["training_image"]), peer.run.config.test)
     batch = truth_batch(peer.inputs["truth"], peer.inputs["labels"])._replace(images=canvas, sizes=size[None])
@@ -140,7 +142,9 @@ def test_labels_losses_and_gradients_with_the_same_sample(peer, monkeypatch):
     np.testing.assert_allclose(result.losses, peer.outputs["losses"], rtol=1e-4)
     theirs = convert(read_state(peer.folder / "gradients.safetensors"), peer.run.config.model)
     for name, gradient in ours.items():
-        assert np.linalg.norm(gradient - theirs[name]) <= 5e-3 * np.linalg.norm(theirs[name]), name
+        # A ReLU whose input is within rounding of 0 may open for one side only, and move all before it.
+        share = 1e-4 if name.split(".")[1] in ("logits", "deltas") else 2e-2
+        assert np.linalg.norm(gradient - theirs[name]) <= share * np.linalg.norm(theirs[name]), name
 
 
 def test_a_pth_file_reads_as_the_safetensors_file_does(peer, peer_python):
