@@ -13,7 +13,7 @@ from frcnn.ablation.plots import plot_effects, plot_training
 from frcnn.ablation.results import SCORES, Result, read_result, scores_by_seed
 from frcnn.ablation.statistics import POWER, Effect, paired_effect
 from frcnn.ablation.study import Study
-from frcnn.runs.files import write_text
+from frcnn.files import write_text
 
 
 def write_report(study: Study, out: Path) -> str:

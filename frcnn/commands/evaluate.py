@@ -11,7 +11,7 @@ from frcnn.data.splits import load_split
 from frcnn.errors import InputError
 from frcnn.evaluation.report import Metrics, evaluate, format_metrics
 from frcnn.evaluation.results import score_files
-from frcnn.runs.files import write_text
+from frcnn.files import write_text
 from frcnn.runs.folder import is_run, open_run
 from frcnn.runtime import start_tensorflow
 

@@ -16,6 +16,7 @@ from frcnn.evaluation.coco_metrics import AT_50, MAX_DETECTIONS, Curves, coco_cu
 from frcnn.evaluation.proposal_recall import proposal_recall
 from frcnn.evaluation.records import Results, results_json, results_of, truth_json, truth_of
 from frcnn.evaluation.voc_metrics import voc_ap
+from frcnn.files import write_text
 
 Metrics = dict[str, Any]
 Proposals = Sequence[NDArray[np.float32]]  # (R, 4) for each example, best first
@@ -89,11 +90,8 @@ def save_scores(scored: Scored, out: Path) -> None:
 
 def write_json(path: Path, value: Any, indent: int | None = None) -> None:
     """Write the whole file or none of it."""
-    partial = path.with_name(f".{path.name}.partial")
     try:
-        path.parent.mkdir(parents=True, exist_ok=True)
-        partial.write_text(json.dumps(value, indent=indent, allow_nan=False) + "\n", encoding="ascii")
-        partial.replace(path)
+        write_text(path, json.dumps(value, indent=indent, allow_nan=False) + "\n")
     except OSError as error:
         raise InputError(f"{path} cannot be written: {error.strerror}") from None
 

@@ -8,9 +8,9 @@ import tensorflow as tf
 
 from frcnn.config import Config
 from frcnn.errors import InputError
+from frcnn.files import replacing
 from frcnn.inference.graph import IMAGE_SPEC, find
 from frcnn.model.detector import Detector
-from frcnn.runs.files import replacing
 
 ONNX_OPSET = 17
 PYTHON_OPS = {"PyFunc", "PyFuncStateless", "EagerPyFunc"}

@@ -8,7 +8,7 @@ from typing import NamedTuple
 import numpy as np
 
 from frcnn.errors import InputError
-from frcnn.runs.files import replacing
+from frcnn.files import replacing
 
 Arrays = dict[str, np.ndarray]
 

@@ -12,7 +12,7 @@ from frcnn.config import Config, flatten, load_config, to_yaml
 from frcnn.data.records import Category
 from frcnn.data.settings import LOCATION_FIELDS
 from frcnn.errors import InputError
-from frcnn.runs.files import write_text
+from frcnn.files import write_text
 
 FORMAT = 1
 
