@@ -1,0 +1,13 @@
+# Confirmatory: does the gradient through proposals change AP on BCCD's test split? See ../protocol.md.
+recipe: r18_fpn_cpu
+settings:
+  data: {root: bccd, train_split: trainval, val_split: test}
+  train.steps: 400
+  test: {head_passes: 1, vote_iou: null}
+seeds: [0, 1, 2, 3, 4, 5, 6, 7, 8, 9, 10, 11]
+baseline: stop
+arms:
+  stop: {}
+  sampling: {gradient.rule: exact}
+  sampling_and_targets: {gradient.rule: exact, gradient.paths: [sampling, targets]}
+planned: [sampling, sampling_and_targets]

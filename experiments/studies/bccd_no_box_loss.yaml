@@ -1,0 +1,13 @@
+# Exploratory: with the RPN's box loss off, can the proposals learn from the head alone? See ../protocol.md.
+recipe: r18_fpn_cpu
+settings:
+  data.root: bccd
+  train.steps: 400
+  train.loss_weights.rpn_box: 0
+  test: {head_passes: 1, vote_iou: null}
+seeds: [0, 1, 2]
+baseline: stop
+arms:
+  stop: {}
+  sampling: {gradient.rule: exact}
+  sampling_and_targets: {gradient.rule: exact, gradient.paths: [sampling, targets]}

@@ -1,0 +1,13 @@
+# Does the sampling path change AP on a small sample of COCO's people? See ../protocol.md.
+recipe: r18_fpn_cpu
+settings:
+  data: {root: coco_sample, classes: [person]}
+  model.frozen_stages: 5
+  train.steps: 900
+  test: {head_passes: 1, vote_iou: null}
+seeds: [0, 1, 2, 3, 4]
+baseline: stop
+arms:
+  stop: {}
+  sampling: {gradient.rule: exact}
+planned: [sampling]
