@@ -70,7 +70,9 @@ def load_ahead(load: Callable[[int], Batch], numbers: range, spec: Batch, worker
     def as_tensors(number: tf.Tensor) -> list[tf.Tensor]:
         return tf.numpy_function(lambda n: list(load(int(n))), [number], [field.dtype for field in spec])
 
-    dataset = tf.data.Dataset.range(numbers.start, numbers.stop, numbers.step)
+    options = tf.data.Options()
+    options.autotune.enabled = False  # Nothing here is tuned, and the tuner's thread can hold up the exit.
+    dataset = tf.data.Dataset.range(numbers.start, numbers.stop, numbers.step).with_options(options)
     batches = iter(dataset.map(as_tensors, workers, deterministic=True).prefetch(workers))
     for number in numbers:
         try:
