@@ -5,12 +5,13 @@ import sys
 from pathlib import Path
 
 import pytest
+import tensorflow as tf
 from PIL import Image
 
 from small_runs import frcnn
 
 ROOT = Path(__file__).parents[1]
-PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
+PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md")), *sorted(ROOT.glob("experiments/**/*.md"))]
 
 
 def python_blocks(page):
@@ -19,7 +20,7 @@ def python_blocks(page):
     )
 
 
-@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
+@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.relative_to(ROOT).as_posix())
 def test_links_lead_somewhere(page):
     links = re.findall(r"\]\((?!http)([^)#]*)#?([^)]*)\)", page.read_text(encoding="utf-8"))
     for file, anchor in links:
@@ -28,6 +29,37 @@ def test_links_lead_somewhere(page):
         if anchor:
             headings = re.findall(r"^#+ (.*)", target.read_text(encoding="utf-8"), re.MULTILINE)
             assert anchor in [re.sub(r"[^\w -]", "", title).lower().replace(" ", "-") for title in headings]
+
+
+def test_every_page_with_python_has_a_test_below():
+    tested = {"README.md", "export.md", "gradients.md", "nms.md", "training.md"}
+    assert {page.name for page in PAGES if python_blocks(page)} == tested
+
+
+def run_page(page):
+    """The names that a page's blocks leave behind. The block on a GPU's arrays can only be compiled."""
+    names = {}
+    for block in python_blocks(page):
+        code = compile(block, page, "exec")
+        if 'device="cuda"' not in block:
+            exec(code, names)
+    return names
+
+
+def test_the_examples_of_gradients_run():
+    names = run_page("docs/gradients.md")
+    assert names["anchor_index"][names["valid"]].numpy().tolist() == [0, 1, 2]
+    x = tf.Variable(3.0)
+    with tf.GradientTape() as tape:
+        y = 5 * names["square"](x)
+    assert (y, tape.gradient(y, x)) == (45, 30)
+
+
+def test_the_examples_of_nms_run():
+    names = run_page("docs/nms.md")
+    assert names["rois"].shape[1] == 5 and 300 < len(names["rois"]) <= 2000
+    claims = re.findall(r"^(.*)  # (array.*)", python_blocks("docs/nms.md")[0], re.MULTILINE)
+    assert claims and all(repr(eval(call, names)) == shown for call, shown in claims)
 
 
 @pytest.mark.slow
