@@ -8,6 +8,7 @@ from scipy import stats
 
 from frcnn.ablation.statistics import paired_effect
 from frcnn.ablation.study import load_study
+from frcnn.config import to_yaml
 from frcnn.runs.checkpoints import read_weights
 from frcnn.runs.folder import record_start
 from frcnn.runs.log import read_log
@@ -86,6 +87,19 @@ def test_the_report_by_hand(study):
     ]
 
 
+def test_step_times_count_only_from_runs_that_were_alone(study):
+    for seed, (seconds, clipped) in enumerate([(0.1, 0), (0.3, 1), (9.0, 1)]):
+        lines = [
+            {"step": step, "seconds": seconds, "gradient_clipped": clipped * (step % 2)} for step in (1, 2)
+        ]
+        (study / f"runs/up/seed{seed}/log.jsonl").write_text(
+            "".join(f"{json.dumps(line)}\n" for line in lines)
+        )
+    (study / "runs/up/seed2/shared_machine").touch()
+    said = frcnn("ablate", "s.yaml", "--out", study, "--report-only").out
+    assert "| 0.33 ± 0.29 | 200 ± 141 |" in said  # of the shares 0, 0.5 and 0.5, and of 100 and 300 ms
+
+
 def test_a_missing_run_makes_the_report_provisional(study):
     shutil.rmtree(study / "runs/up/seed2")
     said = frcnn("ablate", "s.yaml", "--out", study, "--report-only").out
@@ -117,8 +131,20 @@ def test_a_bad_study_is_named(tmp_path, old, new, message):
     assert ended.status == 2 and message in ended.err
 
 
-def test_the_shipped_study_loads():
-    assert len(load_study("demo_gradient", {}).trials) == 9
+@pytest.mark.parametrize(
+    ("name", "runs"),
+    [
+        ("demo_gradient", 9),
+        ("bccd_gradient", 36),
+        ("bccd_controls", 30),
+        ("bccd_no_box_loss", 9),
+        ("person_gradient", 10),
+        ("coco_gradient", 15),
+    ],
+)
+def test_the_shipped_studies_load_and_no_two_runs_are_alike(name, runs):
+    trials = load_study(name, {}).trials
+    assert len(trials) == len({to_yaml(trial.config) for trial in trials}) == runs
 
 
 @pytest.mark.slow

@@ -60,7 +60,10 @@ def _markdown(study: Study, results: list[Result], effects: dict[str, Effect]) -
         counts = [sum(run.status == status for run in runs) for status in ("finished", "diverged")]
         scores = [_spread(list(scores_by_seed(results, arm, score).values()), ".4f") for score in SCORES]
         times = [1000 * run.step_seconds for run in runs if run.step_seconds and run.status == "finished"]
-        summaries.append([f"`{arm}`", *counts, *scores, _spread(times, ".0f")])
+        clipped = [
+            run.clipped_steps for run in runs if run.clipped_steps is not None and run.status == "finished"
+        ]
+        summaries.append([f"`{arm}`", *counts, *scores, _spread(clipped, ".2f"), _spread(times, ".0f")])
     incomplete = sum(result.status == "incomplete" for result in results)
     paragraphs = [
         f"# Study `{study.name}`",
@@ -77,8 +80,12 @@ def _markdown(study: Study, results: list[Result], effects: dict[str, Effect]) -
         f"The smallest detectable effect is the one that these seeds would show {POWER:.0%} of the time. "
         "A diverged run counts as 0.",
         "## Arms",
-        _table(["Arm", "Finished", "Diverged", "AP", "AP50", "AP75", "Recall in 100", "Step, ms"], summaries),
+        _table(
+            ["Arm", "Finished", "Diverged", "AP", "AP50", "AP75", "Recall in 100", "Clipped", "Step, ms"],
+            summaries,
+        ),
         "Each is the mean ± the standard deviation over seeds. "
+        "Clipped is the share of steps on which `train.clip_norm` acted. "
         "Step times leave out runs that shared the machine.",
         "\n".join(f"- `{arm}`: `` {json.dumps(changes)} ``" for arm, changes in study.arms.items()),
     ]
