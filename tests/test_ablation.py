@@ -136,7 +136,7 @@ def test_a_bad_study_is_named(tmp_path, old, new, message):
     [
         ("demo_gradient", 9),
         ("bccd_gradient", 36),
-        ("bccd_controls", 30),
+        ("bccd_controls", 33),
         ("bccd_no_box_loss", 9),
         ("person_gradient", 10),
         ("coco_gradient", 15),

@@ -17,3 +17,4 @@ arms:
   targets: {gradient.rule: exact, gradient.paths: [targets]}
   heavy_box_loss: {train.loss_weights.rpn_box: 28}  # as large a gradient as `targets`, by the RPN's own loss
   objectness: {gradient.rule: exact, gradient.paths: [objectness]}
+  sampling_foreground: {gradient.rule: exact, gradient.regions: foreground}
