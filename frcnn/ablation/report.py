@@ -75,7 +75,7 @@ def _markdown(study: Study, results: list[Result], effects: dict[str, Effect]) -
             ["Arm", "Comparison", "Pairs", "Difference", "95% interval", "Smallest detectable", "Verdict"],
             comparisons,
         ),
-        f"Intervals are paired by seed. Those of the {len(study.planned)} planned comparison(s) are "
+        "Intervals are paired by seed. Those of planned comparisons are "
         "corrected to hold together; exploratory ones are not, and only suggest what to test next. "
         f"The smallest detectable effect is the one that these seeds would show {POWER:.0%} of the time. "
         "A diverged run counts as 0.",

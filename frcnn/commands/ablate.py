@@ -35,7 +35,7 @@ def command(
 ) -> None:
     """Train every arm of STUDY at every seed, and compare them. The same command again resumes.
 
-    STUDY is a YAML file, or demo_gradient.
+    STUDY is a YAML file, or the name of a shipped study, such as demo_gradient.
     """
     if shard[0] >= shard[1]:
         raise click.BadParameter("I counts from 0, and must be below N.", param_hint="--shard")
