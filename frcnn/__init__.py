@@ -21,6 +21,6 @@ def load(run: str | PathLike[str], checkpoint: str = "last") -> "Predictor":
     from frcnn.runs.folder import open_run
 
     opened = open_run(Path(run))
-    from frcnn.inference.predictor import Predictor, load_detector  # only now is TensorFlow needed
+    from frcnn.inference.predictor import load_predictor  # only now is TensorFlow needed
 
-    return Predictor(load_detector(opened, checkpoint), opened.classes, opened.config)
+    return load_predictor(opened, checkpoint)

@@ -18,8 +18,7 @@ from frcnn.commands import (
     import_weights,
     train,
 )
-from frcnn.errors import InputError, StoppedError, TrainingError
-from proposal._library import UnusableBackendError
+from frcnn.errors import InputError, StoppedError, TrainingError, input_errors
 
 
 @click.group(
@@ -37,13 +36,11 @@ def frcnn() -> None:
 def main(arguments: Sequence[str] | None = None) -> None:
     """Run a command, and end any failure that the user can mend with a message in place of a traceback."""
     try:
-        with warnings.catch_warnings():
+        with warnings.catch_warnings(), input_errors():
             warnings.showwarning = lambda message, *_: click.echo(f"Warning: {message}", err=True)
             frcnn(arguments, prog_name="frcnn")
-    except (InputError, UnusableBackendError) as error:
+    except InputError as error:
         _exit(f"Error: {error}", 2)
-    except OSError as error:
-        _exit(f"Error: {error.filename}: {error.strerror}" if error.filename else f"Error: {error}", 2)
     except StoppedError as error:
         _exit(str(error), 128 + error.signal)
     except TrainingError as error:

@@ -11,11 +11,11 @@ from typing import Any
 from pydantic import ConfigDict, TypeAdapter, ValidationError, with_config
 from ruamel.yaml import YAML, YAMLError
 
-from frcnn.data.settings import LOCATION_FIELDS, DataSettings
 from frcnn.errors import InputError
-from frcnn.inference.settings import InferenceSettings
-from frcnn.model.settings import ModelSettings, ProposalSettings
-from frcnn.training.settings import GradientSettings, TrainSettings
+from frcnn.settings.data import LOCATION_FIELDS, DataSettings
+from frcnn.settings.inference import InferenceSettings
+from frcnn.settings.model import ModelSettings, ProposalSettings
+from frcnn.settings.train import GradientSettings, TrainSettings
 
 Flat = dict[str, Any]  # values by dotted key, such as "train.steps"
 

@@ -1,5 +1,10 @@
 """The exceptions that the command line turns into a short message."""
 
+from collections.abc import Iterator
+from contextlib import contextmanager
+
+from proposal import UnusableBackendError
+
 
 class InputError(ValueError):
     """Something that the user gave is wrong. The message names it, and the cause."""
@@ -19,3 +24,14 @@ class StoppedError(TrainingError):
     def __init__(self, message: str, signal: int) -> None:
         super().__init__(message)
         self.signal = signal
+
+
+@contextmanager
+def input_errors() -> Iterator[None]:
+    """Around a job: raise InputError for a file or an NMS back end that cannot be used."""
+    try:
+        yield
+    except UnusableBackendError as error:
+        raise InputError(str(error)) from None
+    except OSError as error:
+        raise InputError(f"{error.filename}: {error.strerror}" if error.filename else str(error)) from None

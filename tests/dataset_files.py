@@ -6,8 +6,8 @@ import zlib
 import numpy as np
 import PIL.Image
 
-from frcnn.data.settings import DataSettings
 from frcnn.data.splits import load_stored
+from frcnn.settings.data import DataSettings
 
 SIZE = (48, 64)
 

@@ -5,11 +5,12 @@ import numpy as np
 import pytest
 
 from frcnn.data.batches import batch_spec, load_ahead, make_batch
-from frcnn.data.plan import InputSettings, Planner, StepPlan, View
+from frcnn.data.plan import Planner, StepPlan, View
 from frcnn.data.records import Example
 from frcnn.data.scenes import generate
 from frcnn.data.transforms import view_boxes
 from frcnn.errors import InputError
+from frcnn.settings.train import InputSettings
 
 
 def example(size, boxes, crowd=None):

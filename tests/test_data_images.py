@@ -12,9 +12,9 @@ import pytest
 from dataset_files import coco, load_all, names, repairs, write_coco, write_image, write_json
 from frcnn.data import examples
 from frcnn.data.images import find_images, pixels, read_header, read_image
-from frcnn.data.settings import DataSettings
 from frcnn.data.splits import load_training
 from frcnn.errors import InputError
+from frcnn.settings.data import DataSettings
 
 PICTURE = np.zeros((48, 64, 3), np.uint8)
 PICTURE[:16, :32], PICTURE[16:, :32], PICTURE[:, 32:] = (250, 0, 0), (0, 200, 0), (40, 40, 160)

@@ -18,9 +18,9 @@ from dataset_files import (
 )
 from frcnn.data import identity
 from frcnn.data.records import Category
-from frcnn.data.settings import DataSettings
 from frcnn.data.splits import fingerprint, load_split, load_training
 from frcnn.errors import InputError
+from frcnn.settings.data import DataSettings
 
 TEN = [BOXES[0]] * 10
 

@@ -16,9 +16,9 @@ from dataset_files import (
     write_image,
     write_voc,
 )
-from frcnn.data.settings import DataSettings
 from frcnn.data.splits import load_stored
 from frcnn.errors import InputError
+from frcnn.settings.data import DataSettings
 
 CAT = voc_object("cat", 5, 7, 24, 36)
 HAND = (

@@ -12,7 +12,7 @@ import pytest
 from frcnn.errors import InputError
 from frcnn.runs.checkpoints import read_last
 from frcnn.runs.log import read_log
-from frcnn.training.settings import TrainSettings
+from frcnn.settings.train import TrainSettings
 from frcnn.training.step import pass_size
 from small_runs import FRCNN, frcnn, train_arguments
 

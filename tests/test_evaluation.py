@@ -11,12 +11,12 @@ from pycocotools.cocoeval import COCOeval
 
 from dataset_files import coco, load_all, voc_object, voc_xml, write_coco, write_image, write_json
 from frcnn.data.records import Category, Example, Split
-from frcnn.data.settings import DataSettings
 from frcnn.data.splits import load_split
 from frcnn.detections import Detections
 from frcnn.errors import InputError
 from frcnn.evaluation.report import evaluate, format_metrics, score
 from frcnn.evaluation.results import score_files
+from frcnn.settings.data import DataSettings
 
 KEYS = [
     "AP",

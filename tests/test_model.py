@@ -13,7 +13,7 @@ from frcnn.model.anchors import pyramid_anchors
 from frcnn.model.detector import Detector
 from frcnn.model.neck import as_features
 from frcnn.model.pretrained import pretrained_weights
-from frcnn.model.settings import ModelSettings
+from frcnn.settings.model import ModelSettings
 from proposal._anchors import base_anchors, grid_anchors
 
 SINGLE = ["model.neck=single", "model.anchor_sizes=[[16, 32, 64]]"]

@@ -2,8 +2,8 @@ import keras
 import pytest
 import tensorflow as tf
 
+from frcnn.settings.train import TrainSettings
 from frcnn.training.optimizer import Updater, learning_rate
-from frcnn.training.settings import TrainSettings
 
 
 def test_the_default_schedule_is_the_1x_schedule():

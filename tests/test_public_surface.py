@@ -10,7 +10,8 @@ from frcnn.cli import frcnn
 
 NAMES = {
     "frcnn": "Detections InputError load",
-    "proposal": "ProposalConfig Proposals backends nms nms_on_device propose",
+    "proposal": "ProposalConfig Proposals UnusableBackendError backends nms nms_on_device propose "
+    "resolve_backend",
     "proposal.layer": "PaddedProposals ProposalLayer Rule RuleContext clip decode "
     "exact_rule straight_through_rule",
     "proposal.gradients": "Blocker Finding Report check_gradient custom_gradient explain override_gradient "

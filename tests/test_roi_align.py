@@ -7,7 +7,7 @@ import tensorflow as tf
 
 from frcnn.model.neck import as_features
 from frcnn.model.roi_align import blend_by_gather, blend_by_sparse_product, roi_align
-from frcnn.model.settings import ModelSettings
+from frcnn.settings.model import ModelSettings
 from proposal.gradients import check_gradient
 
 BLENDS = pytest.mark.parametrize("blend", [blend_by_gather, blend_by_sparse_product])

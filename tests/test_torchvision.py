@@ -16,7 +16,6 @@ import proposal.layer
 from detector_cases import gradients, truth_batch
 from frcnn.config import with_settings
 from frcnn.data.images import pixels
-from frcnn.data.settings import DataSettings
 from frcnn.data.splits import load_split
 from frcnn.inference.graph import scale_and_pad
 from frcnn.inference.predictor import load_detector
@@ -24,6 +23,7 @@ from frcnn.model.detector import Detector
 from frcnn.model.from_torchvision import convert, read_state
 from frcnn.runs.checkpoints import read_weights
 from frcnn.runs.folder import open_run
+from frcnn.settings.data import DataSettings
 from frcnn.training import targets
 from frcnn.training.initial import initialize
 from small_runs import frcnn, set_flags

@@ -13,10 +13,10 @@ from frcnn.data import survey
 from frcnn.data.images import pixels
 from frcnn.data.layouts import UNSPLIT, find_splits
 from frcnn.data.records import Split
-from frcnn.data.settings import DataSettings
 from frcnn.data.splits import load_stored, load_training, read_annotations
 from frcnn.drawing import draw_boxes, save_sheet
 from frcnn.errors import InputError
+from frcnn.settings.data import DataSettings
 
 _SHEET_IMAGES = 12
 _POOR_COVERAGE = 0.8  # of boxes at IoU 0.5

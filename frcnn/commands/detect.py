@@ -48,10 +48,10 @@ def command(
     drawings = _drawing_paths(paths, out)
     _claim([out / "detections.json", *drawings], out)
     start_tensorflow()
-    from frcnn.inference.predictor import Predictor, load_detector
+    from frcnn.inference.predictor import load_predictor
     from frcnn.inference.split import draw_detections
 
-    predictor = Predictor(load_detector(opened, checkpoint), opened.classes, opened.config)
+    predictor = load_predictor(opened, checkpoint)
     results: list[dict[str, Any]] = []
     unreadable = []
     for number, path in enumerate(tqdm(paths, "Detecting", unit="image", leave=False, disable=None), 1):

@@ -73,10 +73,10 @@ def _evaluate_run(
     for note in split.notes:
         click.echo(note, err=True)
     start_tensorflow()
-    from frcnn.inference.predictor import Predictor, load_detector
+    from frcnn.inference.predictor import load_predictor
     from frcnn.inference.split import detect_all, save_detection_sheet
 
-    outputs = detect_all(Predictor(load_detector(run, checkpoint), run.classes, run.config), split.examples)
+    outputs = detect_all(load_predictor(run, checkpoint), split.examples)
     write_text(
         out / RECORD, f"# The {checkpoint} checkpoint, on the split {split.name!r}.\n{to_yaml(run.config)}"
     )

@@ -6,38 +6,18 @@ an image, so the result does not depend on how a batch is shared between devices
 
 import math
 from collections.abc import Sequence
-from dataclasses import dataclass
 from functools import lru_cache
-from typing import Annotated, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
-from pydantic import Field, NonNegativeInt, PositiveInt
 
 from frcnn.data.records import Example
 from frcnn.errors import InputError
 from frcnn.randomness import stream
+from frcnn.settings.train import InputSettings
 
 Size = tuple[int, int]
-
-
-@dataclass(frozen=True)
-class InputSettings:
-    """The part of the `train` group that decides what the network is shown."""
-
-    seed: NonNegativeInt = 0
-    batch_size: PositiveInt = 16
-    short_side: tuple[PositiveInt, PositiveInt] = (640, 800)
-    max_side: PositiveInt = 1333
-    crop: tuple[PositiveInt, PositiveInt] | None = None
-    pad_to: Annotated[int, Field(gt=0, multiple_of=32)] = 32
-    flip: bool = True
-    empty_share: Annotated[float, Field(ge=0, le=1)] = 1.0
-
-    def __post_init__(self) -> None:
-        for name, pair in (("short_side", self.short_side), ("crop", self.crop)):
-            if pair and pair[0] > pair[1]:
-                raise ValueError(f"{name} is {list(pair)}; put the smaller number first")
 
 
 class View(NamedTuple):

@@ -17,9 +17,9 @@ from frcnn.data.identity import fingerprint, shared_images
 from frcnn.data.images import SUFFIXES
 from frcnn.data.layouts import UNSPLIT, Source, explicit_source, find_splits, match_split
 from frcnn.data.records import Category, Repair, Split
-from frcnn.data.settings import DataSettings
 from frcnn.data.voc import read_voc
 from frcnn.errors import InputError
+from frcnn.settings.data import DataSettings
 
 __all__ = ["fingerprint", "load_split", "load_stored", "load_training", "read_annotations"]
 

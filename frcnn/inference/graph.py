@@ -8,9 +8,9 @@ import tensorflow as tf
 
 import proposal
 from frcnn.config import Config
-from frcnn.inference.settings import InferenceSettings
 from frcnn.model.detector import Detector, SecondStage
 from frcnn.model.head import DELTA_WEIGHTS
+from frcnn.settings.inference import InferenceSettings
 from proposal.layer import ProposalLayer, clip, decode
 
 IMAGE_SPEC = tf.TensorSpec((None, None, 3), tf.uint8, name="image")

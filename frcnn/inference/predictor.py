@@ -14,7 +14,7 @@ from frcnn.inference.graph import IMAGE_SPEC, find
 from frcnn.model.detector import Detector
 from frcnn.runs.checkpoints import read_weights
 from frcnn.runs.folder import Run
-from proposal._nms import resolve_backend
+from proposal import resolve_backend
 
 
 class Predictor:
@@ -45,3 +45,7 @@ def load_detector(run: Run, checkpoint: str = "last") -> Detector:
     detector = Detector(run.config.model, len(run.classes))
     detector.restore(weights, run.path)
     return detector
+
+
+def load_predictor(run: Run, checkpoint: str = "last") -> Predictor:
+    return Predictor(load_detector(run, checkpoint), run.classes, run.config)

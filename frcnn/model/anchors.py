@@ -3,7 +3,7 @@
 import numpy as np
 import tensorflow as tf
 
-from frcnn.model.settings import ModelSettings
+from frcnn.settings.model import ModelSettings
 from proposal._anchors import base_anchors
 
 

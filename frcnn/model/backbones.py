@@ -7,8 +7,8 @@ from frcnn.errors import InputError
 from frcnn.import_paths import import_callable
 from frcnn.model.layers import Conv, Module
 from frcnn.model.resnet import ResNet
-from frcnn.model.settings import BACKBONE_STRIDES, RESNET_LAYOUTS, ModelSettings
 from frcnn.randomness import stream
+from frcnn.settings.model import BACKBONE_STRIDES, RESNET_LAYOUTS, ModelSettings
 
 
 class Tiny(Module):

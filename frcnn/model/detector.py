@@ -19,7 +19,7 @@ from frcnn.model.layers import Module
 from frcnn.model.neck import FPN, Features, SingleMap, as_features
 from frcnn.model.roi_align import blend_by_gather, blend_by_sparse_product, roi_align
 from frcnn.model.rpn import RPN
-from frcnn.model.settings import ModelSettings
+from frcnn.settings.model import ModelSettings
 
 PARTS = ("backbone", "neck", "rpn", "head")
 PIXEL_MEAN = np.array([0.485, 0.456, 0.406], np.float32) * 255  # of ImageNet, in RGB

@@ -10,7 +10,7 @@ import numpy as np
 
 from frcnn.errors import InputError
 from frcnn.model.pretrained import Arrays, read_safetensors, resnet_weights
-from frcnn.model.settings import RESNET_LAYOUTS, ModelSettings
+from frcnn.settings.model import RESNET_LAYOUTS, ModelSettings
 
 # Our name for each layer after the backbone, and torchvision's.
 LAYERS = {

@@ -4,7 +4,7 @@ import tensorflow as tf
 
 from frcnn.model.layers import Dense, Module
 from frcnn.model.resnet import Stage, stage_channels
-from frcnn.model.settings import ModelSettings
+from frcnn.settings.model import ModelSettings
 
 # The head's deltas are small, so it predicts them multiplied by these.
 DELTA_WEIGHTS = (10.0, 10.0, 5.0, 5.0)

@@ -10,7 +10,7 @@ from safetensors import SafetensorError
 from safetensors.numpy import load_file
 
 from frcnn.errors import InputError
-from frcnn.model.settings import ModelSettings
+from frcnn.settings.model import ModelSettings
 
 Arrays = Mapping[str, np.ndarray]
 

@@ -3,7 +3,7 @@
 import tensorflow as tf
 
 from frcnn.model.layers import Conv, Module
-from frcnn.model.settings import RESNET_LAYOUTS
+from frcnn.settings.model import RESNET_LAYOUTS
 
 
 def stage_channels(resnet: str) -> list[int]:

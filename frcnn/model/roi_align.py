@@ -11,7 +11,7 @@ from collections.abc import Callable
 import tensorflow as tf
 
 from frcnn.model.neck import Features
-from frcnn.model.settings import BACKBONE_STRIDES, ModelSettings
+from frcnn.settings.model import BACKBONE_STRIDES, ModelSettings
 
 Blend = Callable[[tf.Tensor, tf.Tensor, tf.Tensor], tf.Tensor]
 

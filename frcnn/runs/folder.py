@@ -10,9 +10,9 @@ from filelock import FileLock, Timeout
 
 from frcnn.config import Config, flatten, load_config, to_yaml
 from frcnn.data.records import Category
-from frcnn.data.settings import LOCATION_FIELDS
 from frcnn.errors import InputError
 from frcnn.files import write_text
+from frcnn.settings.data import LOCATION_FIELDS
 
 FORMAT = 1
 

@@ -4,11 +4,9 @@ import hashlib
 import platform
 from datetime import UTC, datetime
 from importlib.metadata import packages_distributions, version
+from importlib.resources import files
 from pathlib import Path
 from typing import Any
-
-import frcnn
-import proposal
 
 MODULES = ("tensorflow", "keras", "numpy", "cv2", "pycocotools")
 
@@ -29,8 +27,8 @@ def provenance(**details: Any) -> dict[str, Any]:
 def code_fingerprint() -> str:
     """A hash of both packages' Python source. Unlike a commit, it covers wheels and uncommitted edits."""
     digest = hashlib.sha256()
-    for package in (frcnn, proposal):
-        for path in sorted(Path(package.__path__[0]).rglob("*.py")):
+    for package in ("frcnn", "proposal"):
+        for path in sorted(Path(str(files(package))).rglob("*.py")):
             if path.parent.name != "experiments":  # inside the package only when installed from a wheel
                 digest.update(path.read_bytes())
     return digest.hexdigest()[:16]

@@ -6,8 +6,8 @@ from functools import lru_cache
 from frcnn.data.batches import Batch, batch_spec, load_ahead, make_batch
 from frcnn.data.plan import Planner
 from frcnn.data.records import Example
+from frcnn.settings.train import TrainSettings
 from frcnn.training.cluster import Cluster
-from frcnn.training.settings import TrainSettings
 
 
 class Feed:

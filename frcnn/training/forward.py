@@ -8,8 +8,8 @@ from frcnn.config import Config
 from frcnn.data.batches import Batch
 from frcnn.import_paths import import_callable
 from frcnn.model.detector import Detector, FirstStage
+from frcnn.settings.train import BUILT_IN_RULES
 from frcnn.training.losses import Losses, head_losses, rpn_losses
-from frcnn.training.settings import BUILT_IN_RULES
 from frcnn.training.targets import Regions, sample_anchors, sample_regions
 from proposal.layer import PaddedProposals, ProposalLayer
 

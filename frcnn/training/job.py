@@ -26,7 +26,7 @@ from frcnn.training.loop import Job, record_validation, run_steps
 from frcnn.training.losses import Losses
 from frcnn.training.step import Trainer
 from frcnn.training.validation import detect_together
-from proposal._nms import resolve_backend
+from proposal import resolve_backend
 
 PLOTTED = (*Losses._fields, "proposal_iou", "proposal_size", "gradient_norm", "learning_rate")
 PLOTTED_IF_LOGGED = ("carried_norm", "carried_ratio", "carried_cosine", "val_AP")

@@ -6,7 +6,7 @@ from collections.abc import Mapping, Sequence
 import keras
 import tensorflow as tf
 
-from frcnn.training.settings import TrainSettings
+from frcnn.settings.train import TrainSettings
 
 WARMUP_START = 0.001
 

@@ -12,11 +12,11 @@ from frcnn.data.batches import Batch, batch_spec
 from frcnn.errors import InputError
 from frcnn.model.detector import Detector
 from frcnn.runs.checkpoints import Checkpoint
+from frcnn.settings.train import TrainSettings
 from frcnn.training.backward import Sums, gradients_and_sums
 from frcnn.training.cluster import Cluster
 from frcnn.training.forward import training_layer
 from frcnn.training.optimizer import Updater, learning_rate
-from frcnn.training.settings import TrainSettings
 
 
 class Totals(NamedTuple):

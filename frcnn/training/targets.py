@@ -5,7 +5,7 @@ from typing import NamedTuple
 import tensorflow as tf
 
 from frcnn.data.batches import Batch
-from frcnn.training.settings import TrainSettings
+from frcnn.settings.train import TrainSettings
 from proposal.layer import PaddedProposals
 
 # A box that lies inside a crowd by more than this share of its own area is not used as background.

@@ -8,7 +8,17 @@ Boxes are float32 (x1, y1, x2, y2) in continuous pixels, with no +1. Sizes are (
 
 from proposal._backends import backends
 from proposal._device import nms_on_device
-from proposal._nms import nms
+from proposal._library import UnusableBackendError
+from proposal._nms import nms, resolve_backend
 from proposal._propose import ProposalConfig, Proposals, propose
 
-__all__ = ["ProposalConfig", "Proposals", "backends", "nms", "nms_on_device", "propose"]
+__all__ = [
+    "ProposalConfig",
+    "Proposals",
+    "UnusableBackendError",
+    "backends",
+    "nms",
+    "nms_on_device",
+    "propose",
+    "resolve_backend",
+]

@@ -75,8 +75,8 @@ def _measure(task: Callable[[Path], str], root: Path) -> tuple[float, float, str
 
 
 def _load(root: Path) -> str:
-    from frcnn.data.settings import DataSettings
     from frcnn.data.splits import fingerprint, load_training
+    from frcnn.settings.data import DataSettings
 
     train, val = load_training(DataSettings(str(root)))
     fingerprint(train)

@@ -7,8 +7,8 @@ import click
 import numpy as np
 
 from benchmarks.steps import take_turns
-from frcnn.model.settings import ModelSettings
 from frcnn.runtime import start_tensorflow
+from frcnn.settings.model import ModelSettings
 
 REPEATS = 40
 

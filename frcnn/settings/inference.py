@@ -5,7 +5,7 @@ from typing import Annotated
 
 from pydantic import Field, PositiveInt
 
-from frcnn.model.settings import Fraction
+from frcnn.settings.model import Fraction
 
 
 @dataclass(frozen=True)

@@ -5,10 +5,28 @@ from typing import Annotated, Literal
 
 from pydantic import Field, NonNegativeFloat, NonNegativeInt, PositiveFloat, PositiveInt
 
-from frcnn.data.plan import InputSettings
-from frcnn.model.settings import Fraction
+from frcnn.settings.model import Fraction
 
 BUILT_IN_RULES = ("stop", "exact", "straight_through")
+
+
+@dataclass(frozen=True)
+class InputSettings:
+    """The part of the `train` group that decides what the network is shown."""
+
+    seed: NonNegativeInt = 0
+    batch_size: PositiveInt = 16
+    short_side: tuple[PositiveInt, PositiveInt] = (640, 800)
+    max_side: PositiveInt = 1333
+    crop: tuple[PositiveInt, PositiveInt] | None = None
+    pad_to: Annotated[int, Field(gt=0, multiple_of=32)] = 32
+    flip: bool = True
+    empty_share: Annotated[float, Field(ge=0, le=1)] = 1.0
+
+    def __post_init__(self) -> None:
+        for name, pair in (("short_side", self.short_side), ("crop", self.crop)):
+            if pair and pair[0] > pair[1]:
+                raise ValueError(f"{name} is {list(pair)}; put the smaller number first")
 
 
 @dataclass(frozen=True)
