@@ -13,7 +13,7 @@ from proposal import _graph
 from proposal._backward import Rule, RuleContext, apply_rule, exact_rule, straight_through_rule
 from proposal._graph import clip, decode
 from proposal._propose import ProposalConfig, Proposals, propose
-from proposal.gradients._tensors import as_input, dense
+from proposal._tensors import as_input, dense
 
 __all__ = [
     "PaddedProposals",

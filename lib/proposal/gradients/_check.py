@@ -6,8 +6,8 @@ from typing import Any, NamedTuple
 import numpy as np
 import tensorflow as tf
 
+from proposal._tensors import dense, name_of
 from proposal.gradients._eager import run_eagerly
-from proposal.gradients._tensors import dense, name_of
 
 
 class _Entry(NamedTuple):

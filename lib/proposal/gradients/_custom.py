@@ -9,7 +9,7 @@ import numpy as np
 import tensorflow as tf
 from tensorflow.python.ops.custom_gradient import Bind
 
-from proposal.gradients._tensors import as_input, dense, is_differentiable, name_of, shaped_like
+from proposal._tensors import as_input, dense, is_differentiable, name_of, shaped_like
 
 
 def custom_gradient(fn: Callable | None = None) -> Callable:

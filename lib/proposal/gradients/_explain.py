@@ -8,11 +8,11 @@ import keras
 import numpy as np
 import tensorflow as tf
 
+from proposal._tensors import dense, is_differentiable
 from proposal.gradients._eager import run_eagerly
 from proposal.gradients._flow import Paths, follow
 from proposal.gradients._probe import users_line
 from proposal.gradients._report import Finding, Report
-from proposal.gradients._tensors import dense, is_differentiable
 
 # A gradient's norm, None for no gradient, or what the backward pass raised.
 _Measured = float | Exception | None

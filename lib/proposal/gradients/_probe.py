@@ -13,7 +13,7 @@ import tensorflow as tf
 from tensorflow.python.framework import ops
 from tensorflow.python.ops import script_ops
 
-from proposal.gradients._tensors import is_differentiable
+from proposal._tensors import is_differentiable
 
 _LIBRARIES = (Path(tf.__file__).parent, Path(keras.__file__).parent, Path(__file__).parents[1])
 _STANDARD_LIBRARY = Path(sysconfig.get_path("stdlib"))

@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 import tensorflow as tf
 
-from proposal.gradients._tensors import as_input, dense, is_differentiable, name_of, named_after
+from proposal._tensors import as_input, dense, is_differentiable, name_of, named_after
 
 _Arrays = tuple[np.ndarray, ...]
 _Grad = Callable[[_Arrays, _Arrays, _Arrays], Any]

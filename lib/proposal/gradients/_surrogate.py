@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 import tensorflow as tf
 
-from proposal.gradients._tensors import is_differentiable, name_of, named_after, shaped_like
+from proposal._tensors import is_differentiable, name_of, named_after, shaped_like
 
 
 def surrogate(forward: Callable, backward: Callable) -> Callable:
