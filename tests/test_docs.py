@@ -5,7 +5,6 @@ import sys
 from pathlib import Path
 
 import pytest
-import tensorflow as tf
 from PIL import Image
 
 from small_runs import frcnn
@@ -33,6 +32,7 @@ def test_links_lead_somewhere(page):
 
 def test_every_page_with_python_has_a_test_below():
     tested = {"README.md", "export.md", "gradients.md", "nms.md", "training.md"}
+    tested |= {"gradient-tools.md"}  # in test_gradients_docs.py
     assert {page.name for page in PAGES if python_blocks(page)} == tested
 
 
@@ -49,10 +49,6 @@ def run_page(page):
 def test_the_examples_of_gradients_run():
     names = run_page("docs/gradients.md")
     assert names["anchor_index"][names["valid"]].numpy().tolist() == [0, 1, 2]
-    x = tf.Variable(3.0)
-    with tf.GradientTape() as tape:
-        y = 5 * names["square"](x)
-    assert (y, tape.gradient(y, x)) == (45, 30)
 
 
 def test_the_examples_of_nms_run():
