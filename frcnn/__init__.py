@@ -3,24 +3,43 @@
 The names in `__all__`, the command line and the settings are public. The submodules are not.
 """
 
+from importlib import import_module
 from os import PathLike
 from pathlib import Path
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 from frcnn.detections import Detections
 from frcnn.errors import InputError
 
 if TYPE_CHECKING:
     from frcnn.inference.predictor import Predictor
+    from frcnn.jobs.ablate import ablate
+    from frcnn.jobs.evaluate import evaluate
 
-__all__ = ["Detections", "InputError", "load"]
+__all__ = ["Detections", "InputError", "ablate", "evaluate", "load"]
+
+# The module of each name that is imported at its first use, so that `import frcnn` is quick.
+_LAZY = {
+    "ablate": "frcnn.jobs.ablate",
+    "evaluate": "frcnn.jobs.evaluate",
+}
 
 
-def load(run: str | PathLike[str], checkpoint: str = "last") -> "Predictor":
-    """Open a run folder for `.detect(rgb_image)`, with its "last" or its "best" weights."""
+def __getattr__(name: str) -> Any:
+    if name not in _LAZY:
+        raise AttributeError(f"module 'frcnn' has no attribute {name!r}")
+    return getattr(import_module(_LAZY[name]), name)
+
+
+def __dir__() -> list[str]:
+    return sorted({*globals(), *_LAZY})
+
+
+def load(run: str | PathLike[str], checkpoint: str | int = "last") -> "Predictor":
+    """Open a run folder for `.detect(rgb_image)`, with its "last" or its "best" weights, or a step's."""
     from frcnn.runs.folder import open_run
 
     opened = open_run(Path(run))
     from frcnn.inference.predictor import load_predictor  # only now is TensorFlow needed
 
-    return load_predictor(opened, checkpoint)
+    return load_predictor(opened, str(checkpoint))

@@ -1,6 +1,7 @@
 """Stopping at a moment of our choosing."""
 
 import signal
+import threading
 from collections.abc import Iterator
 from contextlib import contextmanager
 from types import FrameType
@@ -8,8 +9,14 @@ from types import FrameType
 
 @contextmanager
 def deferred_signals() -> Iterator[list[int]]:
-    """Note Ctrl-C and SIGTERM in the list, so that work can be saved first. A second Ctrl-C is obeyed."""
+    """Note Ctrl-C and SIGTERM in the list, so that work can be saved first. A second Ctrl-C is obeyed.
+
+    Signals belong to the main thread. In any other, the list stays empty.
+    """
     received: list[int] = []
+    if threading.current_thread() is not threading.main_thread():
+        yield received
+        return
 
     def note(number: int, frame: FrameType | None) -> None:
         received.append(number)
@@ -21,4 +28,5 @@ def deferred_signals() -> Iterator[list[int]]:
         yield received
     finally:
         for number, handler in previous.items():
-            signal.signal(number, handler)
+            # None stands for a handler that was set outside Python, which cannot be put back.
+            signal.signal(number, signal.SIG_DFL if handler is None else handler)

@@ -9,7 +9,7 @@ import pytest
 from frcnn.cli import frcnn
 
 NAMES = {
-    "frcnn": "Detections InputError load",
+    "frcnn": "Detections InputError ablate evaluate load",
     "proposal": "ProposalConfig Proposals UnusableBackendError backends nms nms_on_device propose "
     "resolve_backend",
     "proposal.layer": "PaddedProposals ProposalLayer Rule RuleContext clip decode "

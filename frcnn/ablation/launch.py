@@ -48,7 +48,8 @@ def _start(trial: Trial, out: Path, jobs: int) -> subprocess.Popen:
     folder = trial.folder(out)
     folder.mkdir(parents=True, exist_ok=True)
     (folder / "recipe.yaml").write_bytes(to_yaml(trial.config).encode())
-    environment = dict(os.environ)
+    # The trainer must find the very modules that the caller would: its own rules and methods, and frcnn.
+    environment = os.environ | {"PYTHONPATH": os.pathsep.join(str(Path(p).absolute()) for p in sys.path)}
     if jobs > 1:
         (folder / SHARED_MARK).touch()
         threads = str(max((os.cpu_count() or 1) // jobs, 1))

@@ -4,6 +4,8 @@ from pathlib import Path
 
 import click
 
+from frcnn.runs.checkpoints import checkpoint_name
+
 PATH = click.Path(path_type=Path)
 
 overrides = click.option(
@@ -11,7 +13,8 @@ overrides = click.option(
 )
 checkpoint = click.option(
     "--checkpoint",
-    type=click.Choice(["last", "best"]),
+    type=checkpoint_name,
+    metavar="last|best|STEP",
     default="last",
     show_default=True,
     help="Which weights.",

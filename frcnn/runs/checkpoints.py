@@ -71,18 +71,37 @@ def save_if_best(run: Path, step: int, weights: Arrays, ap: float) -> None:
     write_arrays(path, weights=weights, score={"AP": np.array(ap), "step": np.array(step)})
 
 
-def read_weights(run: Path, which: str) -> Arrays:
-    """Those of the "last" or the "best" checkpoint."""
-    if which == "best":
-        path = run / "checkpoints" / "best.npz"
-        if not path.exists():
+def checkpoint_name(which: str | int) -> str:
+    """One spelling of "last", "best" or a step."""
+    name = str(which)
+    if name.isdecimal():
+        return str(int(name))
+    if name not in ("last", "best"):
+        raise InputError(f"checkpoint is 'last' or 'best', or the number of a step, not {which!r}")
+    return name
+
+
+def read_weights(run: Path, which: str | int) -> Arrays:
+    """Those of the "last" or the "best" checkpoint, or of the one that was saved at a step."""
+    name, best = checkpoint_name(which), run / "checkpoints" / "best.npz"
+    if name == "last":
+        if (last := read_last(run, with_optimizer=False)) is None:
+            raise InputError(f"{run} has no checkpoint yet")
+        return last.weights
+    if name == "best":
+        if not best.exists():
             raise InputError(f"{run} has no best checkpoint: one is kept only with train.evaluate_every")
-        return read_arrays(path, "weights")[0]
-    if which != "last":
-        raise InputError(f"checkpoint is 'last' or 'best', not {which!r}")
-    if (last := read_last(run, with_optimizer=False)) is None:
-        raise InputError(f"{run} has no checkpoint yet")
-    return last.weights
+        return read_arrays(best, "weights")[0]
+    paths = dict(_saved(run))
+    if int(name) not in paths and best.exists():
+        paths.setdefault(int(read_arrays(best, "score")[0]["step"]), best)
+    if int(name) not in paths:
+        raise InputError(
+            f"{run} has no checkpoint of step {name}. "
+            f"It has: {', '.join(map(str, sorted(paths))) or 'none'}. "
+            "train.checkpoint_every and train.keep_checkpoints say which are kept"
+        )
+    return read_arrays(paths[int(name)], "weights")[0]
 
 
 def _saved(run: Path) -> list[tuple[int, Path]]:

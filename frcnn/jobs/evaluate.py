@@ -1,0 +1,82 @@
+"""Scoring a run on a split, or a results file against its annotations."""
+
+import os
+import sys
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any
+
+from frcnn.config import Flat, known_settings, other_data, to_yaml, with_settings
+from frcnn.data.splits import load_split
+from frcnn.errors import InputError, input_errors
+from frcnn.evaluation import report
+from frcnn.evaluation.report import Metrics
+from frcnn.evaluation.results import score_files
+from frcnn.files import write_text
+from frcnn.runs.checkpoints import checkpoint_name
+from frcnn.runs.folder import is_run, open_run
+
+RECORD = "evaluated_with.yaml"
+SAVED = ("metrics.json", "detections.json", "truth.json", "detections.png", "precision_recall.png")
+
+
+def evaluate(
+    run: str | os.PathLike[str] | None = None,
+    *,
+    data: str | os.PathLike[str] | None = None,
+    split: str | None = None,
+    checkpoint: str | int = "last",
+    out: str | os.PathLike[str] | None = None,
+    settings: Mapping[str, Any] | None = None,
+    annotations: str | os.PathLike[str] | None = None,
+    detections: str | os.PathLike[str] | None = None,
+) -> Metrics:
+    """Score a run on a split, or the COCO results file `detections` against `annotations`.
+
+    `checkpoint` is "last", "best" or a step. `settings` changes the run's, by dotted key. Returns the
+    metrics, which are saved in `out` with their evidence; for a run, `out` defaults to RUN/evaluations/SPLIT.
+    """
+    folder = None if out is None else Path(out)
+    with input_errors():
+        if folder and is_run(folder):
+            raise InputError(
+                f"--out {folder} is a run folder, whose own evaluation would be lost. Choose another"
+            )
+        if annotations and detections and not (run or data or split or settings or checkpoint != "last"):
+            return score_files(Path(annotations), Path(detections), folder)
+        if not run or annotations or detections:
+            raise InputError("Give either a RUN, or --annotations and --detections alone.")
+        changes = known_settings(settings or {}, "settings")
+        root = os.fspath(data) if data else None
+        return _evaluate_run(Path(run), root, split, checkpoint_name(checkpoint), folder, changes)
+
+
+def _evaluate_run(
+    path: Path,
+    data: str | None,
+    name: str | None,
+    checkpoint: str,
+    out: Path | None,
+    changes: Flat,
+) -> Metrics:
+    run = open_run(path, other_data(data))
+    run = run._replace(config=with_settings(run.config, changes | ({"data.root": data} if data else {})))
+    split = load_split(run.config.data, name, run.classes)
+    out = out or path / "evaluations" / (split.name if checkpoint == "last" else f"{split.name}-{checkpoint}")
+    if not (out / RECORD).exists() and (taken := [name for name in SAVED if (out / name).exists()]):
+        raise InputError(
+            f"{out / taken[0]} is not from an earlier evaluation, and would be lost. Choose another --out"
+        )
+    for note in split.notes:
+        print(note, file=sys.stderr)
+    from frcnn.inference.predictor import load_predictor  # only now is TensorFlow needed
+    from frcnn.inference.split import detect_all, save_detection_sheet
+
+    outputs = detect_all(load_predictor(run, checkpoint), split.examples)
+    write_text(
+        out / RECORD, f"# The checkpoint {checkpoint}, on the split {split.name!r}.\n{to_yaml(run.config)}"
+    )
+    metrics = report.evaluate(split, outputs.detections, outputs.proposals, out)
+    save_detection_sheet(split.examples, outputs.detections, out / "detections.png")
+    print(f"Saved in {out}", file=sys.stderr)
+    return metrics
