@@ -1,6 +1,7 @@
-"""Writing a file so that a crash or a full disk leaves the old one whole."""
+"""Writing so that a crash or a full disk leaves the old file whole, and no half of a new one."""
 
 import os
+import shutil
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
@@ -22,6 +23,22 @@ def replacing(path: Path) -> Iterator[BinaryIO]:
         raise OSError(error.errno, error.strerror, str(path)) from None
     finally:
         partial.unlink(missing_ok=True)
+
+
+@contextmanager
+def creating(folder: Path) -> Iterator[Path]:
+    """A hidden folder whose contents move to `folder`, which is absent or empty, once all are there."""
+    # An existing folder is filled and not replaced, since it may be a mount point or the working directory.
+    exists = folder.is_dir()
+    partial = folder / ".partial" if exists else folder.with_name(f".{folder.name}.partial")
+    shutil.rmtree(partial, ignore_errors=True)  # what a kill left
+    partial.mkdir(parents=True)
+    try:
+        yield partial
+        for path in list(partial.iterdir()) if exists else [partial]:
+            path.rename(folder / path.name if exists else folder)
+    finally:
+        shutil.rmtree(partial, ignore_errors=True)
 
 
 def write_text(path: Path, text: str) -> None:

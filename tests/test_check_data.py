@@ -85,6 +85,22 @@ def test_the_sheet_shows_the_images_with_objects(root):
     assert PIL.Image.open(root / "out/sheet.png").size == (2 * 480 + 18, 360 + 12)
 
 
+@pytest.mark.parametrize("name", ["train/a1.jpg", "valid/../train/a1.jpg", "test/c0.jpg"])
+def test_the_sheet_replaces_no_image_of_any_split(root, name):
+    before = (root / name).read_bytes()
+    with pytest.raises(InputError, match="the input"):
+        run(root, "--sheet", root / name)
+    assert (root / name).read_bytes() == before
+
+
+@pytest.mark.parametrize("name", ["sheet.png", "sheet.jpg"])
+def test_a_sheet_in_the_datasets_folder_can_be_drawn_again(root, name):
+    run(root, "--sheet", root / name)
+    first = (root / name).read_bytes()
+    run(root, "--sheet", root / name, "--split", "test")
+    assert (root / name).read_bytes() != first
+
+
 def test_coverage_follows_the_recipes_anchors_and_scale(tmp_path):
     path = write_json(tmp_path / "bare.json", coco(boxes=[[("cat", 8, 8, 24, 24)]]))
     scaled = ["--set", "train.short_side=[96, 96]", "--set", "model.neck=single", "--set"]

@@ -6,19 +6,22 @@ from pathlib import Path
 from typing import Any
 
 import click
+import numpy as np
 
 from frcnn.commands import options
 from frcnn.config import load_config
 from frcnn.data import survey
-from frcnn.data.images import pixels
+from frcnn.data.images import pixels, read_image
 from frcnn.data.layouts import UNSPLIT, find_splits
 from frcnn.data.records import Split
 from frcnn.data.splits import load_stored, load_training, read_annotations
 from frcnn.drawing import draw_boxes, save_sheet
 from frcnn.errors import InputError
+from frcnn.outputs import claim_file
 from frcnn.settings.data import DataSettings
 
 _SHEET_IMAGES = 12
+_SHEET_GREY = 32
 _POOR_COVERAGE = 0.8  # of boxes at IoU 0.5
 
 
@@ -49,6 +52,8 @@ def command(
         splits, notes = _load(config.data, split)
         inventories = [survey.inventory_of_split(one) for one in splits]
         if sheet:
+            images = [e.source for one in splits for e in one.examples if isinstance(e.source, Path)]
+            claim_file(sheet, inputs=[path, *images], is_ours=_is_sheet)
             _draw_sheet(splits[0], sheet)
             notes.append(f"Samples of {splits[0].name} are drawn in {sheet}")
 
@@ -100,6 +105,16 @@ def _draw_sheet(split: Split, path: Path) -> None:
         ]
         drawn.append(draw_boxes(pixels(example), example.boxes, captions, example.labels))
     save_sheet(drawn, path)
+
+
+def _is_sheet(path: Path) -> bool:
+    """Whether a picture has a sheet's even, dark frame, to within what JPEG changes."""
+    try:
+        picture = read_image(path).mean(axis=2)
+    except InputError:
+        return False
+    frame = np.concatenate([picture[0], picture[-1], picture[:, 0], picture[:, -1]])
+    return bool(np.abs(frame - _SHEET_GREY).mean() < 3)
 
 
 def _describe(name: str, figures: dict[str, Any], recipe: str) -> list[str]:

@@ -1,6 +1,5 @@
 """frcnn detect"""
 
-import json
 from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
@@ -15,6 +14,7 @@ from frcnn.detections import Detections
 from frcnn.drawing import save_image
 from frcnn.errors import InputError
 from frcnn.evaluation.report import write_json
+from frcnn.outputs import claim
 from frcnn.runs.folder import open_run
 from frcnn.runtime import start_tensorflow
 
@@ -46,7 +46,7 @@ def command(
         )
     paths = [path for path in find_images(images) if path.parent.resolve() != out.resolve()]
     drawings = _drawing_paths(paths, out)
-    _claim([out / "detections.json", *drawings], out)
+    writing = claim(out, ["detections.json", *(path.name for path in drawings)], by="detect", inputs=paths)
     start_tensorflow()
     from frcnn.inference.predictor import load_predictor
     from frcnn.inference.split import draw_detections
@@ -54,16 +54,17 @@ def command(
     predictor = load_predictor(opened, checkpoint)
     results: list[dict[str, Any]] = []
     unreadable = []
-    for number, path in enumerate(tqdm(paths, "Detecting", unit="image", leave=False, disable=None), 1):
-        try:
-            image = read_image(path)
-        except InputError as error:  # one bad file must not cost the results of the rest
-            unreadable.append(str(error))
-            continue
-        found = predictor.detect(image)
-        results += _records(number, path, found, opened.classes)
-        save_image(draw_detections(image, found, draw_from), drawings[number - 1])
-    write_json(out / "detections.json", results)
+    with writing:
+        for number, path in enumerate(tqdm(paths, "Detecting", unit="image", leave=False, disable=None), 1):
+            try:
+                image = read_image(path)
+            except InputError as error:  # one bad file must not cost the results of the rest
+                unreadable.append(str(error))
+                continue
+            found = predictor.detect(image)
+            results += _records(number, path, found, opened.classes)
+            save_image(draw_detections(image, found, draw_from), drawings[number - 1])
+        write_json(out / "detections.json", results)
     drawn = sum(record["score"] >= draw_from for record in results)
     click.echo(
         f"{len(results)} detections in {len(paths) - len(unreadable)} image(s), {drawn} drawn. Saved in {out}"
@@ -78,16 +79,6 @@ def _drawing_paths(paths: Sequence[Path], out: Path) -> list[Path]:
     return [
         out / f"{'' if distinct else f'{number}_'}{path.stem}.jpg" for number, path in enumerate(paths, 1)
     ]
-
-
-def _claim(paths: Sequence[Path], out: Path) -> None:
-    """Refuse to replace any file that an earlier detect did not write."""
-    ledger = out / ".written_by_frcnn"
-    ours = set(json.loads(ledger.read_bytes())) if ledger.exists() else set()
-    for path in paths:
-        if path.exists() and path.name not in ours:
-            raise InputError(f"{path} is not from an earlier detect, and would be lost. Choose another --out")
-    write_json(ledger, sorted(ours | {path.name for path in paths}))
 
 
 def _records(number: int, path: Path, found: Detections, classes: Sequence[Category]) -> list[dict[str, Any]]:

@@ -8,6 +8,7 @@ import click
 from frcnn.commands import options
 from frcnn.config import with_settings
 from frcnn.errors import InputError
+from frcnn.outputs import claim_new
 from frcnn.runs.folder import open_run
 from frcnn.runtime import start_tensorflow
 
@@ -24,8 +25,7 @@ def command(run: Path, kind: str, out: Path, checkpoint: str, overrides: tuple[s
     """Write a run as one float32 graph, from an image of any size to its detections."""
     opened = open_run(run, overrides)
     opened = opened._replace(config=with_settings(opened.config, {"model.precision": "float32"}))
-    if out.exists() and not (kind == "saved_model" and out.is_dir() and not any(out.iterdir())):
-        raise InputError(f"{out} already exists. Remove it, or choose another --out")
+    claim_new(out, folder=kind == "saved_model")
     if kind == "onnx" and find_spec("tf2onnx") is None:
         raise InputError("ONNX export needs the extra onnx. In the repository, run: pip install '.[onnx]'")
     start_tensorflow()

@@ -8,7 +8,7 @@ import tensorflow as tf
 
 from frcnn.config import Config
 from frcnn.errors import InputError
-from frcnn.files import replacing
+from frcnn.files import creating, replacing
 from frcnn.inference.graph import IMAGE_SPEC, find
 from frcnn.model.detector import Detector
 
@@ -40,7 +40,11 @@ def write_saved_model(detector: Detector, class_names: list[str], config: Config
     module.weights = [weight.value for weight in detector.variables]
     module.class_names = tf.Variable(class_names, trainable=False)
     options = tf.saved_model.SaveOptions(experimental_custom_gradients=False)
-    tf.saved_model.save(module, str(out), signatures=module.detect, options=options)
+    try:
+        with creating(out) as folder:
+            tf.saved_model.save(module, str(folder), signatures=module.detect, options=options)
+    except tf.errors.OpError as error:  # how TensorFlow reports a full disk
+        raise InputError(f"{out} cannot be written: {error.message}") from None
 
 
 def write_onnx(detector: Detector, class_names: list[str], config: Config, out: Path) -> None:
