@@ -9,13 +9,14 @@ from pathlib import Path
 from typing import Any
 
 from pydantic import ConfigDict, TypeAdapter, ValidationError, with_config
-from ruamel.yaml import YAML, YAMLError
+from ruamel.yaml import YAML
 
 from frcnn.errors import InputError
 from frcnn.settings.data import LOCATION_FIELDS, DataSettings
 from frcnn.settings.inference import InferenceSettings
 from frcnn.settings.model import ModelSettings, ProposalSettings
 from frcnn.settings.train import GradientSettings, TrainSettings
+from frcnn.yaml_files import parse_yaml, read_yaml
 
 Flat = dict[str, Any]  # values by dotted key, such as "train.steps"
 
@@ -76,7 +77,7 @@ def parse_overrides(overrides: Iterable[str]) -> Flat:
         key, equals, text = override.partition("=")
         if not equals:
             raise InputError(f"--set {override}: expected KEY=VALUE, such as train.steps=500")
-        values |= known_settings({key.strip(): _parse(text, f"--set {override}")}, "--set")
+        values |= known_settings({key.strip(): parse_yaml(text, f"--set {override}")}, "--set")
     return values
 
 
@@ -102,13 +103,6 @@ def find_yaml(name: str, folder: Path, kind: str = "recipes") -> Path:
     raise InputError(f"{name} is neither a file nor one of the {kind} {names}")
 
 
-def read_yaml(path: Path) -> dict[str, Any]:
-    tree = _parse(path.read_bytes(), str(path))
-    if not isinstance(tree, dict):
-        raise InputError(f"{path} must be a YAML mapping, with lines of the form `key: value`")
-    return tree
-
-
 def _read_recipe(path: Path, children: tuple[Path, ...] = ()) -> Flat:
     if path in children:
         raise InputError(f"{path} is its own base")
@@ -119,18 +113,9 @@ def _read_recipe(path: Path, children: tuple[Path, ...] = ()) -> Flat:
     return inherited | known_settings(tree, str(path))
 
 
-def _parse(text: str | bytes, source: str) -> Any:
-    try:
-        return YAML(typ="safe", pure=True).load(text)
-    except YAMLError as error:
-        mark = getattr(error, "problem_mark", None)
-        where = f", line {mark.line + 1}" if mark else ""
-        raise InputError(f"{source}{where}: not valid YAML: {getattr(error, 'problem', error)}") from None
-
-
 def _leaves(tree: Mapping[str, Any], prefix: str = "") -> Iterator[tuple[str, Any]]:
     for key, value in tree.items():
-        # No setting lies deeper, and YAML's aliases can nest without end.
+        # No setting lies deeper.
         if isinstance(value, Mapping) and prefix.count(".") < 2:
             yield from _leaves(value, f"{prefix}{key}.")
         else:

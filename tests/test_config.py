@@ -75,7 +75,7 @@ def test_a_bad_override_is_named(override, message):
         ("base: r.yaml", "its own base"),
         ("base: nothing", "neither a file nor one of the recipes demo"),
         ("train: !!python/object/apply:os.getcwd []", "not valid YAML"),
-        ("train: &loop {train: *loop}", "no setting train.train"),
+        ("train: &loop {train: *loop}", "nested over the limit"),
     ],
 )
 def test_a_bad_recipe_is_named(tmp_path, text, message):

@@ -5,8 +5,9 @@ from typing import Annotated, Any, NamedTuple
 
 from pydantic import BaseModel, ConfigDict, Field, NonNegativeInt, ValidationError
 
-from frcnn.config import Config, Flat, find_yaml, known_settings, load_config, read_yaml, with_absolute_paths
+from frcnn.config import Config, Flat, find_yaml, known_settings, load_config, with_absolute_paths
 from frcnn.errors import InputError
+from frcnn.yaml_files import read_yaml
 
 ArmName = Annotated[
     str, Field(pattern=r"^[A-Za-z0-9][A-Za-z0-9_.-]*$")

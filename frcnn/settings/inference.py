@@ -3,21 +3,22 @@
 from dataclasses import dataclass
 from typing import Annotated
 
-from pydantic import Field, PositiveInt
+from pydantic import Field
 
 from frcnn.settings.model import Fraction
+from frcnn.settings.ranges import Count, Few, Rows, Side
 
 
 @dataclass(frozen=True)
 class InferenceSettings:
     """How a trained detector is run on an image."""
 
-    short_side: PositiveInt = 800
-    max_side: PositiveInt = 1333
-    pre_nms_top_n: PositiveInt = 1000
-    post_nms_top_n: PositiveInt = 1000
-    head_passes: PositiveInt = 1
+    short_side: Side = 800
+    max_side: Count = 1333
+    pre_nms_top_n: Count = 1000
+    post_nms_top_n: Rows = 1000
+    head_passes: Few = 1
     min_score: Fraction = 0.05
     iou_threshold: Fraction = 0.5
     vote_iou: Annotated[float, Field(gt=0, lt=1)] | None = None
-    max_detections: PositiveInt = 100
+    max_detections: Count = 100

@@ -3,12 +3,13 @@
 from dataclasses import dataclass
 from typing import Annotated, Literal
 
-from pydantic import Field, NonNegativeFloat, PositiveFloat, PositiveInt
+from pydantic import Field, NonNegativeFloat, PositiveFloat
 
+from frcnn.settings.ranges import Channels, Count, Few, Rows, Side
 from proposal import ProposalConfig
 
 Fraction = Annotated[float, Field(ge=0, le=1)]
-Lengths = Annotated[tuple[PositiveFloat, ...], Field(min_length=1)]
+Lengths = Annotated[tuple[PositiveFloat, ...], Field(min_length=1, max_length=64)]
 
 # The blocks in each stage, and whether they are bottlenecks.
 RESNET_LAYOUTS = {
@@ -29,17 +30,17 @@ class ModelSettings:
     frozen_stages: Annotated[int, Field(ge=0, le=5)] = 2
     norm_epsilon: NonNegativeFloat = 1e-5
     neck: Literal["fpn", "single"] = "fpn"
-    channels: PositiveInt = 256
+    channels: Channels = 256
     anchor_sizes: tuple[Lengths, ...] = ((32,), (64,), (128,), (256,), (512,))
     anchor_ratios: Lengths = (0.5, 1.0, 2.0)
     round_anchors: bool = False
     anchor_stride: Literal["nominal", "fitted"] = "nominal"
-    roi_size: PositiveInt = 7
-    roi_samples: PositiveInt = 2
+    roi_size: Few = 7
+    roi_samples: Few = 2
     roi_aligned: bool = True
     roi_canonical_size: PositiveFloat = 224.0
     head: Literal["mlp", "last_stage"] = "mlp"
-    head_width: PositiveInt = 1024
+    head_width: Side = 1024
     precision: Literal["float32", "mixed_bfloat16"] = "float32"
 
     def __post_init__(self) -> None:
@@ -72,8 +73,8 @@ class ModelSettings:
 class ProposalSettings:
     """The proposal layer in training. The `test` group has its own two limits."""
 
-    pre_nms_top_n: PositiveInt = 2000
-    post_nms_top_n: PositiveInt = 1000
+    pre_nms_top_n: Count = 2000
+    post_nms_top_n: Rows = 1000
     iou_threshold: Fraction = 0.7
     min_size: NonNegativeFloat = 0.0
     backend: str = "auto"

@@ -6,6 +6,7 @@ from typing import Annotated, Literal
 from pydantic import Field, NonNegativeFloat, NonNegativeInt, PositiveFloat, PositiveInt
 
 from frcnn.settings.model import Fraction
+from frcnn.settings.ranges import Count, CountOrZero, Processes, Rows, Side
 
 BUILT_IN_RULES = ("stop", "exact", "straight_through")
 
@@ -15,11 +16,11 @@ class InputSettings:
     """The part of the `train` group that decides what the network is shown."""
 
     seed: NonNegativeInt = 0
-    batch_size: PositiveInt = 16
-    short_side: tuple[PositiveInt, PositiveInt] = (640, 800)
-    max_side: PositiveInt = 1333
-    crop: tuple[PositiveInt, PositiveInt] | None = None
-    pad_to: Annotated[int, Field(gt=0, multiple_of=32)] = 32
+    batch_size: Rows = 16
+    short_side: tuple[Side, Side] = (640, 800)
+    max_side: Count = 1333
+    crop: tuple[Side, Side] | None = None
+    pad_to: Annotated[int, Field(gt=0, le=16_384, multiple_of=32)] = 32
     flip: bool = True
     empty_share: Annotated[float, Field(ge=0, le=1)] = 1.0
 
@@ -43,14 +44,14 @@ class LossWeights:
 class TrainSettings(InputSettings):
     """Targets, losses, the optimizer and the loop; the input's settings are inherited."""
 
-    steps: PositiveInt = 90_000
+    steps: Count = 90_000
     init_from: str | None = None
 
-    anchors_per_image: PositiveInt = 256
+    anchors_per_image: Rows = 256
     anchor_positive_share: Fraction = 0.5
     anchor_positive_iou: Fraction = 0.7
     anchor_negative_iou: Fraction = 0.3
-    regions_per_image: PositiveInt = 512
+    regions_per_image: Rows = 512
     region_positive_share: Fraction = 0.25
     region_positive_iou: Fraction = 0.5
     ignore_crowds: bool = True
@@ -64,13 +65,13 @@ class TrainSettings(InputSettings):
     momentum: Annotated[float, Field(ge=0, lt=1)] = 0.9
     weight_decay: NonNegativeFloat = 1e-4
     clip_norm: PositiveFloat | None = None
-    warmup_steps: NonNegativeInt = 1000
+    warmup_steps: CountOrZero = 1000
     decay: Literal["steps", "cosine"] = "steps"
     decay_at: tuple[Fraction, ...] = (2 / 3, 8 / 9)
 
-    devices: PositiveInt = 1
-    images_per_pass: PositiveInt | None = None
-    workers: PositiveInt = 4
+    devices: Processes = 1
+    images_per_pass: Rows | None = None
+    workers: Processes = 4
     deterministic: bool = False
     log_every: PositiveInt = 1
     checkpoint_every: PositiveInt = 1000
@@ -94,7 +95,7 @@ class GradientSettings:
     losses: tuple[Literal["head_class", "head_box"], ...] = ("head_class", "head_box")
     regions: Literal["all", "foreground"] = "all"
     scale: float = 1.0
-    ramp_steps: NonNegativeInt = 0
+    ramp_steps: CountOrZero = 0
     clip: PositiveFloat | None = None
     control: Literal["none", "shuffled", "measure"] = "none"
 
