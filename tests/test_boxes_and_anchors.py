@@ -3,8 +3,8 @@
 import numpy as np
 from numpy.testing import assert_allclose, assert_array_equal
 
-from proposal._anchors import base_anchors, grid_anchors
-from proposal._boxes import area, clip, decode, iou
+from proposal import tf_boxes
+from proposal.boxes import area, base_anchors, clip, decode, encode, grid_anchors, iou
 
 
 def floats(values):
@@ -52,3 +52,22 @@ def test_grid_anchors_run_by_row_then_column_then_shape():
         [-1, 15, 1, 17],
         [28, 14, 36, 18],
     ]
+
+
+def test_encoding_by_hand():
+    deltas = encode(np.float32([[5, 0, 25, 10]]), np.float32([[0, 0, 10, 20]]))
+    np.testing.assert_allclose(deltas, [[1, -0.25, np.log(2), np.log(0.5)]], rtol=1e-6)
+
+
+def test_the_tensorflow_twin_agrees():
+    random = np.random.default_rng(0)
+    corners = random.uniform(0, 40, (2, 30, 2))
+    a, b = np.concatenate([corners, corners + random.uniform(2, 40, corners.shape)], -1).astype(np.float32)
+    deltas = random.normal(0, 3, a.shape).astype(np.float32)
+    np.testing.assert_allclose(tf_boxes.encode(a, b), encode(a, b), atol=1e-5)
+    np.testing.assert_allclose(tf_boxes.decode(deltas, b), decode(deltas, b), atol=1e-3)
+    a[0], a[1] = 0, a[1, [2, 3, 0, 1]]  # no area, and inverted
+    np.testing.assert_allclose(tf_boxes.area(a), area(a))
+    np.testing.assert_allclose(tf_boxes.iou(a[:, None], b), iou(a, b), atol=1e-6)
+    np.testing.assert_array_equal(tf_boxes.clip(a, [30, 50]), clip(a, (30, 50)))
+    assert not tf_boxes.encode(a, b, area(a) > 0)[:2].numpy().any()

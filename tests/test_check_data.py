@@ -12,8 +12,7 @@ from dataset_files import coco, write_coco, write_json, write_voc
 from frcnn.commands.check_data import command
 from frcnn.data.survey import AnchorPlan, best_anchor_overlap
 from frcnn.errors import InputError
-from proposal._anchors import base_anchors, grid_anchors
-from proposal._boxes import iou
+from proposal.boxes import base_anchors, grid_anchors, iou
 
 
 def run(*arguments):

@@ -18,7 +18,7 @@ from frcnn.runs.log import read_log
 from frcnn.training import targets
 from frcnn.training.backward import gradients_and_sums
 from frcnn.training.forward import forward, training_layer
-from proposal._boxes import clip, decode
+from proposal.boxes import clip, decode
 from small_runs import frcnn, train_arguments
 
 HEAD = ("head_class", "head_box")

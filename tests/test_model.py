@@ -14,7 +14,7 @@ from frcnn.model.detector import Detector
 from frcnn.model.neck import as_features
 from frcnn.model.pretrained import pretrained_weights
 from frcnn.settings.model import ModelSettings
-from proposal._anchors import base_anchors, grid_anchors
+from proposal.boxes import base_anchors, grid_anchors
 
 SINGLE = ["model.neck=single", "model.anchor_sizes=[[16, 32, 64]]"]
 

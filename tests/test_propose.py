@@ -7,7 +7,7 @@ import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 
 from proposal import ProposalConfig, propose
-from proposal._anchors import base_anchors, grid_anchors
+from proposal.boxes import base_anchors, grid_anchors
 
 ANCHORS = [[0, 0, 10, 10], [10, 0, 20, 10], [30, 10, 50, 30], [50, 0, 60, 10], [20, 12, 22, 18]]
 # Anchor 1 lands on (1, 0, 11, 10), an IoU of 9 / 11 with anchor 0. In the 20 x 40 image, anchor 2 is cut to a

@@ -12,6 +12,8 @@ NAMES = {
     "frcnn": "Detections InputError ablate evaluate load",
     "proposal": "ProposalConfig Proposals UnusableBackendError backends nms nms_on_device propose "
     "resolve_backend",
+    "proposal.boxes": "Floats Indices area base_anchors clip decode encode grid_anchors iou",
+    "proposal.tf_boxes": "area clip decode encode intersection iou",
     "proposal.layer": "PaddedProposals ProposalLayer Rule RuleContext clip decode "
     "exact_rule straight_through_rule",
     "proposal.gradients": "Blocker Finding Report check_gradient custom_gradient explain override_gradient "

@@ -9,7 +9,7 @@ from frcnn.model.detector import FirstStage, SecondStage
 from frcnn.settings.train import TrainSettings
 from frcnn.training.losses import head_losses, rpn_losses
 from frcnn.training.targets import Sample, encode, match, random_keys, sample, sample_anchors, sample_regions
-from proposal._boxes import decode, iou
+from proposal.boxes import decode, iou
 from proposal.layer import PaddedProposals
 
 

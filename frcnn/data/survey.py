@@ -8,7 +8,7 @@ from numpy.typing import NDArray
 
 from frcnn.data.annotations import Annotations, clip_boxes
 from frcnn.data.records import Category, Repair, Split
-from proposal._anchors import base_anchors
+from proposal.boxes import base_anchors
 
 PERCENTILES = (0, 5, 50, 95, 100)
 OVERLAPS = (0.3, 0.5, 0.7)

@@ -8,7 +8,7 @@ from numpy.typing import NDArray
 from frcnn.data.records import Example
 from frcnn.errors import InputError
 from frcnn.evaluation.coco_metrics import defined_mean
-from proposal._boxes import iou
+from proposal.boxes import iou
 
 LIMITS = (100, 300, 1000)
 _THRESHOLDS = np.linspace(0.5, 0.95, 10, dtype=np.float32)

@@ -4,7 +4,7 @@ import numpy as np
 import tensorflow as tf
 
 from frcnn.settings.model import ModelSettings
-from proposal._anchors import base_anchors
+from proposal.boxes import base_anchors
 
 
 def pyramid_anchors(settings: ModelSettings, map_shapes: tf.Tensor, canvas: tf.Tensor) -> tf.Tensor:

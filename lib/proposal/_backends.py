@@ -6,10 +6,10 @@ from functools import cache
 from typing import Protocol
 
 from proposal import _reference
-from proposal._boxes import Floats, Indices
 from proposal._cpu import INSTRUCTION_SETS, CpuBackend
 from proposal._cuda import CudaBackend
 from proposal._library import UnusableBackendError
+from proposal.boxes import Floats, Indices
 
 _NAMES = re.compile(rf"auto|numpy|cpu(:({'|'.join(INSTRUCTION_SETS)}))?|cuda(:[0-9]+)?")
 

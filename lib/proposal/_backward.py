@@ -8,8 +8,8 @@ from typing import NamedTuple
 
 import numpy as np
 
-from proposal._boxes import MAX_LOG_SCALE, Floats, decode
 from proposal._propose import Proposals
+from proposal.boxes import MAX_LOG_SCALE, Floats, decode
 
 
 class RuleContext(NamedTuple):

@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
-from proposal._boxes import Floats
+from proposal.boxes import Floats
 
 Shape = tuple[int, ...]
 

@@ -6,7 +6,6 @@ from functools import cache
 
 import numpy as np
 
-from proposal._boxes import Floats, Indices
 from proposal._checks import require_finite
 from proposal._library import (
     NMS_ARGUMENTS,
@@ -16,6 +15,7 @@ from proposal._library import (
     load,
     require_supported_count,
 )
+from proposal.boxes import Floats, Indices
 
 # Slowest first, numbered as in csrc/proposal.h.
 INSTRUCTION_SETS = ("portable", "avx2", "avx512")

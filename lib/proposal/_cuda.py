@@ -7,7 +7,6 @@ from functools import cache
 import numpy as np
 
 from proposal import _reference
-from proposal._boxes import Floats, Indices
 from proposal._cpu import CpuBackend
 from proposal._library import (
     NMS_ARGUMENTS,
@@ -19,6 +18,7 @@ from proposal._library import (
     load,
     require_supported_count,
 )
+from proposal.boxes import Floats, Indices
 
 
 @cache

@@ -2,8 +2,8 @@
 
 import tensorflow as tf
 
-from proposal._boxes import MAX_LOG_SCALE
 from proposal._propose import ProposalConfig
+from proposal.boxes import MAX_LOG_SCALE
 from proposal.gradients import straight_through
 
 

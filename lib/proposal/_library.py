@@ -5,7 +5,7 @@ from ctypes import c_float, c_int64, c_void_p
 from pathlib import Path
 from typing import Any
 
-from proposal._boxes import Floats, Indices
+from proposal.boxes import Floats, Indices
 
 # These mirror csrc/proposal.h.
 INTERFACE = 1

@@ -4,8 +4,8 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from proposal._backends import fastest_backend, open_backend
-from proposal._boxes import Indices
 from proposal._checks import as_float32, require_between, require_count, require_one_score_a_box
+from proposal.boxes import Indices
 
 
 def nms(

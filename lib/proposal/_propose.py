@@ -8,9 +8,9 @@ from typing import NamedTuple
 import numpy as np
 
 from proposal._backends import open_backend, require_backend_name
-from proposal._boxes import Floats, Indices, clip, decode
 from proposal._checks import as_float32, require_between, require_count, require_finite
 from proposal._nms import nms
+from proposal.boxes import Floats, Indices, clip, decode
 
 _LARGEST = float(np.finfo(np.float32).max)
 

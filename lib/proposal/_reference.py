@@ -2,8 +2,8 @@
 
 import numpy as np
 
-from proposal._boxes import Floats, Indices, iou
 from proposal._checks import require_finite
+from proposal.boxes import Floats, Indices, iou
 
 
 def top_k(scores: Floats, k: int) -> Indices:

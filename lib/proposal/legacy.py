@@ -7,12 +7,11 @@ x2 - x1 + 1.
 import numpy as np
 from numpy.typing import ArrayLike
 
-from proposal._anchors import grid_anchors
 from proposal._backends import open_backend
-from proposal._boxes import Floats, clip
 from proposal._checks import as_float32, require_finite
 from proposal._nms import nms
 from proposal._propose import ProposalConfig
+from proposal.boxes import Floats, clip, grid_anchors
 
 __all__ = ["generate_anchors", "proposal_layer"]
 

@@ -11,7 +11,7 @@ from numpy.testing import assert_array_equal
 
 import proposal
 from proposal._backends import open_backend
-from proposal._boxes import iou
+from proposal.boxes import iou
 
 
 def test_same_indices_as_numpy(native, solved_family):

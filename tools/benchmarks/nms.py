@@ -20,8 +20,8 @@ from benchmarks.nms_workloads import (
     rpn_outputs,
     without_ties,
 )
-from proposal._boxes import iou
 from proposal._cpu import instruction_sets
+from proposal.boxes import iou
 
 # Milliseconds by contender, then by workload. Ours comes first.
 Times = dict[str, dict[str, float]]

@@ -7,8 +7,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from proposal._anchors import base_anchors, grid_anchors
-from proposal._boxes import Floats, clip, decode, iou
+from proposal.boxes import Floats, base_anchors, clip, decode, grid_anchors, iou
 
 # One for each input of a workload.
 Calls = Sequence[Callable[[], object]]

@@ -1,9 +1,12 @@
-"""Box arithmetic on (N, 4) arrays of (x1, y1, x2, y2)."""
+"""Box arithmetic in NumPy, on (N, 4) arrays of (x1, y1, x2, y2). `proposal.tf_boxes` is its twin."""
 
 import math
+from collections.abc import Sequence
 
 import numpy as np
 from numpy.typing import NDArray
+
+__all__ = ["Floats", "Indices", "area", "base_anchors", "clip", "decode", "encode", "grid_anchors", "iou"]
 
 Floats = NDArray[np.float32]
 Indices = NDArray[np.int64]
@@ -34,7 +37,27 @@ def decode(deltas: Floats, anchors: Floats) -> Floats:
     return np.concatenate([centre - half, centre + half], axis=1)
 
 
+def encode(targets: Floats, anchors: Floats) -> Floats:
+    """The deltas that `decode` turns into `targets`. Both must have area."""
+    size, target_size = anchors[:, 2:] - anchors[:, :2], targets[:, 2:] - targets[:, :2]
+    shift = (targets[:, :2] + 0.5 * target_size) - (anchors[:, :2] + 0.5 * size)
+    return np.concatenate([shift / size, np.log(target_size / size)], axis=1)
+
+
 def clip(boxes: Floats, image_size: tuple[int, int]) -> Floats:
     """Cut boxes to an image of (height, width)."""
     height, width = image_size
     return np.clip(boxes, 0, np.array([width, height, width, height], boxes.dtype))
+
+
+def base_anchors(sizes: Sequence[float], ratios: Sequence[float]) -> Floats:
+    """Boxes centred on the origin, of area size**2 and height / width = ratio. Sizes vary fastest."""
+    stretch = np.sqrt(np.asarray(ratios, np.float64))[:, None]
+    half = np.stack([np.asarray(sizes) / stretch, np.asarray(sizes) * stretch], axis=-1).reshape(-1, 2) / 2
+    return np.concatenate([-half, half], axis=1).astype(np.float32)
+
+
+def grid_anchors(base: Floats, map_size: tuple[int, int], stride: float) -> Floats:
+    """`base` shifted by index * stride to each cell of a (height, width) map. Order: (row, column, base)."""
+    y, x = np.indices(map_size, np.float32).reshape(2, -1) * np.float32(stride)
+    return (np.stack([x, y, x, y], axis=1)[:, None] + base).reshape(-1, 4)
