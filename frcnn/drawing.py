@@ -4,7 +4,6 @@ import colorsys
 import math
 from collections.abc import Sequence
 from functools import cache
-from importlib.resources import files
 from pathlib import Path
 
 import numpy as np
@@ -14,6 +13,7 @@ from PIL import ImageDraw, ImageFont
 
 from frcnn.data.records import Image
 from frcnn.errors import InputError
+from frcnn.fonts import DEFAULT, stretches
 
 MIN_SIDE = 480  # a smaller image is enlarged first, or its captions would hide it
 _CELL = 640  # the longer side of an image on a sheet
@@ -31,7 +31,7 @@ def draw_boxes(image: Image, boxes: ArrayLike, captions: Sequence[str], labels: 
     canvas = _resized(image, max(*image.shape[:2], MIN_SIDE))
     size, scale = canvas.size, max(canvas.size) / max(image.shape[:2])
     draw = ImageDraw.Draw(canvas)
-    font = _font(max(12, round(min(max(size) / 45, min(size) / 4))))
+    points = max(12, round(min(max(size) / 45, min(size) / 4)))
     line = max(2, round(max(size) / 350))
     rim = max(1, line // 3)
 
@@ -44,17 +44,15 @@ def draw_boxes(image: Image, boxes: ArrayLike, captions: Sequence[str], labels: 
         draw.rectangle((x1, y1, x2, y2), outline=colour, width=line)
 
     placed: list[Rectangle] = []
-    tag_height = sum(font.getmetrics())
+    ascent, descent = _font(DEFAULT, points).getmetrics()
     for box, caption, colour in zip(corners, captions, colours, strict=True):
-        tag = (
-            _free_place(box, font.getlength(caption) + 2 * line, tag_height, size, placed)
-            if caption
-            else None
-        )
-        if tag:
+        pieces = [(piece, _font(path, points)) for piece, path in stretches(caption)]
+        starts = np.cumsum([line, *(font.getlength(piece) for piece, font in pieces)]).tolist()
+        if caption and (tag := _free_place(box, starts[-1] + line, ascent + descent, size, placed)):
             placed.append(tag)
             draw.rectangle(tag, fill=colour)
-            draw.text((tag[0] + line, tag[1]), caption, fill="black", font=font)
+            for (piece, font), start in zip(pieces, starts, strict=False):
+                draw.text((tag[0] + start, tag[1] + ascent), piece, fill="black", font=font, anchor="ls")
     return np.array(canvas)
 
 
@@ -119,6 +117,5 @@ def _colour(label: int) -> tuple[int, ...]:
 
 
 @cache
-def _font(size: int) -> ImageFont.FreeTypeFont:
-    # Pillow's and OpenCV's own fonts lack most accents, and the system may have no fonts at all.
-    return ImageFont.truetype(str(files("matplotlib") / "mpl-data/fonts/ttf/DejaVuSans.ttf"), size)
+def _font(path: str, size: int) -> ImageFont.FreeTypeFont:
+    return ImageFont.truetype(path, size)
