@@ -81,7 +81,7 @@ def score_json(tmp_path):
 
 
 @pytest.mark.parametrize("seed", range(4))
-def test_a_clean_file_is_scored_as_pycocotools_scores_it(score_json, tmp_path, seed):
+def test_both_scorers_score_a_clean_file_as_plain_pycocotools_does(score_json, tmp_path, seed):
     """With tied scores, unsorted ids, crowds, boxes past the border, and over 100 detections in an image."""
     random = np.random.default_rng(seed)
     ids = [str(id_) if seed % 2 else id_ for id_ in random.permutation(200)[:8].tolist()]
@@ -112,14 +112,22 @@ def test_a_clean_file_is_scored_as_pycocotools_scores_it(score_json, tmp_path, s
     results = [row | {"score": round(random.random(), 1)} for row in perfect({"annotations": near + wrong})]
     metrics = score_json(data, results)
     assert twelve(metrics) == plain_pycocotools(tmp_path / "t.json", tmp_path / "r.json")
+    reference = score_files(tmp_path / "t.json", tmp_path / "r.json", None, "pycocotools")
+    assert twelve(metrics) == pytest.approx(twelve(reference), abs=1e-12)
+    for name, row in reference["per_class"].items():
+        assert metrics["per_class"][name] == pytest.approx(row, abs=1e-12)
     assert 0.05 < metrics["AP"] < 0.9
     assert metrics["notes"] == []
 
 
-def test_the_published_numbers(real_data):
+@pytest.mark.parametrize("scorer", ["hotcoco", "pycocotools"])
+def test_the_published_numbers(real_data, scorer):
     folder = real_data / "coco_eval"
     metrics = score_files(
-        folder / "instances_val2014_100.json", folder / "instances_val2014_fakebbox100_results.json"
+        folder / "instances_val2014_100.json",
+        folder / "instances_val2014_fakebbox100_results.json",
+        None,
+        scorer,
     )
     expected = json.loads((folder / "expected_bbox.json").read_text())
     assert {key: metrics[key] for key in KEYS} == pytest.approx(expected, abs=1e-9)
@@ -246,7 +254,11 @@ def test_a_split_without_annotations_is_written_and_not_scored(tmp_path, layout)
     assert (saved["image_id"], saved["category_id"]) == ((10, 7) if layout == "coco" else ("a0", 1))
     assert twelve(metrics) == [None] * 12
     assert "no annotations, so its 1 detections are not scored" in format_metrics(metrics)
-    assert sorted(path.name for path in out.iterdir()) == ["detections.json", "metrics.json"]
+    assert sorted(path.name for path in out.iterdir()) == [
+        "detections.json",
+        "detections.png",
+        "metrics.json",
+    ]
 
 
 def test_a_diverged_model_gets_no_score():
@@ -275,9 +287,9 @@ def test_proposal_recall_by_hand():
 
 
 def test_a_class_name_is_not_read_as_mathematics(tmp_path):
-    split = in_memory([[0, 0, 9, 9]], name=r"$\bad{ 5$ 猫")
+    split = in_memory([[0, 0, 9, 9]], name=r"$\bad{ 5$ é")
     metrics = evaluate(split, [found([0, 0, 9, 9])], None, tmp_path)
-    assert format_metrics(metrics).splitlines()[-1].split() == [r"$\bad{", "5$", "猫", "1", "1.000", "1.000"]
+    assert format_metrics(metrics).splitlines()[-1].split() == [r"$\bad{", "5$", "é", "1", "1.000", "1.000"]
     assert (tmp_path / "precision_recall.png").stat().st_size > 0
 
 

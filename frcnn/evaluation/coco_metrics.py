@@ -1,9 +1,10 @@
-"""COCO's metrics. pycocotools does the matching, on records rebuilt so that none of its traps can spring."""
+"""COCO's metrics, by hotcoco or by pycocotools, on records rebuilt so that none of their traps can spring."""
 
 import contextlib
 import io
 from typing import Any, NamedTuple
 
+import hotcoco
 import numpy as np
 from numpy.typing import NDArray
 from pycocotools.coco import COCO
@@ -11,11 +12,12 @@ from pycocotools.cocoeval import COCOeval
 
 from frcnn.data.annotations import Annotations
 from frcnn.data.records import Objects
+from frcnn.evaluation.matching import image_ranks
 from frcnn.evaluation.records import Results, columns
 
 MAX_DETECTIONS = 100  # of one class in one image
 AT_50, AT_75 = 0, 5  # positions among the IoU thresholds 0.50, 0.55, ..., 0.95
-_SIZES = {"small": 1, "medium": 2, "large": 3}
+SIZES = {"small": 1, "medium": 2, "large": 3}
 
 
 class Curves(NamedTuple):
@@ -25,19 +27,22 @@ class Curves(NamedTuple):
     recall: NDArray[np.float64]  # (classes, 10 IoU thresholds, 4 sizes, 3 limits on detections)
 
 
-def coco_curves(truth: Annotations, results: Results) -> Curves:
-    """Precision and recall of every class."""
+def hotcoco_curves(matched: hotcoco.COCOeval) -> Curves:
+    """Precision and recall of every class, from an `evaluator` that has evaluated."""
+    matched.accumulate()
+    return _curves(matched.eval or {})
+
+
+def pycocotools_curves(truth: Annotations, results: Results) -> Curves:
+    """The same, from the reference."""
     classes = len(truth.classes)
     curves = Curves(np.full((classes, 10, 101, 4), np.nan), np.full((classes, 10, 4, 3), np.nan))
-    # pycocotools breaks ties in score by image id, so the ids that it is given keep the order of the user's.
-    ids = [image.id for image in truth.images]
-    keys: list[Any] = ids if all(isinstance(id_, int) for id_ in ids) else list(map(str, ids))
-    ranks = np.argsort(sorted(range(len(ids)), key=keys.__getitem__))
+    ranks = image_ranks(truth)
     # Classes are independent. One at a time, on just the images that have it, takes less time and memory.
     for label in np.unique(truth.objects["label"]):
         objects, found = truth.objects[truth.objects["label"] == label], results[results["label"] == label]
         objects["image"], found["image"] = ranks[objects["image"]], ranks[found["image"]]
-        curves.precision[label], curves.recall[label] = _one_class(objects, found)
+        (curves.precision[label],), (curves.recall[label],) = _one_class(objects, found)
     return curves
 
 
@@ -48,9 +53,9 @@ def summarize(curves: Curves) -> dict[str, float | None]:
         "AP": defined_mean(precision[..., 0]),
         "AP50": defined_mean(precision[:, AT_50, :, 0]),
         "AP75": defined_mean(precision[:, AT_75, :, 0]),
-        **{f"AP{size}": defined_mean(precision[..., index]) for size, index in _SIZES.items()},
+        **{f"AP{size}": defined_mean(precision[..., index]) for size, index in SIZES.items()},
         **{f"AR{limit}": defined_mean(recall[:, :, 0, index]) for index, limit in enumerate((1, 10, 100))},
-        **{f"AR{size}": defined_mean(recall[:, :, index, -1]) for size, index in _SIZES.items()},
+        **{f"AR{size}": defined_mean(recall[:, :, index, -1]) for size, index in SIZES.items()},
     }
 
 
@@ -61,7 +66,7 @@ def defined_mean(values: NDArray[np.float64]) -> float | None:
     return round(float(defined.mean()), 14) if defined.size else None
 
 
-def _one_class(objects: Objects, found: Results) -> tuple[NDArray[np.float64], NDArray[np.float64]]:
+def _one_class(objects: Objects, found: Results) -> Curves:
     images = np.union1d(objects["image"], found["image"]).tolist()
     truth = [
         {"image_id": image, "bbox": bbox, "area": area, "iscrowd": int(crowd)}
@@ -75,8 +80,13 @@ def _one_class(objects: Objects, found: Results) -> tuple[NDArray[np.float64], N
         evaluation = COCOeval(_indexed(images, truth), _indexed(images, detections), "bbox")
         evaluation.evaluate()
         evaluation.accumulate()
-    precision, recall = evaluation.eval["precision"][:, :, 0, :, -1], evaluation.eval["recall"][:, 0]
-    return np.where(precision < 0, np.nan, precision), np.where(recall < 0, np.nan, recall)
+    return _curves(evaluation.eval)
+
+
+def _curves(accumulated: dict[str, Any]) -> Curves:
+    precision = np.moveaxis(accumulated["precision"][..., -1], 2, 0)
+    recall = np.moveaxis(accumulated["recall"], 1, 0)
+    return Curves(np.where(precision < 0, np.nan, precision), np.where(recall < 0, np.nan, recall))
 
 
 def _indexed(images: list[int], records: list[dict[str, Any]]) -> COCO:

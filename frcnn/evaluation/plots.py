@@ -1,16 +1,19 @@
-"""Precision-recall curves."""
+"""Precision-recall curves, and the confusion matrix."""
 
-import warnings
 from collections.abc import Sequence
 from pathlib import Path
 
 import numpy as np
+from matplotlib.colors import PowerNorm
 from matplotlib.figure import Figure
 
 from frcnn.data.records import Category
 from frcnn.evaluation.coco_metrics import AT_50, AT_75, Curves
+from frcnn.evaluation.mistakes import Mistakes
+from frcnn.fonts import drawable, show_literally
 
 _NAMED_CLASSES = 10  # as many as there are colours to tell apart
+_CONFUSED_CLASSES = 20  # as many as leave room for the counts
 
 
 def plot_precision_recall(curves: Curves, classes: Sequence[Category], path: Path) -> None:
@@ -45,13 +48,39 @@ def plot_precision_recall(curves: Curves, classes: Sequence[Category], path: Pat
         frameon=False,
         alignment="left",
     )
-    for text in legend.get_texts():
-        text.set_parse_math(False)
+    show_literally(legend.get_texts())
     per_class.set(title="Each class at IoU 0.5")
 
     for axes in (overall, per_class):
         axes.set(xlabel="Recall", xlim=(0, 1), ylim=(0, 1.02))
         axes.grid(alpha=0.3)
-    with warnings.catch_warnings():
-        warnings.filterwarnings("ignore", "Glyph .* missing from")  # such a letter is drawn as a box
-        figure.savefig(path, dpi=100)
+    figure.savefig(path, dpi=100)
+
+
+def plot_confusion(mistakes: Mistakes, classes: Sequence[Category], path: Path) -> None:
+    """Of many classes, those with the most mistakes are shown, and the others share a row and a column."""
+    matrix = mistakes.confusion
+    involved = (matrix.sum(axis=0) + matrix.sum(axis=1))[:-1]
+    worst = np.argsort(2 * matrix.diagonal()[:-1] - involved, kind="stable")
+    shown = np.sort(worst[involved[worst] > 0][:_CONFUSED_CLASSES])
+    groups = [(f"{classes[label].name:.22}", [label]) for label in shown]
+    if others := np.setdiff1d(np.flatnonzero(involved), shown).tolist():
+        groups.append((f"({len(others)} others)", others))
+    groups.append(("(background)", [len(classes)]))
+    counts = np.array([[matrix[np.ix_(rows, columns)].sum() for _, columns in groups] for _, rows in groups])
+    shares = counts / np.maximum(counts.sum(axis=1, keepdims=True), 1)
+
+    side = 3.5 + 0.4 * len(groups)
+    figure = Figure(figsize=(side, side), layout="constrained")
+    axes = figure.add_subplot(xlabel="Detected as", ylabel="True class")
+    axes.imshow(shares, cmap="Blues", norm=PowerNorm(0.5, 0, 1))
+    for row, column in np.argwhere(counts):
+        colour = "white" if shares[row, column] > 0.35 else "black"
+        axes.text(column, row, str(counts[row, column]), ha="center", va="center", color=colour, fontsize=8)
+    names = [drawable(name) for name, _ in groups]
+    axes.set_xticks(range(len(names)), names, rotation=45, ha="right", rotation_mode="anchor")
+    axes.set_yticks(range(len(names)), names)
+    show_literally(axes.get_xticklabels() + axes.get_yticklabels())
+    scoring = "" if mistakes.threshold is None else f", scoring {mistakes.threshold:.2f} or more"
+    axes.set_title(f"Detections at IoU 0.5{scoring}", fontsize=11)
+    figure.savefig(path, dpi=100)

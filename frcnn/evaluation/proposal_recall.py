@@ -1,6 +1,7 @@
 """How many objects the proposals cover, whatever their class."""
 
 from collections.abc import Sequence
+from typing import NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
@@ -10,26 +11,39 @@ from frcnn.errors import InputError
 from frcnn.evaluation.coco_metrics import defined_mean
 from proposal.boxes import iou
 
-LIMITS = (100, 300, 1000)
+LIMITS = (10, 30, 100, 300, 1000)
+REPORTED = (100, 300, 1000)
 _THRESHOLDS = np.linspace(0.5, 0.95, 10, dtype=np.float32)
 
 
-def proposal_recall(
-    examples: Sequence[Example], proposals: Sequence[NDArray[np.float32]]
-) -> dict[str, dict[str, float | None]]:
-    """The share of objects that one of the first N proposals overlaps: at IoU 0.5, and over 0.5 to 0.95."""
-    best = [np.zeros((0, len(LIMITS)), np.float32)]
-    for example, boxes in zip(examples, proposals, strict=True):
+class Coverage(NamedTuple):
+    """For each image, how many objects it has, and how many one of its first N proposals overlaps."""
+
+    objects: NDArray[np.int64]  # (images,)
+    covered: NDArray[np.int64]  # (images, LIMITS, IoU 0.5 to 0.95)
+
+
+def proposal_coverage(examples: Sequence[Example], proposals: Sequence[NDArray[np.float32]]) -> Coverage:
+    coverage = Coverage(
+        np.zeros(len(examples), np.int64), np.zeros((len(examples), len(LIMITS), len(_THRESHOLDS)), np.int64)
+    )
+    for image, (example, boxes) in enumerate(zip(examples, proposals, strict=True)):
         if not np.isfinite(boxes).all():
             raise InputError(f"the proposals on {example.name} are not finite: the model has diverged")
         overlap = iou(
             example.boxes[~example.crowd], np.asarray(boxes, np.float32).reshape(-1, 4)[: LIMITS[-1]]
         )
-        best.append(np.stack([overlap[:, :limit].max(axis=1, initial=0) for limit in LIMITS], axis=1))
-    covered = (np.concatenate(best)[..., None] >= _THRESHOLDS).astype(
-        np.float64
-    )  # (objects, limits, thresholds)
+        best = np.stack([overlap[:, :limit].max(axis=1, initial=0) for limit in LIMITS], axis=1)
+        coverage.objects[image] = len(best)
+        coverage.covered[image] = (best[..., None] >= _THRESHOLDS).sum(axis=0)
+    return coverage
+
+
+def proposal_recall(coverage: Coverage) -> dict[str, dict[str, float | None]]:
+    """The share of objects that are covered: at IoU 0.5, and over 0.5 to 0.95."""
+    shares = coverage.covered.sum(axis=0) / (coverage.objects.sum() or np.nan)
+    rows = {str(limit): shares[LIMITS.index(limit)] for limit in REPORTED}
     return {
-        "proposal_recall": {str(limit): defined_mean(covered[:, n, 0]) for n, limit in enumerate(LIMITS)},
-        "proposal_AR": {str(limit): defined_mean(covered[:, n]) for n, limit in enumerate(LIMITS)},
+        "proposal_recall": {limit: defined_mean(row[:1]) for limit, row in rows.items()},
+        "proposal_AR": {limit: defined_mean(row) for limit, row in rows.items()},
     }

@@ -12,14 +12,31 @@ from frcnn.data.annotations import Annotations
 from frcnn.data.records import Split
 from frcnn.detections import Detections
 from frcnn.errors import InputError
-from frcnn.evaluation.coco_metrics import AT_50, MAX_DETECTIONS, Curves, coco_curves, defined_mean, summarize
-from frcnn.evaluation.proposal_recall import proposal_recall
+from frcnn.evaluation.coco_metrics import (
+    AT_50,
+    MAX_DETECTIONS,
+    Curves,
+    defined_mean,
+    hotcoco_curves,
+    pycocotools_curves,
+    summarize,
+)
+from frcnn.evaluation.matching import evaluator, image_ranks
+from frcnn.evaluation.mistakes import ERRORS, Mistakes, describe_mistakes, find_mistakes
+from frcnn.evaluation.proposal_recall import LIMITS, proposal_coverage, proposal_recall
 from frcnn.evaluation.records import Results, results_json, results_of, truth_json, truth_of
+from frcnn.evaluation.sheets import save_detection_sheet, save_worst_sheet
 from frcnn.evaluation.voc_metrics import voc_ap
 from frcnn.files import write_text
+from frcnn.settings.inference import Scorer
+from frcnn.tables import table
 
 Metrics = dict[str, Any]
 Proposals = Sequence[NDArray[np.float32]]  # (R, 4) for each example, best first
+
+COVERAGE = "proposal_coverage.json"
+SCORE_FILES = ("metrics.json", "truth.json", "precision_recall.png", "confusion.png")  # of `save_scores`
+EVALUATION_FILES = (*SCORE_FILES, "detections.json", COVERAGE, "detections.png", "worst.png")  # of `evaluate`
 
 
 class Scored(NamedTuple):
@@ -28,28 +45,55 @@ class Scored(NamedTuple):
     metrics: Metrics
     truth: Annotations
     curves: Curves
+    mistakes: Mistakes | None  # None where there are no objects
 
 
-def score(split: Split, detections: Sequence[Detections], proposals: Proposals | None = None) -> Metrics:
+def score(
+    split: Split,
+    detections: Sequence[Detections],
+    proposals: Proposals | None = None,
+    scorer: Scorer = "hotcoco",
+) -> Metrics:
     """The metrics for one entry of `detections` an example, in the example's own pixels. Writes nothing."""
-    return _score_split(split, results_of(split, detections), proposals).metrics
+    metrics = score_results(truth_of(split), results_of(split, detections), scorer).metrics
+    return metrics | (
+        {} if proposals is None else proposal_recall(proposal_coverage(split.examples, proposals))
+    )
 
 
 def evaluate(
-    split: Split, detections: Sequence[Detections], proposals: Proposals | None, out: Path
+    split: Split,
+    detections: Sequence[Detections],
+    proposals: Proposals | None,
+    out: Path,
+    scorer: Scorer = "hotcoco",
 ) -> Metrics:
-    """`score`, with the detections, the metrics, the scored truth and a plot saved in the folder `out`."""
-    results = results_of(split, detections)
+    """`score`, with the detections, the metrics, their evidence and pictures saved in the folder `out`."""
+    truth, results = truth_of(split), results_of(split, detections)
+    _remove(EVALUATION_FILES, out)
     # First, so that hours of inference outlive anything that goes wrong in scoring.
-    write_json(out / "detections.json", results_json(truth_of(split), results))
-    scored = _score_split(split, results, proposals)
+    write_json(out / "detections.json", results_json(truth, results))
+    scored = score_results(truth, results, scorer)
+    if proposals is not None:
+        coverage = proposal_coverage(split.examples, proposals)
+        scored.metrics.update(proposal_recall(coverage))
+        if scored.mistakes:
+            counts = {name: array.tolist() for name, array in coverage._asdict().items()}
+            write_json(out / COVERAGE, {"limits": LIMITS} | counts)
     save_scores(scored, out)
+    save_detection_sheet(
+        split, results, scored.mistakes.threshold if scored.mistakes else None, out / "detections.png"
+    )
+    if scored.mistakes:
+        save_worst_sheet(split, truth, results, scored.mistakes, out / "worst.png")
     return scored.metrics
 
 
-def score_results(truth: Annotations, results: Results) -> Scored:
-    """COCO's metrics, and VOC's for truth that came from VOC files."""
-    curves = coco_curves(truth, results)
+def score_results(truth: Annotations, results: Results, scorer: Scorer = "hotcoco") -> Scored:
+    """COCO's metrics, the mistakes, and VOC's metrics for truth that came from VOC files."""
+    matched = evaluator(truth.objects, results, image_ranks(truth), len(truth.classes))
+    matched.evaluate()
+    curves = hotcoco_curves(matched) if scorer == "hotcoco" else pycocotools_curves(truth, results)
     countable = truth.objects[~truth.objects["crowd"]]
     counts = np.bincount(countable["label"], minlength=len(truth.classes)).tolist()
     per_class = [
@@ -71,21 +115,29 @@ def score_results(truth: Annotations, results: Results) -> Scored:
     for category, row in zip(truth.classes, per_class, strict=True):
         metrics["per_class"].setdefault(category.name, row)  # imported weights can have many slots called N/A
     metrics["notes"] = _caveats(truth, results)
-    return Scored(metrics, truth, curves)
+    if not len(countable):
+        return Scored(metrics | {"errors": dict.fromkeys(ERRORS)}, truth, curves, None)
+    mistakes = find_mistakes(truth, results, matched)
+    return Scored(metrics | describe_mistakes(truth, results, mistakes), truth, curves, mistakes)
 
 
 def save_scores(scored: Scored, out: Path) -> None:
-    """Write metrics.json and, where there was something to score, truth.json and precision_recall.png."""
-    write_json(out / "metrics.json", scored.metrics, indent=2)
-    truth, plot = out / "truth.json", out / "precision_recall.png"
-    if scored.metrics["AP"] is None:
-        for stale in (truth, plot):  # an earlier evaluation's would pass for this one's
-            stale.unlink(missing_ok=True)
-        return
-    from frcnn.evaluation.plots import plot_precision_recall  # matplotlib takes half a second to import
+    """Write metrics.json and, where there was something to score, the rest of SCORE_FILES."""
+    _remove(SCORE_FILES, out)
+    if scored.mistakes:
+        write_json(out / "truth.json", truth_json(scored.truth))
+    write_json(out / "metrics.json", scored.metrics, indent=2)  # after its evidence, since it marks the end
+    if scored.mistakes:
+        from frcnn.evaluation import plots  # matplotlib takes half a second to import
 
-    write_json(truth, truth_json(scored.truth))
-    plot_precision_recall(scored.curves, scored.truth.classes, plot)
+        plots.plot_precision_recall(scored.curves, scored.truth.classes, out / "precision_recall.png")
+        plots.plot_confusion(scored.mistakes, scored.truth.classes, out / "confusion.png")
+
+
+def _remove(names: Sequence[str], out: Path) -> None:
+    """An earlier evaluation's files would pass for this one's."""
+    for name in names:
+        (out / name).unlink(missing_ok=True)
 
 
 def write_json(path: Path, value: Any, indent: int | None = None) -> None:
@@ -102,9 +154,14 @@ def format_metrics(metrics: Metrics) -> str:
         return "\n".join(metrics["notes"])
     lines = [f"{metrics['detections']:,} detections on {metrics['images']:,} images"]
     for keys in ("AP AP50 AP75 APsmall APmedium APlarge", "AR1 AR10 AR100 ARsmall ARmedium ARlarge"):
-        lines += ["".join(f"{key:>10}" for key in keys.split())]
-        lines += ["".join(f"{_cell(metrics[key]):>10}" for key in keys.split())]
-    lines.append("")
+        lines += ["", table(keys.split(), [[_cell(metrics[key]) for key in keys.split()]])]
+    titles = [f"{meaning} ({kind})" for kind, meaning in ERRORS.items()]
+    lines += ["", table(["error", *titles], [["AP50 lost", *map(_cell, metrics["errors"].values())]]), ""]
+    if (best := metrics["best_f1"])["threshold"] is not None:
+        lines.append(
+            f"Best F1: {best['F1']:.3f} from a score of {best['threshold']:.3f}, "
+            f"with precision {best['precision']:.3f} and recall {best['recall']:.3f}"
+        )
     if "VOC_area" in metrics:
         lines.append(
             f"Pascal VOC mAP: {_cell(metrics['VOC_11point'])} (11-point), {_cell(metrics['VOC_area'])} (area)"
@@ -115,23 +172,17 @@ def format_metrics(metrics: Metrics) -> str:
         )
         lines.append(f"Proposal recall at IoU 0.5: {recalls}")
 
-    rows = {name: row for name, row in metrics["per_class"].items() if row["AP"] is not None}
-    width = max(map(len, [*rows, "class"]))
-    lines += [""] * bool(lines[-1]) + [f"{'class':<{width}}{'boxes':>8}{'AP':>8}{'AP50':>8}"]
-    for name, row in rows.items():
-        lines.append(f"{name:<{width}}{row['boxes']:>8,}{_cell(row['AP']):>8}{_cell(row['AP50']):>8}")
+    rows = [
+        [name, f"{row['boxes']:,}", _cell(row["AP"]), _cell(row["AP50"])]
+        for name, row in metrics["per_class"].items()
+        if row["AP"] is not None
+    ]
+    lines += [""] * bool(lines[-1]) + [table(["class", "boxes", "AP", "AP50"], rows)]
     return "\n".join(lines + metrics["notes"])
 
 
 def _cell(value: float | None) -> str:
     return "-" if value is None else f"{value:.3f}"
-
-
-def _score_split(split: Split, results: Results, proposals: Proposals | None) -> Scored:
-    scored = score_results(truth_of(split), results)
-    if proposals is not None:
-        scored.metrics.update(proposal_recall(split.examples, proposals))
-    return scored
 
 
 def _caveats(truth: Annotations, results: Results) -> list[str]:

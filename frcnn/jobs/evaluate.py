@@ -6,18 +6,18 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
-from frcnn.config import Flat, known_settings, other_data, to_yaml, with_settings
+from frcnn.config import Config, Flat, known_settings, other_data, to_yaml, with_settings
 from frcnn.data.splits import load_split
 from frcnn.errors import InputError, input_errors
 from frcnn.evaluation import report
-from frcnn.evaluation.report import Metrics
+from frcnn.evaluation.report import EVALUATION_FILES, Metrics
 from frcnn.evaluation.results import score_files
 from frcnn.files import write_text
+from frcnn.outputs import claim
 from frcnn.runs.checkpoints import checkpoint_name
 from frcnn.runs.folder import is_run, open_run
 
 RECORD = "evaluated_with.yaml"
-SAVED = ("metrics.json", "detections.json", "truth.json", "detections.png", "precision_recall.png")
 
 
 def evaluate(
@@ -42,11 +42,13 @@ def evaluate(
             raise InputError(
                 f"--out {folder} is a run folder, whose own evaluation would be lost. Choose another"
             )
-        if annotations and detections and not (run or data or split or settings or checkpoint != "last"):
-            return score_files(Path(annotations), Path(detections), folder)
+        changes = known_settings(settings or {}, "settings")
+        for_a_run = run or data or split or checkpoint != "last" or changes.keys() - {"test.scorer"}
+        if annotations and detections and not for_a_run:
+            scorer = with_settings(Config(), changes).test.scorer
+            return score_files(Path(annotations), Path(detections), folder, scorer)
         if not run or annotations or detections:
             raise InputError("Give either a RUN, or --annotations and --detections alone.")
-        changes = known_settings(settings or {}, "settings")
         root = os.fspath(data) if data else None
         return _evaluate_run(Path(run), root, split, checkpoint_name(checkpoint), folder, changes)
 
@@ -63,20 +65,18 @@ def _evaluate_run(
     run = run._replace(config=with_settings(run.config, changes | ({"data.root": data} if data else {})))
     split = load_split(run.config.data, name, run.classes)
     out = out or path / "evaluations" / (split.name if checkpoint == "last" else f"{split.name}-{checkpoint}")
-    if not (out / RECORD).exists() and (taken := [name for name in SAVED if (out / name).exists()]):
-        raise InputError(
-            f"{out / taken[0]} is not from an earlier evaluation, and would be lost. Choose another --out"
-        )
+    inputs = [Path(getattr(run.config.data, key) or "") for key in ("train_annotations", "val_annotations")]
+    inputs += [example.source for example in split.examples if isinstance(example.source, Path)]
+    writing = claim(out, (RECORD, *EVALUATION_FILES), by="evaluate", inputs=inputs)
     for note in split.notes:
         print(note, file=sys.stderr)
     from frcnn.inference.predictor import load_predictor  # only now is TensorFlow needed
-    from frcnn.inference.split import detect_all, save_detection_sheet
+    from frcnn.inference.split import detect_all
 
     outputs = detect_all(load_predictor(run, checkpoint), split.examples)
-    write_text(
-        out / RECORD, f"# The checkpoint {checkpoint}, on the split {split.name!r}.\n{to_yaml(run.config)}"
-    )
-    metrics = report.evaluate(split, outputs.detections, outputs.proposals, out)
-    save_detection_sheet(split.examples, outputs.detections, out / "detections.png")
+    with writing:
+        heading = f"# The checkpoint {checkpoint}, on the split {split.name!r}."
+        write_text(out / RECORD, f"{heading}\n{to_yaml(run.config)}")
+        metrics = report.evaluate(split, outputs.detections, outputs.proposals, out, run.config.test.scorer)
     print(f"Saved in {out}", file=sys.stderr)
     return metrics

@@ -11,6 +11,7 @@ from filelock import FileLock, Timeout
 from frcnn.config import Config, flatten, load_config, to_yaml
 from frcnn.data.records import Category
 from frcnn.errors import InputError
+from frcnn.evaluation.report import EVALUATION_FILES
 from frcnn.files import write_text
 from frcnn.settings.data import LOCATION_FIELDS
 
@@ -20,6 +21,7 @@ FORMAT = 1
 FREE_SETTINGS = (
     *(f"data.{name}" for name in LOCATION_FIELDS),
     "proposals.backend",
+    "test.scorer",
     "train.workers",
     "train.log_every",
     "train.checkpoint_every",
@@ -28,10 +30,7 @@ FREE_SETTINGS = (
     "train.devices",
     "train.images_per_pass",
 )
-_WRITTEN = (
-    *("config.yaml", "log.jsonl", "validation.jsonl", "checkpoints", "metrics.json", "detections.json"),
-    *("truth.json", "detections.png", "losses.png", "precision_recall.png"),
-)
+_WRITTEN = ("config.yaml", "log.jsonl", "validation.jsonl", "checkpoints", "losses.png", *EVALUATION_FILES)
 
 
 class Run(NamedTuple):

@@ -8,7 +8,7 @@ from importlib.resources import files
 from pathlib import Path
 from typing import Any
 
-MODULES = ("tensorflow", "keras", "numpy", "cv2", "pycocotools")
+MODULES = ("tensorflow", "keras", "numpy", "cv2", "pycocotools", "hotcoco")
 
 
 def provenance(**details: Any) -> dict[str, Any]:

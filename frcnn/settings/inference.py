@@ -1,17 +1,19 @@
 """The `test` group of settings."""
 
 from dataclasses import dataclass
-from typing import Annotated
+from typing import Annotated, Literal
 
 from pydantic import Field
 
 from frcnn.settings.model import Fraction
 from frcnn.settings.ranges import Count, Few, Rows, Side
 
+Scorer = Literal["hotcoco", "pycocotools"]
+
 
 @dataclass(frozen=True)
 class InferenceSettings:
-    """How a trained detector is run on an image."""
+    """How a trained detector is run on an image, and scored."""
 
     short_side: Side = 800
     max_side: Count = 1333
@@ -22,3 +24,4 @@ class InferenceSettings:
     iou_threshold: Fraction = 0.5
     vote_iou: Annotated[float, Field(gt=0, lt=1)] | None = None
     max_detections: Count = 100
+    scorer: Scorer = "hotcoco"

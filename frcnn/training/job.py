@@ -11,7 +11,7 @@ from frcnn.data.records import Split
 from frcnn.data.splits import fingerprint
 from frcnn.evaluation.report import evaluate, format_metrics
 from frcnn.inference.predictor import Predictor
-from frcnn.inference.split import Outputs, save_detection_sheet
+from frcnn.inference.split import Outputs
 from frcnn.model.detector import Detector
 from frcnn.runs.checkpoints import read_last
 from frcnn.runs.curves import plot_curves
@@ -79,10 +79,9 @@ def _set_up(
 
 
 def _report(job: Job, outputs: Outputs, log: Log) -> None:
-    metrics = evaluate(job.val_split, outputs.detections, outputs.proposals, job.out)
+    metrics = evaluate(job.val_split, outputs.detections, outputs.proposals, job.out, job.config.test.scorer)
     if job.config.train.evaluate_every:
         record_validation(job, job.config.train.steps, metrics, log)
     lines = read_log(job.out) + read_log(job.out, VALIDATION)
     plot_curves(lines, PLOTTED + PLOTTED_IF_LOGGED, job.out / "losses.png")
-    save_detection_sheet(job.val_split.examples, outputs.detections, job.out / "detections.png")
     print(f"\n{format_metrics(metrics)}\n\nSaved in {job.out}. Look at detections.png and losses.png.")

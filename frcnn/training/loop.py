@@ -49,7 +49,8 @@ def run_steps(job: Job, first_step: int, log: Log | None) -> None:
             if step and step % every == 0:
                 outputs = detect_together(job.predictor, job.val_split, job.cluster)
                 if log:
-                    record_validation(job, step, score(job.val_split, outputs.detections, None), log)
+                    metrics = score(job.val_split, outputs.detections, None, job.config.test.scorer)
+                    record_validation(job, step, metrics, log)
             end = min((step // every + 1) * every, settings.steps)
             _run_stretch(job, range(step, end), feed, watch, log, bar)
             step = end

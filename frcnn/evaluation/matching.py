@@ -1,0 +1,33 @@
+"""Which detection finds which object, by COCO's rules. hotcoco does the matching."""
+
+from typing import Any
+
+import hotcoco
+import numpy as np
+from numpy.typing import NDArray
+
+from frcnn.data.annotations import Annotations
+from frcnn.data.records import Objects
+from frcnn.evaluation.records import Results
+
+
+def image_ranks(truth: Annotations) -> NDArray[np.intp]:
+    """Each image's place in the order of the user's ids, which is how COCO breaks ties in score."""
+    ids = [image.id for image in truth.images]
+    keys: list[Any] = ids if all(isinstance(id_, int) for id_ in ids) else list(map(str, ids))
+    return np.argsort(sorted(range(len(ids)), key=keys.__getitem__))
+
+
+def evaluator(objects: Objects, found: Results, ranks: NDArray[np.intp], classes: int) -> hotcoco.COCOeval:
+    """Not yet run. An image's id is its rank, a class's its label, and a box's its row counted from 1."""
+    truth = hotcoco.COCO.from_arrays(
+        [{"id": rank} for rank in np.unique(ranks[np.append(objects["image"], found["image"])]).tolist()],
+        [{"id": label, "name": str(label)} for label in range(classes)],
+        ranks[objects["image"]],
+        objects["label"],
+        objects["bbox"],
+        area=objects["area"],
+        iscrowd=objects["crowd"],
+    )
+    rows = np.column_stack([ranks[found["image"]], found["bbox"], found["score"], found["label"]])
+    return hotcoco.COCOeval(truth, truth.load_res(rows), "bbox")

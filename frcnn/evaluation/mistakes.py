@@ -1,0 +1,102 @@
+"""What a detector gets wrong, at IoU 0.5: TIDE's kinds of error, and what remains at the best threshold."""
+
+from typing import Any, NamedTuple
+
+import hotcoco
+import numpy as np
+from numpy.typing import NDArray
+
+from frcnn.data.annotations import Annotations
+from frcnn.evaluation.matching import evaluator, image_ranks
+from frcnn.evaluation.records import Results
+
+# By the names that the TIDE paper gives them (Bolya et al., 2020).
+ERRORS = {
+    "Cls": "class",
+    "Loc": "place",
+    "Both": "both",
+    "Dupe": "duplicate",
+    "Bkg": "background",
+    "Miss": "missed",
+}
+WORST_IMAGES = 12
+
+
+class Mistakes(NamedTuple):
+    """All but `errors` count only the detections that score `threshold` or more."""
+
+    errors: dict[str, float]  # the AP50 that would be gained by mending each kind alone
+    threshold: float | None  # of the best F1 over all classes together; None if no detection counts
+    right: NDArray[np.bool_]  # for each detection. One on a crowd is neither right nor wrong.
+    wrong: NDArray[np.bool_]
+    missed: NDArray[np.bool_]  # for each object
+    confusion: NDArray[np.int64]  # (true class, detected class), each with the background last
+
+
+def find_mistakes(truth: Annotations, results: Results, matched: hotcoco.COCOeval) -> Mistakes:
+    """`matched` is their `evaluator`, evaluated."""
+    lost = matched.tide_errors()["delta_ap"]
+    # Doubts about the labels are not wanted, and no score reaches this threshold for them.
+    diagnostics = matched.image_diagnostics(iou_thr=0.5, score_thr=np.inf)
+    counted = np.zeros(len(results), bool)
+    counted[np.fromiter(diagnostics["dt_status"], int) - 1] = True
+    object_of = np.full(len(results), -1)
+    pairs = np.array(list(diagnostics["dt_match"].items()), int).reshape(-1, 2) - 1
+    object_of[pairs[:, 0]] = pairs[:, 1]
+
+    missed = ~truth.objects["crowd"]
+    threshold = _best_threshold(results["score"][counted], object_of[counted] >= 0, int(missed.sum()))
+    # Matching goes from the best score down, so dropping the lower ones changes no match above them.
+    kept = counted & (results["score"] >= (np.inf if threshold is None else threshold))
+    right = kept & (object_of >= 0)
+    missed[object_of[right]] = False
+    confident = evaluator(truth.objects, results[kept], image_ranks(truth), len(truth.classes))
+    confusion = confident.confusion_matrix(iou_thr=0.5, max_det=max(int(kept.sum()), 1))["matrix"]
+    errors = {kind: round(lost[kind], 14) for kind in ERRORS}
+    return Mistakes(errors, threshold, right, kept & ~right, missed, confusion.astype(np.int64))
+
+
+def describe_mistakes(truth: Annotations, results: Results, mistakes: Mistakes) -> dict[str, Any]:
+    """Their part of metrics.json."""
+    right, wrong, missed = (int(mask.sum()) for mask in (mistakes.right, mistakes.wrong, mistakes.missed))
+    names = [*(category.name for category in truth.classes), None]
+    cells = sorted(np.argwhere(mistakes.confusion).tolist(), key=lambda cell: -mistakes.confusion[*cell])
+    return {
+        "errors": mistakes.errors,
+        "best_f1": {
+            "threshold": mistakes.threshold,
+            "F1": 2 * right / (2 * right + wrong + missed),
+            "precision": right / max(right + wrong, 1),
+            "recall": right / (right + missed),
+        },
+        "confusion": [
+            {"true": names[row], "detected": names[column], "count": int(mistakes.confusion[row, column])}
+            for row, column in cells
+        ],
+        "worst_images": [
+            {"id": truth.images[image].id, "name": truth.images[image].file_name} | counts
+            for image, counts in worst_images(truth, results, mistakes).items()
+        ],
+    }
+
+
+def worst_images(truth: Annotations, results: Results, mistakes: Mistakes) -> dict[int, dict[str, int]]:
+    """The counts of the images with the most mistakes, by their position, worst first."""
+    missed, wrong = (
+        np.bincount(images, minlength=len(truth.images)).tolist()
+        for images in (truth.objects["image"][mistakes.missed], results["image"][mistakes.wrong])
+    )
+    total = np.add(missed, wrong)
+    worst = np.argsort(-total, kind="stable")[:WORST_IMAGES].tolist()
+    return {image: {"missed": missed[image], "wrong": wrong[image]} for image in worst if total[image]}
+
+
+def _best_threshold(scores: NDArray[np.float64], hits: NDArray[np.bool_], objects: int) -> float | None:
+    """Of equally good ones, as when nothing is right, that which keeps about a detection for each object."""
+    if not len(scores):
+        return None
+    order = np.argsort(-scores)
+    ends = np.flatnonzero(np.diff(scores[order], append=-np.inf))  # a threshold cannot part equal scores
+    f1 = 2 * np.cumsum(hits[order])[ends] / (ends + 1 + objects)
+    best = ends[f1 == f1.max()]
+    return float(scores[order[best[np.abs(best + 1 - objects).argmin()]]])

@@ -1,0 +1,58 @@
+"""Sheets of a split's images with their detections."""
+
+from pathlib import Path
+
+import numpy as np
+
+from frcnn.data.annotations import Annotations
+from frcnn.data.images import pixels
+from frcnn.data.records import Image, Split
+from frcnn.drawing import draw_boxes, save_sheet
+from frcnn.evaluation.mistakes import Mistakes, worst_images
+from frcnn.evaluation.records import Results, columns
+
+CONFIDENT = 0.5  # the score from which a detection is drawn, where there is no truth to choose one by
+SHEET_IMAGES = 12
+_MISSED, _WRONG, _RIGHT = 0, 2, 3  # the labels that are drawn yellow, pink and green
+
+
+def save_detection_sheet(split: Split, results: Results, threshold: float | None, path: Path) -> None:
+    """Images spread evenly over the split, not picked for their results."""
+    confident = results[results["score"] >= (CONFIDENT if threshold is None else threshold)]
+
+    def drawn(image: int) -> Image:
+        rows = confident[confident["image"] == image]
+        return draw_boxes(
+            pixels(split.examples[image]), _corners(rows), _captions(split, rows), rows["label"]
+        )
+
+    chosen = np.unique(np.linspace(0, len(split.examples) - 1, SHEET_IMAGES).astype(int))
+    save_sheet([drawn(image) for image in chosen], path)
+
+
+def save_worst_sheet(
+    split: Split, truth: Annotations, results: Results, mistakes: Mistakes, path: Path
+) -> None:
+    """The images with the most mistakes. Nothing is saved if there are none."""
+
+    def drawn(image: int) -> Image:
+        missed = truth.objects[mistakes.missed & (truth.objects["image"] == image)]
+        wrong, right = (
+            results[mask & (results["image"] == image)] for mask in (mistakes.wrong, mistakes.right)
+        )
+        captions = [f"missed {truth.classes[label].name}" for label in missed["label"]]
+        captions += [f"wrong {caption}" for caption in _captions(split, wrong)] + [""] * len(right)
+        boxes = np.concatenate([_corners(rows) for rows in (missed, wrong, right)])
+        colours = np.repeat([_MISSED, _WRONG, _RIGHT], [len(missed), len(wrong), len(right)])
+        return draw_boxes(pixels(split.examples[image]), boxes, captions, colours)
+
+    if worst := worst_images(truth, results, mistakes):
+        save_sheet([drawn(image) for image in worst], path)
+
+
+def _corners(rows: np.ndarray) -> np.ndarray:
+    return np.hstack([rows["bbox"][:, :2], rows["bbox"][:, :2] + rows["bbox"][:, 2:]])
+
+
+def _captions(split: Split, rows: Results) -> list[str]:
+    return [f"{split.classes[label].name} {score:.2f}" for label, score in columns(rows, "label", "score")]
