@@ -5,7 +5,7 @@ import json
 import pytest
 
 from dataset_files import BOXES, coco, contents, load_all, repairs, write_coco, write_json
-from frcnn.data import coco as reader
+from frcnn.data.formats.parsing import MAX_JSON_BYTES
 from frcnn.data.records import Category
 from frcnn.data.splits import read_annotations
 from frcnn.errors import InputError
@@ -131,13 +131,13 @@ def test_a_parent_named_like_a_class_does_not_lend_it_its_id(load):
 
 
 def test_boxes_are_clipped_for_training_but_not_for_scoring(load):
-    stray = [[-5, 40, 15, 20], [70, 0, 5, 5], [5, 5, 0, 9], [20, 20, -4, -4]]
+    stray = [[-5, 40, 15, 20], [70, 0, 5, 5], [5, 5, 0, 9], [-1, -1, -1, -1]]
     template = {"image_id": 30, "category_id": 3, "area": 9, "iscrowd": 0}
     split = load(extended("annotations", *(template | {"id": 9 + n, "bbox": b} for n, b in enumerate(stray))))
     assert contents(split)[2] == [("cat", 0, 40, 10, 48)]
     assert split.examples[2].truth["bbox"].tolist() == stray[:2]
     assert repairs(split) == {
-        "empty or inverted boxes dropped": ["annotations[5] on a2.jpg", "annotations[6] on a2.jpg"],
+        "empty boxes dropped": ["annotations[5] on a2.jpg", "annotations[6] on a2.jpg"],
         "boxes past the border clipped for training": ["annotations[3] on a2.jpg"],
         "boxes outside the image left out of training": ["annotations[4] on a2.jpg"],
     }
@@ -194,7 +194,7 @@ REFUSED = {
         "a0.jpg is 64 x 48 but is annotated as 128 x 48",
     ),
     "a results file": ([{"image_id": 1}], "expected COCO annotations"),
-    "another tool's JSON": ({"shapes": []}, "expected COCO annotations"),
+    "another tool's JSON": ({"regions": []}, "expected COCO annotations"),
     "cut short": (json.dumps(coco()).encode()[:99], "not valid JSON.*line 1"),
     "Latin-1": (json.dumps(coco("é"), ensure_ascii=False).encode("latin-1"), "UTF-8"),
     "empty": (b"", "the file is empty"),
@@ -215,6 +215,6 @@ def test_large_objects_near_the_origin_are_not_taken_for_corners(load):
 def test_a_file_over_the_limit_is_refused_unread(tmp_path):
     path = write_json(tmp_path / "huge.json", {})
     with path.open("r+b") as file:
-        file.truncate(reader.MAX_BYTES + 2**20)  # sparse, so it takes no room
+        file.truncate(MAX_JSON_BYTES + 2**20)  # sparse, so it takes no room
     with pytest.raises(InputError, match="8,193 MiB is over the limit of 8,192 MiB"):
         read_annotations(path)

@@ -82,10 +82,16 @@ def test_a_missing_image_is_not_replaced_by_that_of_a_stale_filename(load, tmp_p
 def test_edges_and_stray_clicks(load):
     boxes = [(0, 0, 10, 10), (1, 1, 64, 48), (60.5, 2, 70, 9), (8, 8, 8, 20), (30, 9, 20, 19)]
     split = load(voc_xml("a.jpg", [voc_object("cat", *box) for box in boxes]))
-    assert split.examples[0].boxes.tolist() == [[0, 0, 10, 10], [0, 0, 64, 48], [59.5, 1, 64, 9]]
+    assert split.examples[0].boxes.tolist() == [
+        [0, 0, 10, 10],
+        [0, 0, 64, 48],
+        [59.5, 1, 64, 9],
+        [19, 8, 30, 19],
+    ]
     assert repairs(split) == {
         "xmin or ymin below 1 read as the border": ["object 1 of a.xml"],
-        "empty or inverted boxes dropped": ["object 4 of a.xml", "object 5 of a.xml"],
+        "empty boxes dropped": ["object 4 of a.xml"],
+        "boxes dragged from another corner put the right way round": ["object 5 of a.xml"],
         "boxes past the border clipped for training": ["object 3 of a.xml"],
     }
 
@@ -106,7 +112,7 @@ REFUSED = {
         "entities",
     ),
     "cut short": (voc_xml("a.jpg", [CAT])[:-9], "not valid XML.*line"),
-    "another tool's XML": ("<annotations><image/></annotations>", "holds <annotations>"),
+    "another tool's XML": ("<dataset><image/></dataset>", "holds <dataset>"),
     "no name": (voc_xml("a.jpg", [CAT, voc_object("", 1, 1, 5, 5)]), "object 2 has no <name>"),
     "no box": (voc_xml("a.jpg", ["<object><name>cat</name></object>"]), "object 1: <bndbox/xmin> is missing"),
     "decimal comma": (

@@ -315,7 +315,7 @@ def test_voc_ap_by_hand(tmp_path):
     assert metrics["per_class"]["cat"]["VOC_area"] == metrics["VOC_area"]
     assert "Pascal VOC mAP: 0.545 (11-point), 0.550 (area)" in format_metrics(metrics)
     assert score(split, [found([])], None)["VOC_area"] == 0
-    assert "VOC_area" not in score(replace(split, pascal=False), [found([])], None)
+    assert "VOC_area" not in score(replace(split, marks_difficult=False), [found([])], None)
 
 
 def test_in_voc_a_duplicate_cannot_fall_back_on_a_second_object(tmp_path):

@@ -11,9 +11,10 @@ import numpy as np
 from frcnn.commands import options
 from frcnn.config import load_config
 from frcnn.data import survey
+from frcnn.data.formats import find_splits, stands_for_dataset
 from frcnn.data.images import pixels, read_image
-from frcnn.data.layouts import UNSPLIT, find_splits
 from frcnn.data.records import Split
+from frcnn.data.split_names import UNSPLIT
 from frcnn.data.splits import load_stored, load_training, read_annotations
 from frcnn.drawing import draw_boxes, save_sheet
 from frcnn.errors import InputError
@@ -43,7 +44,7 @@ def command(
 ) -> None:
     """Check a dataset's folder, or one annotation file without its images."""
     config = load_config(recipe, overrides, {"data.root": str(path)})
-    if path.is_file():
+    if not stands_for_dataset(path):
         if sheet or split:
             raise InputError(f"{path} is one annotation file; --split and --sheet need the dataset's folder")
         inventories = [survey.inventory_of_file(read_annotations(path, only=config.data.classes))]
@@ -53,7 +54,7 @@ def command(
         inventories = [survey.inventory_of_split(one) for one in splits]
         if sheet:
             images = [e.source for one in splits for e in one.examples if isinstance(e.source, Path)]
-            claim_file(sheet, inputs=[path, *images], is_ours=_is_sheet)
+            claim_file(sheet, inputs=[path if path.is_dir() else path.parent, *images], is_ours=_is_sheet)
             _draw_sheet(splits[0], sheet)
             notes.append(f"Samples of {splits[0].name} are drawn in {sheet}")
 

@@ -1,7 +1,7 @@
 """What the readers return, and the checks on boxes that hold for every format."""
 
 import unicodedata
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import NamedTuple
@@ -9,10 +9,15 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
+from frcnn.data.files import abridged
 from frcnn.data.records import Category, Objects, Repair
 from frcnn.errors import InputError
 
 Id = int | str
+
+SLACK = 2  # pixels by which labelling tools overshoot an image
+TURNED = "boxes dragged from another corner put the right way round"
+IGNORED = "boxes marked `ignore` taken as crowd regions"
 
 # NUL, a zero-width space, and the byte-order mark that the first line of a list of classes brings along.
 _INVISIBLE = dict.fromkeys(map(ord, "\0\u200b\ufeff"))
@@ -26,9 +31,20 @@ class ImageRecord(NamedTuple):
     size: tuple[int, int] | None  # (height, width), if stated
 
 
+class ImageFile(NamedTuple):
+    """An image as it was found."""
+
+    path: Path
+    upright: bool  # False if the boxes were drawn on the stored pixels, without the EXIF rotation
+
+
+def _in_one_list(image: ImageRecord, record: int) -> str:
+    return f"annotations[{record}] on {image.file_name}"
+
+
 @dataclass(frozen=True)
 class Annotations:
-    """The contents of a COCO file or of a set of VOC files. No image has been opened."""
+    """What the annotation files of one split say, in whatever format."""
 
     path: Path
     images: Sequence[ImageRecord]
@@ -36,21 +52,25 @@ class Annotations:
     objects: Objects
     repairs: tuple[Repair, ...] = ()
     annotated: bool = True
-    pascal: bool = False
+    marks_difficult: bool = False  # its objects are each difficult or not, so VOC's metrics apply too
+    own_ids: bool = True  # the classes' ids are the user's, and were not made up in reading
+    place: Callable[[ImageRecord, int], str] = _in_one_list  # where the user finds an object's record
+    files: Sequence[ImageFile] = ()  # one for each image, once they have been looked for
+    doubt: str | None = None  # why the boxes may not be what the format says that they are
 
     def repaired(self, what: str, which: NDArray[np.bool_]) -> "Annotations":
         """These annotations, with a repair to some of their objects on record."""
         records = [
-            self.describe(image, record)
+            self.place(self.images[image], record)
             for image, record in self.objects[which][["image", "record"]].tolist()
         ]
         return replace(self, repairs=self.repairs + repairs_from({what: records}))
 
-    def describe(self, image: int, record: int) -> str:
-        """Where the user finds an object."""
-        if self.pascal:
-            return f"object {record + 1} of {self.images[image].id}.xml"
-        return f"annotations[{record}] on {self.images[image].file_name}"
+    def example(self, row: int) -> str:
+        """A sentence that shows the user one of the objects."""
+        found = self.objects[row]
+        where = self.place(self.images[found["image"]], found["record"])
+        return f"For example, {where} is {found['bbox'].tolist()}."
 
     def sizes(self) -> NDArray[np.float64]:
         """(height, width) of each image; infinite where it is not known."""
@@ -60,6 +80,13 @@ class Annotations:
 def repairs_from(found: Mapping[str, Sequence[str]]) -> tuple[Repair, ...]:
     """A Repair for each kind that has any records."""
     return tuple(Repair(what, records) for what, records in found.items() if records)
+
+
+def refuse_images(source: Path | str, problems: Sequence[str], images: int) -> None:
+    """Raise one error for all the images that have a problem, if any has."""
+    if problems:
+        count = f"{len(problems):,} of {images:,} images cannot be used"
+        raise InputError(f"{source}: {count}:\n  " + abridged(problems, separator="\n  "))
 
 
 def class_name(text: str) -> str:
@@ -76,7 +103,7 @@ def wrong_convention(bbox: NDArray[np.float64], sizes: NDArray[np.float64]) -> s
     """What COCO boxes look like, if not (x, y, width, height) in pixels. `sizes` is each one's image size."""
     if looks_fractional(bbox):
         return "fractions from 0 to 1, not pixels"
-    limits = sizes[:, ::-1] + 2  # labelling tools overshoot by a pixel or so
+    limits = sizes[:, ::-1] + SLACK
     fit_as_corners = ((bbox[:, 2:] >= bbox[:, :2]) & (bbox[:, 2:] <= limits)).all(axis=1)
     overflow = (bbox[:, :2] + bbox[:, 2:] > limits).any(axis=1)
     # A few large objects that the border cuts can pass for corners, so one box proves nothing.
@@ -93,22 +120,10 @@ def looks_fractional(coordinates: NDArray[np.float64]) -> bool:
     return bool(coordinates.any() and np.abs(coordinates).max() < 1.5)
 
 
-def check_convention(annotations: Annotations) -> None:
-    """Refuse a COCO file whose boxes are in some other form. Converting them would be a guess."""
-    objects = annotations.objects
-    problem = wrong_convention(objects["bbox"], annotations.sizes()[objects["image"]])
-    if problem:
-        first = annotations.describe(objects["image"][0], objects["record"][0])
-        raise InputError(
-            f"{annotations.path}: the boxes look like {problem}. "
-            f"For example, {first} has bbox {objects['bbox'][0].tolist()}."
-        )
-
-
 def without_empty_boxes(annotations: Annotations) -> Annotations:
     """Drop the boxes that have no area: no detection could ever match one."""
     empty = annotations.objects["bbox"][:, 2:].min(axis=1) <= 0
-    annotations = annotations.repaired("empty or inverted boxes dropped", empty)
+    annotations = annotations.repaired("empty boxes dropped", empty)
     return replace(annotations, objects=annotations.objects[~empty])
 
 

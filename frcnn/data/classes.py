@@ -57,7 +57,7 @@ def matched(annotations: Annotations, classes: Sequence[Category], only: Sequenc
     wanted = used if only is None else used & set(map(class_name, only))
     unknown = [category for category in annotations.classes if category.name in wanted - set(names)]
 
-    table = _with_own_ids([*classes, *unknown], () if annotations.pascal else annotations.classes)
+    table = _with_own_ids([*classes, *unknown], annotations.classes if annotations.own_ids else ())
     records = [f"'{name}'{_hint(name, names)}" for _, name in unknown]
     repairs = annotations.repairs + repairs_from(
         {"classes that the run does not have, scored as missed": records}

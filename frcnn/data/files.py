@@ -11,7 +11,7 @@ from urllib.parse import unquote
 from frcnn.errors import InputError
 
 
-def read_bytes(path: Path, limit: int) -> bytes:
+def read_bytes(path: Path, limit: int, *, may_be_empty: bool = False) -> bytes:
     """The contents of a file of at most `limit` bytes."""
     try:
         size = path.stat().st_size
@@ -20,7 +20,7 @@ def read_bytes(path: Path, limit: int) -> bytes:
         contents = path.read_bytes()
     except OSError as error:
         raise InputError(f"{path}: {error.strerror}") from None
-    if not contents:
+    if not (contents or may_be_empty):
         raise InputError(f"{path}: the file is empty")
     return contents
 
@@ -78,6 +78,9 @@ class FileFinder:
         if len(best) > 1:
             raise InputError(f"'{name}' could be any of {abridged([str(match) for match in best])}")
         return best[0]
+
+    def has_stem(self, stem: str) -> bool:
+        return _folded(stem).name in self._by_stem
 
     def _closeness(self, match: Path, wanted: PurePosixPath) -> tuple[int, bool, bool]:
         found = _folded(match.as_posix())

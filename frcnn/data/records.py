@@ -69,4 +69,4 @@ class Split:
     notes: tuple[str, ...] = ()  # lines for the user: the repairs, the hold-out, ...
     repairs: tuple[Repair, ...] = ()
     annotated: bool = True  # False where the labels are withheld, as in COCO's test-dev
-    pascal: bool = False  # read from Pascal VOC files, and so also scored by VOC's rules
+    marks_difficult: bool = False  # its objects are each difficult or not, so VOC's metrics apply too

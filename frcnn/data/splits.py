@@ -1,6 +1,7 @@
 """From the `data` settings to checked splits."""
 
 import hashlib
+import warnings
 from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
@@ -8,16 +9,14 @@ from typing import NamedTuple
 
 import numpy as np
 
-from frcnn.data.annotations import Annotations, repairs_from
-from frcnn.data.classes import chosen, matched, without_placeholders
-from frcnn.data.coco import read_coco
-from frcnn.data.examples import build_split
-from frcnn.data.files import abridged, walk
+from frcnn.data.annotations import Annotations
+from frcnn.data.classes import chosen, matched
+from frcnn.data.examples import build_split, decoded
+from frcnn.data.files import abridged
+from frcnn.data.formats import Source, explicit_source, find_splits, read_file, read_source
 from frcnn.data.identity import fingerprint, shared_images
-from frcnn.data.images import SUFFIXES
-from frcnn.data.layouts import UNSPLIT, Source, explicit_source, find_splits, match_split
 from frcnn.data.records import Category, Repair, Split
-from frcnn.data.voc import read_voc
+from frcnn.data.split_names import UNSPLIT, match_split
 from frcnn.errors import InputError
 from frcnn.settings.data import DataSettings
 
@@ -32,14 +31,16 @@ class _Named(NamedTuple):
 def load_training(settings: DataSettings, *, decode_all: bool = False) -> tuple[Split, Split]:
     """The training and validation splits. A label means the same class in both."""
     if settings.generated:
-        train = _scenes("train", settings, None)
-        return train, _scenes("val", settings, train.classes)
+        train = _at_most(_scenes("train", settings, None), "train_limit", settings)
+        return train, _at_most(_scenes("val", settings, train.classes), "val_limit", settings)
     train_source, val_source = _training_source(settings), _validation_source(settings)
-    train = _load(train_source, settings, None, decode_all)
+    train = _load(train_source, settings, None)
     if val_source is None:
         train, val = _hold_out(train, settings)
     else:
-        val = _load(val_source, settings, train.classes, decode_all)
+        val = _load(val_source, settings, train.classes)
+    train = decoded(_at_most(train, "train_limit", settings), decode_all=decode_all)
+    val = decoded(_at_most(val, "val_limit", settings), decode_all=decode_all)
     if all(example.crowd.all() for example in train.examples):
         raise InputError(f"{train_source.source.annotations}: '{train.name}' has no boxes to train on")
     if shared := [example.name for example, _ in shared_images(train, val)]:
@@ -48,57 +49,65 @@ def load_training(settings: DataSettings, *, decode_all: bool = False) -> tuple[
     return train, val
 
 
-def load_split(settings: DataSettings, name: str | None, classes: Sequence[Category]) -> Split:
+def load_split(
+    settings: DataSettings, name: str | None, classes: Sequence[Category], *, lenient: bool = False
+) -> Split:
     """One split, or the validation split for None, with labels that are positions in a run's `classes`.
 
-    Classes that only this split has follow the run's in its table.
+    Classes that only this split has follow the run's in its table. With `lenient`, boxes that look as if
+    they were in another convention bring a warning and not an error.
     """
     name = settings.val_split if name is None else name
     if settings.generated:
-        return _scenes(name, settings, classes)
+        return _at_most(_scenes(name, settings, classes), f"{name}_limit", settings)
     is_train, is_val = (match_split(name, [own]) for own in (settings.train_split, settings.val_split))
     if (is_train or is_val) and name != UNSPLIT and _validation_source(settings) is None:
-        train, val = _hold_out(_load(_training_source(settings), settings, classes), settings)
-        return val if is_val else train
-    return _load(_source(name, settings), settings, classes)
+        train, val = _hold_out(_load(_training_source(settings), settings, classes, lenient), settings)
+        split = val if is_val else train
+    else:
+        split = _load(_source(name, settings), settings, classes, lenient)
+    if is_train or is_val:
+        split = _at_most(split, "val_limit" if is_val else "train_limit", settings)
+    return decoded(split)
 
 
 def load_stored(settings: DataSettings, name: str) -> Split:
     """One split as it lies on disk, with its own classes, nothing held out and every image decoded."""
-    return _load(_source(name, settings), settings, None, decode_all=True)
+    return decoded(_load(_source(name, settings), settings, None), decode_all=True)
 
 
-def read_annotations(
-    path: Path,
-    image_list: Path | None = None,
-    classes: Sequence[Category] | None = None,
-    only: Sequence[str] | None = None,
-) -> Annotations:
-    """A COCO file, a VOC file or a folder of VOC files, matched to a run's `classes` and filtered by name."""
-    if path.is_dir() or path.suffix.lower() == ".xml":
-        annotations = read_voc(path, image_list)
-    else:
-        file = read_coco(path)
-        annotations = without_placeholders(file.annotations, file.parents)
-    if classes is None and only is not None:
-        classes = chosen(annotations.classes, only, str(path))
-    return annotations if classes is None else matched(annotations, classes, only)
+def read_annotations(path: Path, only: Sequence[str] | None = None) -> Annotations:
+    """One annotation file without its images, filtered by the names of classes."""
+    return _of_classes(_trusted(read_file(path), lenient=False), None, only)
 
 
 def _load(
-    named: _Named, settings: DataSettings, classes: Sequence[Category] | None, decode_all: bool = False
+    named: _Named, settings: DataSettings, classes: Sequence[Category] | None, lenient: bool = False
 ) -> Split:
-    path, folder, image_list = named.source
-    annotations = read_annotations(path, image_list, classes, settings.classes)
-    split = build_split(named.name, annotations, folder, decode_all=decode_all)
-    if not annotations.pascal or image_list is not None:
-        return split
-    # Such an image may be empty or just not labelled yet. To train on it as background would be a guess.
-    labelled = {example.name for example in split.examples}
-    skipped = [file.name for file in walk(folder, SUFFIXES) if file.name not in labelled]
-    repairs = repairs_from({"images without an XML file left out": skipped})
-    notes = tuple(f"{split.name}: {repair}" for repair in repairs)
-    return replace(split, notes=split.notes + notes, repairs=split.repairs + repairs)
+    annotations = _trusted(read_source(named.source), lenient, for_training=classes is None)
+    return build_split(named.name, _of_classes(annotations, classes, settings.classes))
+
+
+def _trusted(annotations: Annotations, lenient: bool, for_training: bool = True) -> Annotations:
+    if annotations.doubt and not lenient:
+        raise InputError(annotations.doubt)
+    if annotations.doubt:
+        warnings.warn(f"{annotations.doubt} The scores mean little until that is corrected.", stacklevel=1)
+    crowd = annotations.objects["crowd"]
+    if for_training and len(crowd) and crowd.all():
+        raise InputError(
+            f"{annotations.path}: all {len(crowd):,} boxes are marked iscrowd or ignore, which makes them "
+            "regions to be ignored, and leaves no object. Set those fields to 0 for objects"
+        )
+    return annotations
+
+
+def _of_classes(
+    annotations: Annotations, classes: Sequence[Category] | None, only: Sequence[str] | None
+) -> Annotations:
+    if classes is None and only is not None:
+        classes = chosen(annotations.classes, only, str(annotations.path))
+    return annotations if classes is None else matched(annotations, classes, only)
 
 
 def _source(name: str, settings: DataSettings) -> _Named:
@@ -122,7 +131,7 @@ def _splits_under_root(settings: DataSettings) -> dict[str, Source]:
 
 def _explicit(name: str, annotations: str, images: str | None, settings: DataSettings) -> _Named:
     root = None if settings.root is None else Path(settings.root).expanduser()
-    return _with_images(_Named(name, explicit_source(Path(annotations).expanduser(), root)), images)
+    return _with_images(_Named(name, explicit_source(Path(annotations).expanduser(), root, name)), images)
 
 
 def _named(name: str, splits: dict[str, Source], settings: DataSettings) -> _Named:
@@ -172,18 +181,28 @@ def _with_images(named: _Named, folder: str | None) -> _Named:
     )
 
 
-def _hold_out(split: Split, settings: DataSettings) -> tuple[Split, Split]:
+def _first_by_hash(split: Split, count: int, salt: str) -> set[int | str]:
     """Images are ranked by a hash of their ids, so the choice depends on no order and no library."""
+    ids = [example.id for example in split.examples]
+    return set(sorted(ids, key=lambda id_: hashlib.sha256(f"{salt}:{id_!r}".encode()).digest())[:count])
+
+
+def _at_most(split: Split, setting: str, settings: DataSettings) -> Split:
+    limit, total = getattr(settings, setting), len(split.examples)
+    if limit is None or total <= limit:
+        return split
+    kept = _first_by_hash(split, limit, f"part {settings.holdout_seed}")
+    note = f"Only {limit:,} of the {total:,} images in '{split.name}' are used (data.{setting})"
+    examples = [example for example in split.examples if example.id in kept]
+    return replace(split, examples=examples, notes=(*split.notes, note))
+
+
+def _hold_out(split: Split, settings: DataSettings) -> tuple[Split, Split]:
     total = len(split.examples)
     if total < 2:
         raise InputError(f"the split '{split.name}' has one image, so none can be held out for validation")
     count = min(max(round(settings.holdout * total), 1), total - 1)
-    ids = [example.id for example in split.examples]
-    held = set(
-        sorted(ids, key=lambda id_: hashlib.sha256(f"{settings.holdout_seed}:{id_!r}".encode()).digest())[
-            :count
-        ]
-    )
+    held = _first_by_hash(split, count, str(settings.holdout_seed))
     note = (
         f"No validation split was found, so {count:,} of the {total:,} images in '{split.name}' are held out "
         f"(data.holdout={settings.holdout}, data.holdout_seed={settings.holdout_seed}; "

@@ -23,7 +23,13 @@ def truth_of(split: Split) -> Annotations:
     objects["image"] = np.repeat(np.arange(len(per_image)), [len(rows) for rows in per_image])
     images = [ImageRecord(example.id, example.name, example.size) for example in split.examples]
     return Annotations(
-        Path(split.name), images, split.classes, objects, split.repairs, split.annotated, split.pascal
+        Path(split.name),
+        images,
+        split.classes,
+        objects,
+        split.repairs,
+        split.annotated,
+        split.marks_difficult,
     )
 
 
@@ -71,7 +77,7 @@ def truth_json(truth: Annotations) -> dict[str, Any]:
     annotations = [
         {"id": number, "image_id": truth.images[image].id, "category_id": truth.classes[label].id}
         | {"bbox": bbox, "area": area, "iscrowd": int(crowd)}
-        | ({"difficult": int(difficult)} if truth.pascal else {})
+        | ({"difficult": int(difficult)} if truth.marks_difficult else {})
         for number, (image, label, bbox, area, crowd, difficult) in enumerate(rows, 1)
     ]
     categories = [category._asdict() for category in truth.classes]

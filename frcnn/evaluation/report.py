@@ -101,7 +101,7 @@ def score_results(truth: Annotations, results: Results, scorer: Scorer = "hotcoc
         for count, precision in zip(counts, curves.precision, strict=True)
     ]
     metrics: Metrics = summarize(curves)
-    if truth.pascal:
+    if truth.marks_difficult:
         voc = np.full((len(truth.classes), 2), np.nan)
         for label in range(len(truth.classes)):
             voc[label] = voc_ap(

@@ -10,7 +10,8 @@ from pydantic import Field, FiniteFloat, TypeAdapter
 from typing_extensions import TypedDict
 
 from frcnn.data.annotations import Annotations, Id, wrong_convention
-from frcnn.data.coco import Bbox, CocoFile, read_coco, read_json
+from frcnn.data.formats.coco import Bbox, CocoFile, read_coco
+from frcnn.data.formats.parsing import read_json
 from frcnn.data.records import Repair
 from frcnn.errors import InputError
 from frcnn.evaluation.records import RESULT, Results, columns, truth_json

@@ -3,6 +3,7 @@
 from dataclasses import dataclass
 
 from frcnn.errors import InputError
+from frcnn.settings.ranges import Count
 
 # These say only where the data lies. The fingerprint of a split says what it is.
 LOCATION_FIELDS = ("root", "train_annotations", "train_images", "val_annotations", "val_images")
@@ -18,9 +19,11 @@ class DataSettings:
     classes: tuple[str, ...] | None = None  # keep only these names
     holdout: float = 0.2  # the share of training images kept for validation when there is no such split
     holdout_seed: int = 0  # apart from the training seed, so that every seed is scored on the same images
+    train_limit: Count | None = None  # use at most this many images; a smaller part lies inside a larger one
+    val_limit: Count | None = None
 
     # Explicit paths, which override what is found under `root`.
-    train_annotations: str | None = None  # a COCO JSON file, or a folder of Pascal VOC XML files
+    train_annotations: str | None = None  # a file, or a folder with a file for each image
     train_images: str | None = None  # the folder of its images
     val_annotations: str | None = None
     val_images: str | None = None

@@ -1,33 +1,39 @@
-"""The reader for COCO JSON, as the official files and labelling tools write it."""
+"""COCO JSON, as the official files and labelling tools write it."""
 
-import json
 from collections import defaultdict
 from collections.abc import Iterable
 from pathlib import Path
-from typing import Annotated, Any, NamedTuple, NotRequired, TypeVar
+from typing import Annotated, Any, NamedTuple, NotRequired
 
 import numpy as np
-from pydantic import ConfigDict, Field, FiniteFloat, TypeAdapter, ValidationError, with_config
+from pydantic import BeforeValidator, ConfigDict, Field, FiniteFloat, TypeAdapter, with_config
 from typing_extensions import TypedDict
 
 from frcnn.data.annotations import (
+    IGNORED,
+    TURNED,
     Annotations,
     Id,
     ImageRecord,
-    check_convention,
     class_name,
     repairs_from,
     without_empty_boxes,
+    wrong_convention,
 )
-from frcnn.data.files import read_bytes
+from frcnn.data.classes import without_placeholders
+from frcnn.data.formats.draft import Draft, Found, Source
+from frcnn.data.formats.parsing import head, read_json, stated_size
 from frcnn.data.records import OBJECT, Category, Objects
 from frcnn.errors import InputError
 
-MAX_BYTES = 8 << 30  # COCO's train2017 is under 0.5 GiB
-
 Bbox = Annotated[list[FiniteFloat], Field(min_length=4, max_length=4)]
-Record = TypeVar("Record")
-Found = dict[str, list[str]]  # the records that needed each kind of repair
+_SMALL = 1 << 20  # a larger JSON file is taken for COCO's unread, since "images" may come at its end
+
+
+def _unwrapped(value: Any) -> Any:
+    """pycocotools gives a list of areas, one for each piece of a mask, and scripts save it as it is."""
+    is_list = isinstance(value, list) and all(isinstance(item, int | float) for item in value)
+    return sum(value) if is_list else value
 
 
 @with_config(ConfigDict(coerce_numbers_to_str=True))
@@ -50,8 +56,9 @@ class _Annotation(TypedDict):
     category_id: Id
     bbox: Bbox
     id: NotRequired[Id | None]
-    area: NotRequired[FiniteFloat | None]
+    area: NotRequired[Annotated[FiniteFloat | None, BeforeValidator(_unwrapped)]]
     iscrowd: NotRequired[bool | None]
+    ignore: NotRequired[Any]
 
 
 class _File(TypedDict):
@@ -87,8 +94,19 @@ class CocoFile(NamedTuple):
     dropped: Objects  # the boxes without area
 
 
+def recognises(path: Path) -> bool:
+    start = head(path, _SMALL)
+    return b'"images"' in start or (start.lstrip().startswith(b"{") and path.stat().st_size > _SMALL)
+
+
+def read(source: Source) -> Draft:
+    file = read_coco(source.annotations)
+    # The convention is checked again, once every image's size is known.
+    return Draft(without_placeholders(file.annotations, file.parents), _check_convention)
+
+
 def read_coco(path: Path) -> CocoFile:
-    """Read a COCO file, repairing its ids, missing fields and boxes without area, and nothing else."""
+    """Read a COCO file, repairing its ids, missing fields and inverted or empty boxes, and nothing else."""
     file = read_json(path, TypeAdapter(_File), "COCO annotations, an object with 'images' and 'annotations'")
     found: Found = defaultdict(list)
     records, categories = file.get("annotations") or [], file.get("categories", [])
@@ -96,7 +114,7 @@ def read_coco(path: Path) -> CocoFile:
     classes, class_index = _classes(path, categories, {str(row["category_id"]) for row in records}, found)
     objects = _objects(path, records, images, image_index, class_index, found)
     annotations = Annotations(path, images, classes, objects, repairs_from(found), annotated=bool(records))
-    check_convention(annotations)
+    _check_convention(annotations)
     _check_areas(annotations)
     parents = frozenset(
         class_name(parent)
@@ -107,39 +125,11 @@ def read_coco(path: Path) -> CocoFile:
     return CocoFile(without_empty_boxes(annotations), image_index, class_index, parents, dropped)
 
 
-def read_json(path: Path, schema: TypeAdapter[Record], expected: str) -> Record:
-    """A JSON file that fits `schema`, or an error that names the first record that does not."""
-    contents = read_bytes(path, MAX_BYTES)
-    try:
-        parsed = json.loads(contents, object_hook=_without_mask)
-    except (ValueError, RecursionError) as error:
-        raise InputError(f"{path}: not valid JSON in UTF-8: {error}") from None
-    del contents  # half a gigabyte for COCO, and validation makes a copy of its own
-    try:
-        return schema.validate_python(parsed)
-    except ValidationError as error:
-        first = error.errors()[0]
-    # The rest of pydantic's location names the members of a union.
-    steps = [step for step in first["loc"] if step not in ("int", "str")]
-    if not steps or (first["type"] == "missing" and len(steps) == 1):
-        raise InputError(f"{path}: expected {expected}")
-    where = "".join(f"[{step}]" if isinstance(step, int) else f".{step}" for step in steps).lstrip(".")
-    if first["type"] == "missing":
-        raise InputError(f"{path}: {where} is missing")
-    raise InputError(f"{path}: {where} is {first['input']!r:.80}: {first['msg']}")
-
-
-def _without_mask(record: dict[str, Any]) -> dict[str, Any]:
-    # Masks are most of a COCO file. Each is dropped as it is parsed, so they are never all in memory.
-    record.pop("segmentation", None)
-    return record
-
-
 def _images(path: Path, rows: list[_Image], found: Found) -> tuple[list[ImageRecord], IdIndex]:
     images: dict[str, ImageRecord] = {}
     for number, row in enumerate(rows):
-        size = round(row.get("height") or 0), round(row.get("width") or 0)
-        image = ImageRecord(row["id"], row.get("file_name", str(row["id"])), size if min(size) > 0 else None)
+        size = stated_size(row.get("height"), row.get("width"))
+        image = ImageRecord(row["id"], row.get("file_name", str(row["id"])), size)
         first = images.setdefault(str(image.id), image)
         if first.file_name != image.file_name:
             raise InputError(
@@ -202,14 +192,38 @@ def _objects(
         if not id_ or isinstance(id_, str) or id_ in ids:
             found["annotation ids that are missing, 0, text or repeated renumbered"].append(where)
         ids.add(id_)
+        if (turned := the_right_way_round(bbox)) != bbox:
+            bbox = turned
+            found[TURNED].append(where)
         if area is None or area <= 0:  # some tools write 0 for want of a mask
             area = bbox[2] * bbox[3]
             if min(bbox[2:]) > 0:
                 found["missing areas taken from the box"].append(where)
         if crowd is None:
             found["missing iscrowd taken as 0"].append(where)
+        if not crowd and str(row.get("ignore")).lower() in ("1", "1.0", "true"):
+            crowd = True
+            found[IGNORED].append(where)
         objects.append((image, label, bbox, area, bool(crowd), False, number))
     return np.array(objects, OBJECT)
+
+
+def the_right_way_round(bbox: list[float]) -> list[float]:
+    """A box that was dragged from any corner, from its upper left one."""
+    x, y, width, height = bbox
+    if min(width, height) >= 0 or not (width and height):
+        return bbox
+    x, y, width, height = min(x, x + width), min(y, y + height), abs(width), abs(height)
+    # A placeholder such as [-1, -1, -1, -1] is no box, and stays as it is to be dropped.
+    return [x, y, width, height] if min(x + width, y + height) > 0 else bbox
+
+
+def _check_convention(annotations: Annotations) -> Annotations:
+    """Refuse a file whose boxes are in some other form. Converting them would be a guess."""
+    objects = annotations.objects
+    if problem := wrong_convention(objects["bbox"], annotations.sizes()[objects["image"]]):
+        raise InputError(f"{annotations.path}: the boxes look like {problem}. {annotations.example(0)}")
+    return annotations
 
 
 def _check_areas(annotations: Annotations) -> None:

@@ -1,0 +1,115 @@
+"""CSV with a row for each box, as TensorFlow's detection tutorials, Roboflow and spreadsheets write it."""
+
+import csv
+import io
+import re
+from collections.abc import Iterator
+from pathlib import Path
+
+from frcnn.data.annotations import ImageRecord, class_name
+from frcnn.data.formats.draft import Draft, Shape, Source, from_corners, from_shapes
+from frcnn.data.formats.parsing import MAX_TABLE_BYTES, head, number, read_text, stated_size
+from frcnn.data.images import dimensions
+from frcnn.errors import InputError
+
+_EDGES = ("xmin", "ymin", "xmax", "ymax")
+_REQUIRED = ("filename", "class", *_EDGES)
+_SYNONYMS = {"file": "filename", "imagename": "filename", "label": "class", "classname": "class"}
+_DELIMITERS = ",;\t|"
+_GROUPED = re.compile(r"[1-9]\d{0,2}[.,\s]\d{3}")
+
+
+def recognises(path: Path) -> bool:
+    return bool(re.search(rb"x[ _-]?min", head(path), re.I))
+
+
+def read(source: Source) -> Draft:
+    path = source.annotations
+    images: dict[str, ImageRecord] = {}
+    shapes: dict[str, list[Shape]] = {}
+    text = read_text(path, MAX_TABLE_BYTES)
+    delimiter = _delimiter(text, path)
+    for line, row in _rows(text, delimiter, path):
+        where, name = f"{path}, line {line}", row["filename"]
+        if not name:
+            raise InputError(f"{where}: filename is missing")
+        size = stated_size(*(_side(row.get(side, ""), f"{where}: {side}") for side in ("height", "width")))
+        first = images.setdefault(name, ImageRecord(name, name, size))
+        if size and first.size and size != first.size:
+            raise InputError(
+                f"{where}: {name} is {dimensions(size)} here and {dimensions(first.size)} above. "
+                "The columns width and height are the image's, not the box's"
+            )
+        on_image = shapes.setdefault(name, [])
+        if not any(row[column] for column in _REQUIRED[1:]):  # an image without objects
+            continue
+        if not class_name(row["class"]):
+            raise InputError(f"{where}: class is missing")
+        longest = max(size or (1 << 16,))
+        box = [_coordinate(row[edge], delimiter, longest, f"{where}: {edge}") for edge in _EDGES]
+        on_image.append(Shape(class_name(row["class"]), box, line))
+    if not images:
+        raise InputError(f"{path}: there are no rows under the header")
+    annotations = from_shapes(
+        path, list(images.values()), list(shapes.values()), {}, lambda _, line: f"line {line} of {path.name}"
+    )
+    alone = len(list(path.parent.glob("*.csv"))) == 1  # or the other images are another split's
+    return Draft(annotations, from_corners, unlabelled="images without a row" if alone else None)
+
+
+def _columns(cells: list[str]) -> list[str]:
+    names = [re.sub(r"[\W_]", "", cell).lower() for cell in cells]
+    return [name if _SYNONYMS.get(name) in names else _SYNONYMS.get(name, name) for name in names]
+
+
+def _delimiter(text: str, path: Path) -> str:
+    """The one that splits the header, which may lie under a title, into the columns that are needed."""
+    for line in text[: 1 << 14].splitlines():
+        for delimiter in _DELIMITERS:
+            if set(_REQUIRED) <= set(_columns(line.split(delimiter))):
+                return delimiter
+    raise InputError(f"{path}: found no header with the columns {', '.join(_REQUIRED)}")
+
+
+def _rows(text: str, delimiter: str, path: Path) -> Iterator[tuple[int, dict[str, str]]]:
+    """Each row under the header that is not blank, with its line."""
+    reader = csv.reader(
+        io.StringIO(text, newline=""), delimiter=delimiter, skipinitialspace=True, strict=True
+    )
+    columns: list[str] = []
+    try:
+        for cells in reader:
+            cells = [cell.strip() for cell in cells]
+            # A header can come again, where files were joined.
+            if not any(map(str.isdecimal, cells)) and set(_REQUIRED) <= set(_columns(cells)):
+                columns = _columns(cells)
+                if twice := [name for name in _REQUIRED if columns.count(name) > 1]:
+                    raise InputError(f"{path}, line {reader.line_num}: two columns are called {twice[0]}")
+            elif columns and any(cells):
+                if any(cells[len(columns) :]):
+                    raise InputError(
+                        f"{path}, line {reader.line_num}: has more cells than the header. "
+                        f"Put a value that holds '{delimiter}' in quotes"
+                    )
+                yield reader.line_num, dict.fromkeys(columns, "") | dict(zip(columns, cells, strict=False))
+    except csv.Error as error:
+        raise InputError(f"{path}, line {reader.line_num}: not valid CSV: {error}") from None
+
+
+def _side(text: str, what: str) -> float:
+    """An image's width or height, which is whole, so that 1,920 and 1.920 have one meaning."""
+    if _GROUPED.fullmatch(text) and not re.fullmatch(r"\d{2,}[.,]000", text):
+        return float(re.sub(r"\D", "", text))
+    return number(text.replace(",", ".") or "0", what)
+
+
+def _coordinate(text: str, delimiter: str, longest: int, what: str) -> float:
+    """A number with a decimal point or comma. Where the mark might group thousands, it is not guessed at."""
+    # A spreadsheet that groups with a point cannot separate cells with a comma.
+    may_group = _GROUPED.fullmatch(text) and ("." not in text or delimiter == ";")
+    if may_group and int(re.sub(r"\D", "", text)) <= longest:
+        raise InputError(
+            f"{what} is '{text}', which could be thousands or decimals. "
+            "Save the numbers with no thousands separator, and not with three decimals"
+        )
+    return number(text.replace(",", ".") if text.count(",") == 1 and "." not in text else text, what)

@@ -1,0 +1,103 @@
+"""Pascal VOC's XML, a file for each image, which LabelImg writes too."""
+
+import re
+from collections import defaultdict
+from dataclasses import replace
+from pathlib import Path
+
+import numpy as np
+from lxml import etree
+
+from frcnn.data.annotations import Annotations, ImageRecord, class_name
+from frcnn.data.files import FileFinder, abridged, walk
+from frcnn.data.formats.draft import (
+    Draft,
+    Found,
+    Shape,
+    Source,
+    from_shapes,
+    id_of,
+    ordered_corners,
+    with_boxes,
+)
+from frcnn.data.formats.lists import read_list
+from frcnn.data.formats.parsing import head, number, read_xml, stated_size
+from frcnn.errors import InputError
+
+_FLAGS = {"": False, "0": False, "false": False, "unspecified": False, "1": True, "true": True}
+
+
+def recognises(path: Path) -> bool:
+    return bool(re.search(rb"<annotation[\s>/]", head(path)))
+
+
+def read(source: Source) -> Draft:
+    """One XML file or a folder of them: all, or those of the list in ImageSets that `source.part` is."""
+    path = source.annotations
+    found: Found = defaultdict(list)
+    if source.part is None:
+        files = list(walk(path, {".xml"})) if path.is_dir() else [path]
+        if not files:
+            raise InputError(f"{path}: no annotation files in this folder")
+    else:
+        finder = FileFinder(path, {".xml"})
+        located = {
+            line: finder.find(f"{line}.xml") or finder.find(f"{line.rpartition('.')[0]}.xml")
+            for line in read_list(Path(source.part), found)
+        }
+        files = [file for file in located.values() if file]
+        if not files:  # the labels are withheld, as for VOC 2012's test set
+            unlabelled = [ImageRecord(line, line, None) for line in located]
+            withheld = from_shapes(Path(source.part), unlabelled, [], {}, _place)
+            return Draft(replace(withheld, annotated=False, marks_difficult=True), _to_pixel_edges)
+        if missing := [line for line, file in located.items() if file is None]:
+            raise InputError(f"{source.part}: no XML file in {path} for {abridged(missing)}")
+
+    images, shapes = zip(*(_image(file, id_of(file, source)) for file in files), strict=True)
+    return Draft(
+        replace(from_shapes(path, images, shapes, found, _place), marks_difficult=True),
+        _to_pixel_edges,
+        named_after_images=True,
+        unlabelled=None if source.part else "images without an XML file",
+    )
+
+
+def _place(image: ImageRecord, record: int) -> str:
+    return f"object {record + 1} of {image.id}.xml"
+
+
+def _to_pixel_edges(annotations: Annotations) -> Annotations:
+    """VOC counts pixels from 1 and includes both ends, so a box begins at xmin - 1 and ends at xmax."""
+    annotations = ordered_corners(annotations)
+    low, high = annotations.objects["bbox"][:, :2], annotations.objects["bbox"][:, 2:]
+    from_zero = (low >= 0) & (low < 1)
+    start = np.where(from_zero, 0, low - 1)
+    annotations = annotations.repaired("xmin or ymin below 1 read as the border", from_zero.any(axis=1))
+    # xmin = xmax is a stray click, not an object one pixel wide.
+    return with_boxes(annotations, start, np.where(high > low, high - start, 0))
+
+
+def _image(path: Path, id_: str) -> tuple[ImageRecord, list[Shape]]:
+    root = read_xml(path)
+    if root.tag != "annotation":
+        raise InputError(f"{path}: expected Pascal VOC's <annotation>, but the file holds <{root.tag}>")
+    sides = (number(_text(root, tag) or "0", f"{path}: <{tag}>") for tag in ("size/height", "size/width"))
+    # Only direct children are read: a <part>, such as a hand, has a name and a box of its own.
+    shapes = [_object(element, path, record) for record, element in enumerate(root.findall("object"))]
+    return ImageRecord(id_, _text(root, "filename") or id_, stated_size(*sides)), shapes
+
+
+def _object(element: etree._Element, path: Path, record: int) -> Shape:
+    where = f"{path}: object {record + 1}"
+    name, difficult = class_name(_text(element, "name")), _text(element, "difficult")
+    if not name:
+        raise InputError(f"{where} has no <name>")
+    if difficult.lower() not in _FLAGS:
+        raise InputError(f"{where}: <difficult> is '{difficult}', not 0 or 1")
+    tags = (f"bndbox/{edge}" for edge in ("xmin", "ymin", "xmax", "ymax"))
+    box = [number(_text(element, tag), f"{where}: <{tag}>") for tag in tags]
+    return Shape(name, box, record, _FLAGS[difficult.lower()])
+
+
+def _text(element: etree._Element, tag: str) -> str:
+    return element.findtext(tag, "").strip()
