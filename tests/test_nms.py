@@ -32,6 +32,20 @@ def test_the_lower_index_wins_a_tie(nms):
     assert nms(ROW, [-0.0, 0.0, 0.0], 0.4) == [0, 2]
 
 
+@pytest.mark.parametrize(
+    "scores",
+    [
+        [1 - 2e-12, 1 - 1e-12, 1 - 1e-12],
+        [1e-60, 3e-60, 2e-60],
+        [-3e300, -1e300, -2e300],
+        np.array([2**60, 2**60 + 2, 2**60 + 1]),
+        np.array([2**30, 2**30 + 1, 2**30], np.int32),
+    ],
+)
+def test_scores_that_float32_cannot_tell_apart_keep_their_order(nms, scores):
+    assert nms(ROW, scores, 0.4) == [1]
+
+
 def test_an_iou_equal_to_the_threshold_is_kept(nms):
     half = [[0, 0, 2, 1], [0, 0, 1, 1]]
     assert nms(half, [2, 1], 0.5) == [0, 1]

@@ -10,17 +10,34 @@ from proposal.boxes import Floats
 
 Shape = tuple[int, ...]
 
+_FLOAT32 = np.dtype(np.float32)  # comparing with the class would convert it in every call
+
 
 def as_float32(name: str, values: ArrayLike) -> Floats:
     """`values` laid out as the native code reads them; copied only if they are not already."""
     array = np.asarray(values)
-    if array.dtype == np.float32 and array.flags.c_contiguous and array.flags.aligned:
+    flags = array.flags
+    if array.dtype == _FLOAT32 and flags.c_contiguous and flags.aligned:
         return array
     # Asking by cast and not by kind admits bfloat16, which NumPy itself does not know.
     if not np.can_cast(array.dtype, np.float64, "same_kind"):
         raise ValueError(f"{name} must hold real numbers, not {array.dtype}")
     with np.errstate(over="ignore"):  # what overflows is reported later, with its row
         return array.astype(np.float32, order="C")
+
+
+def as_ranking(name: str, values: ArrayLike) -> Floats:
+    """Float32 numbers with the order and the ties of `values`, even where rounding would merge some."""
+    array = np.asarray(values)
+    rounded = as_float32(name, array)
+    if rounded is array or np.can_cast(array.dtype, _FLOAT32) or not np.isfinite(array).all():
+        return rounded
+    if array.dtype.kind == "f" and (rounded == array).all():
+        return rounded
+    # Positive floats are in the order of their bits, so ranks can be read as floats.
+    # They start at the smallest normal one, since a processor may be set to take any below that for 0.
+    ranks = np.unique(array, return_inverse=True)[1].reshape(array.shape)
+    return np.asarray(ranks + 2**23, np.int32, order="C").view(np.float32)
 
 
 def require_finite(**arrays: NDArray[Any]) -> None:

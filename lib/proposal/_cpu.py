@@ -8,23 +8,25 @@ import numpy as np
 
 from proposal._checks import require_finite
 from proposal._library import (
-    NMS_ARGUMENTS,
     NOT_FINITE,
+    HostArray,
     UnusableBackendError,
     address,
     load,
+    nms_arguments,
     require_supported_count,
 )
 from proposal.boxes import Floats, Indices
 
 # Slowest first, numbered as in csrc/proposal.h.
 INSTRUCTION_SETS = ("portable", "avx2", "avx512")
+_INT64 = np.dtype(np.int64)
 
 
 @cache
 def _library() -> ctypes.CDLL:
     library = load("cpu", "g++ or clang++")
-    library.proposal_cpu_nms.argtypes = [c_int, *NMS_ARGUMENTS]
+    library.proposal_cpu_nms.argtypes = [c_int, *nms_arguments(HostArray)]
     library.proposal_cpu_top_k.argtypes = [c_int, c_void_p, c_int64, c_int64, c_void_p]
     library.proposal_cpu_nms.restype = library.proposal_cpu_top_k.restype = c_int64
     return library
@@ -47,7 +49,7 @@ class CpuBackend:
 
     def top_k(self, scores: Floats, k: int) -> Indices:
         require_supported_count(len(scores))
-        best = np.empty(min(k, len(scores)), np.int64)
+        best = np.empty(min(k, len(scores)), _INT64)
         count = self._library.proposal_cpu_top_k(
             self._number, address(scores), len(scores), len(best), address(best)
         )
@@ -59,12 +61,12 @@ class CpuBackend:
         self, boxes: Floats, scores: Floats, groups: Indices | None, threshold: float, limit: int
     ) -> Indices:
         require_supported_count(len(scores))
-        kept = np.empty(limit, np.int64)
+        kept = np.empty(limit, _INT64)
         count = self._library.proposal_cpu_nms(
             self._number,
             address(boxes),
             address(scores),
-            address(groups),
+            None if groups is None else address(groups),
             len(scores),
             threshold,
             limit,

@@ -9,13 +9,14 @@ import numpy as np
 from proposal import _reference
 from proposal._cpu import CpuBackend
 from proposal._library import (
-    NMS_ARGUMENTS,
     NO_MEMORY,
     NOT_FINITE,
     UNSUPPORTED,
+    HostArray,
     UnusableBackendError,
     address,
     load,
+    nms_arguments,
     require_supported_count,
 )
 from proposal.boxes import Floats, Indices
@@ -24,8 +25,8 @@ from proposal.boxes import Floats, Indices
 @cache
 def library() -> ctypes.CDLL:
     cuda = load("cuda", "the CUDA toolkit's nvcc")
-    cuda.proposal_cuda_nms.argtypes = [c_int, *NMS_ARGUMENTS]
-    cuda.proposal_cuda_nms_on_device.argtypes = [c_void_p, *NMS_ARGUMENTS]
+    cuda.proposal_cuda_nms.argtypes = [c_int, *nms_arguments(HostArray)]
+    cuda.proposal_cuda_nms_on_device.argtypes = [c_void_p, *nms_arguments(c_void_p)]
     cuda.proposal_cuda_wait.argtypes = [c_void_p, c_void_p]
     cuda.proposal_cuda_nms.restype = cuda.proposal_cuda_nms_on_device.restype = c_int64
     cuda.proposal_cuda_device_count.restype = cuda.proposal_cuda_wait.restype = c_int64
@@ -75,7 +76,7 @@ class CudaBackend:
             self._device,
             address(boxes),
             address(scores),
-            address(groups),
+            None if groups is None else address(groups),
             len(scores),
             threshold,
             limit,

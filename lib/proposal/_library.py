@@ -11,10 +11,15 @@ from proposal.boxes import Floats, Indices
 INTERFACE = 1
 NOT_FINITE, NO_MEMORY, UNSUPPORTED = -1, -2, -3
 MAX_COUNT = 2**30 - 1
-# boxes, scores, groups, count, threshold, limit, kept
-NMS_ARGUMENTS: list[Any] = [c_void_p, c_void_p, c_void_p, c_int64, c_float, c_int64, c_void_p]
 
-_BYTES = ctypes.c_char * 0
+# An array in host memory. ctypes converts this faster than a void pointer, which shows in a small call.
+HostArray = ctypes.c_char * 0
+_view = HostArray.from_buffer
+
+
+def nms_arguments(array: Any) -> list[Any]:
+    """The types of boxes, scores, groups (which may be None), count, threshold, limit and kept."""
+    return [array, array, c_void_p, c_int64, c_float, c_int64, array]
 
 
 class UnusableBackendError(RuntimeError):
@@ -37,14 +42,12 @@ def load(name: str, compiler: str) -> ctypes.CDLL:
     return library
 
 
-def address(array: Floats | Indices | None) -> object:
+def address(array: Floats | Indices) -> object:
     """A contiguous array, as ctypes passes it for a pointer."""
-    if array is None:
-        return None
     try:
-        return _BYTES.from_buffer(array)  # type: ignore[arg-type]
-    except TypeError:  # it is read-only; this way is three times slower, which shows in a small call
-        return array.ctypes.data
+        return _view(array)  # type: ignore[arg-type]
+    except TypeError:  # it is read-only; this way is three times slower
+        return HostArray.from_address(array.ctypes.data)
 
 
 def require_supported_count(count: int) -> None:

@@ -4,7 +4,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from proposal._backends import fastest_backend, open_backend
-from proposal._checks import as_float32, require_between, require_count, require_one_score_a_box
+from proposal._checks import as_float32, as_ranking, require_between, require_count, require_one_score_a_box
 from proposal.boxes import Indices
 
 
@@ -24,7 +24,7 @@ def nms(
 
     Args:
         boxes: (N, 4) as (x1, y1, x2, y2).
-        scores: (N,).
+        scores: (N,). They are compared in their own dtype.
         iou_threshold: From 0 to 1.
         max_output: The most to keep, over all groups.
         groups: (N,) integers. Boxes of different groups never suppress each other.
@@ -35,16 +35,17 @@ def nms(
         ValueError: An argument is wrong, or a row is not finite.
         RuntimeError: The back end cannot run here, or CUDA failed.
     """
-    boxes, scores = as_float32("boxes", boxes), as_float32("scores", scores)
+    boxes, scores = as_float32("boxes", boxes), as_ranking("scores", scores)
     groups = None if groups is None else _as_groups(groups)
-    if boxes.shape == (0,):  # an empty list cannot show its four columns
+    if boxes.ndim == 1 and not len(boxes):  # an empty list cannot show its four columns
         boxes = boxes.reshape(0, 4)
     require_one_score_a_box(boxes.shape, scores.shape, None if groups is None else groups.shape)
     require_between("iou_threshold", iou_threshold, 0, 1)
     limit = len(scores)
     if max_output is not None:
         require_count("max_output", max_output, 0)
-        limit = min(limit, int(max_output))
+        if max_output < limit:
+            limit = int(max_output)
     return open_backend(backend).nms(boxes, scores, groups, float(iou_threshold), limit)
 
 

@@ -8,7 +8,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from proposal._backends import open_backend
-from proposal._checks import as_float32, require_finite
+from proposal._checks import as_float32, as_ranking, require_finite
 from proposal._nms import nms
 from proposal._propose import ProposalConfig
 from proposal.boxes import Floats, clip, grid_anchors
@@ -54,7 +54,7 @@ def proposal_layer(
     config = _settings(cfg_key)
     height, width, scale = _positive("im_info", im_info, 3).tolist()
     base = generate_anchors(ratios=anchor_ratios, scales=anchor_scales)
-    scores, deltas = _channels_last(as_float32("scores", scores), as_float32("deltas", deltas), len(base))
+    scores, deltas = _channels_last(as_ranking("scores", scores), as_float32("deltas", deltas), len(base))
     anchors = grid_anchors(base, scores.shape[:2], _positive("feat_stride", feat_stride, 1).item())
     scores, deltas = scores[..., len(base) :].ravel(), deltas.reshape(-1, 4)
     require_finite(scores=scores, deltas=deltas)

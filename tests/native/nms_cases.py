@@ -125,12 +125,23 @@ def grouped(rng):
     for groups in (rng.integers(5, size=1100), rng.integers(150, size=1100), rng.choice(same_low_bits, 1100)):
         yield scored(rng, boxes, 0.4, None, groups)
     yield scored(rng, boxes, 0.4, 100, rng.integers(5, size=1100))
+    # So much is suppressed that the limit is met only at the second or third try, or never.
+    for limit in (1, 20, 40, 600):
+        yield scored(
+            rng, boxes[rng.integers(30, size=1100) ** 3 // 2000], 0.4, limit, rng.integers(3, size=1100)
+        )
 
 
 def extreme_layouts(rng):
     yield scored(rng, np.tile([3, 4, 50, 60], (1100, 1)), 0.5)
     corner = np.indices((34, 34)).reshape(2, -1).T
     yield scored(rng, np.hstack([corner, corner + 1]), 0)
+    # Every box is kept, and is a suspect of every other: the most that the kernels' lists must hold.
+    yield scored(rng, np.tile([3, 4, 50, 60], (1100, 1)), 1)
+    # In order already, so the kernels read whole rows in place. A fifth lie far from the rest.
+    strays = clustered(rng, 1088)
+    strays[::5] = strays[::5] * 1e3 + 1e8
+    yield Case(strays, -np.arange(1088, dtype=np.float32), 0.5)
     # A chain: each box suppresses only the next, so every decision waits for the one before.
     chain = np.arange(1100)[:, None] * [1, 0, 1, 0] + [0, 0, 4, 4]
     yield Case(chain.astype(np.float32), -np.arange(1100, dtype=np.float32), 0.5)

@@ -72,7 +72,11 @@ import proposal
 print(proposal._cpu.instruction_sets(), proposal.nms([[0, 0, 2, 2]] * 300, range(300), 0.5, backend="cpu"))
 print(proposal._backends.why_unusable("cpu:avx2"))
 """
-    output = run(need("qemu-x86_64"), "-cpu", "Nehalem", sys.executable, "-c", script).stdout.decode()
+    # The host may name its own processor to OpenBLAS, which NumPy calls on import.
+    old = os.environ | {"OPENBLAS_CORETYPE": "Nehalem"}
+    output = run(
+        need("qemu-x86_64"), "-cpu", "Nehalem", sys.executable, "-c", script, env=old
+    ).stdout.decode()
     assert "['portable'] [299]" in output
     assert "this processor has only portable" in output
 

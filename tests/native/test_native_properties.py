@@ -2,6 +2,7 @@
 
 import subprocess
 import sys
+import time
 from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
@@ -88,6 +89,41 @@ def test_top_k_recovers_from_a_misleading_sample():
     sampled = (np.arange(1024) * 2654435769 % 2**32) * len(scores) >> 32  # where csrc/ranking.cpp looks
     scores[sampled] = 1
     assert_array_equal(open_backend("cpu").top_k(scores, 2000), np.argsort(-scores, kind="stable")[:2000])
+
+
+def processor_seconds(*calls):
+    """The least that each call takes. They take turns, so that other work falls on all alike."""
+    least = [np.inf] * len(calls)
+    for _ in range(5):
+        for number, call in enumerate(calls):
+            start = time.thread_time()
+            call()
+            least[number] = min(least[number], time.thread_time() - start)
+    return least
+
+
+def test_time_is_linear_in_the_number_of_groups():
+    rng = np.random.default_rng(0)
+    many = scored(rng, np.tile(clustered(rng, 50), (4000, 1)), 0.9, groups=np.arange(4000).repeat(50))
+    few = many._replace(boxes=many.boxes[:10_000], scores=many.scores[:10_000], groups=many.groups[:10_000])
+    slow, quick = processor_seconds(
+        lambda: many.run(proposal.nms, "cpu"), lambda: few.run(proposal.nms, "cpu")
+    )
+    assert slow < 3 * 20 * quick  # for 20 times as many; a square would be 400
+
+
+@pytest.mark.parametrize("rows", [[0], slice(None, None, 7)], ids=["one", "a seventh"])
+def test_far_boxes_do_not_slow_the_rest(rows):
+    rng = np.random.default_rng(0)
+    corner = rng.uniform(0, 5000, (30_000, 2))
+    near = scored(rng, np.hstack([corner, corner + rng.uniform(30, 60, corner.shape)]), 0.5)
+    near.scores[::-1].sort()
+    far = near._replace(boxes=near.boxes.copy())
+    far.boxes[rows] = [4e8, 4e8, 5e8, 5e8]
+    slow, quick = processor_seconds(
+        lambda: far.run(proposal.nms, "cpu"), lambda: near.run(proposal.nms, "cpu")
+    )
+    assert slow < 3 * quick
 
 
 def test_120000_boxes_take_little_memory():

@@ -5,21 +5,35 @@
 #include "kernel.h"
 
 #if defined(__clang__)
-#pragma clang attribute push(__attribute__((target("avx2,bmi,bmi2"))), apply_to = function)
+#pragma clang attribute push(__attribute__((target("avx2,bmi,bmi2,popcnt"))), apply_to = function)
 #else
-#pragma GCC target("avx2,bmi,bmi2")
+#pragma GCC target("avx2,bmi,bmi2,popcnt")
 #endif
 
 namespace {
 
 using Floats = float __attribute__((vector_size(32)));
 using Ints = int32_t __attribute__((vector_size(32)));
-using Set = uint8_t __attribute__((vector_size(32)));
+using Bits = uint32_t __attribute__((vector_size(32)));
 
 inline Floats larger(Floats a, Floats b) { return _mm256_max_ps(a, b); }
 inline Floats smaller(Floats a, Floats b) { return _mm256_min_ps(a, b); }
-inline uint32_t true_lanes(Ints mask) { return _mm256_movemask_ps(__m256(mask)); }
-inline uint32_t occupied_rows(Set set) { return ~_mm256_movemask_epi8(__m256i(set == 0)); }
+inline Floats zip_low(Floats a, Floats b) { return _mm256_unpacklo_ps(a, b); }
+inline Floats zip_high(Floats a, Floats b) { return _mm256_unpackhi_ps(a, b); }
+
+template <class At>
+inline Floats every_fourth(At at, int first) {
+  return _mm256_set_m128(_mm_loadu_ps(at(first + 4)), _mm_loadu_ps(at(first)));
+}
+
+constexpr LaneOrders<8> kOrders;
+
+inline uint32_t nonzero_lanes(Bits bits) { return _mm256_movemask_ps(__m256(bits == 0)) ^ 255; }
+inline int count_lanes(uint32_t lanes) { return __builtin_popcount(lanes); }
+inline Bits pack_lanes(Bits bits, uint32_t lanes) {
+  const __m256i order = _mm256_cvtepu8_epi32(_mm_loadl_epi64(reinterpret_cast<const __m128i*>(kOrders.of[lanes])));
+  return Bits(_mm256_permutevar8x32_epi32(__m256i(bits), order));
+}
 
 #include "greedy.h"
 
@@ -29,5 +43,5 @@ inline uint32_t occupied_rows(Set set) { return ~_mm256_movemask_epi8(__m256i(se
 #pragma clang attribute pop
 #endif
 
-const Kernel kAvx2 = {all_finite, nms};
+const Kernel kAvx2 = {all_finite, is_sorted, suppress};
 #endif

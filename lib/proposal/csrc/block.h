@@ -1,73 +1,70 @@
-// A block of candidates, in rows of eight, laid out for vector tests. Part of greedy.h.
-#include "overlap.h"
+// A block of candidates, indexed to say which of them one box could suppress. Part of greedy.h.
+//
+// For each bin of each axis, the index holds the set of boxes whose reach covers that bin. Overlap is mutual, so a
+// box's suspects are what the sets of its four bins share.
 
-using Row = uint8_t;                          // a bit for each box of a row
-using Rows = decltype(occupied_rows(Set{}));  // a bit for each row of a block
+// For each number of kCount binary digits, the set of boxes whose own number is below it.
+template <int kCount>
+struct Below {
+  Set of[(1 << kCount) + 1];
 
-constexpr int kLanes = sizeof(Floats) / sizeof(float);
-constexpr int kRowSize = 8;
-constexpr int kRows = sizeof(Set);
-constexpr int kBlockSize = kRows * kRowSize;
-
-inline Floats splat(float value) { return value - Floats{}; }
-
-// One value for each box of a block, readable singly or a vector at a time.
-template <class Scalar, class Vector>
-union Column {
-  Scalar at[kBlockSize];
-  Vector vectors[kBlockSize / kLanes];
+  // digits[d] is the set of boxes whose number has digit d.
+  explicit Below(const Set* digits) {
+    of[0] = Set{}, of[1] = ~Set{};
+    for (int digit = 0, half = 1; digit < kCount; ++digit, half *= 2)
+      for (int n = 1; n <= half; ++n) of[half + n] = of[n] | ~digits[digit], of[n] &= ~digits[digit];
+  }
 };
 
-struct Block {
-  int size;
-  bool grouped;
-  Box<Column<float, Floats>> boxes;
-  Column<int32_t, Ints> group_low, group_high;  // in halves, to be as wide as the coordinates
+class Block {
+ public:
+  const Corners* corners;  // in whole rows: the input itself, or else a copy
+  alignas(Bits) Cell cells[kBlockSize];
 
-  // Fills whole rows. The boxes after `size` have no area, so they overlap nothing.
-  void load(const Problem& problem, const uint32_t* indices, int count) {
-    size = count;
-    grouped = problem.groups != nullptr;
-    const int padded = rows() * kRowSize;
-    float corners[kBlockSize][4];
-    for (int i = 0; i < count; ++i) std::memcpy(corners[i], problem.boxes + 4 * size_t{indices[i]}, 16);
-    std::memset(corners + count, 0, (padded - count) * sizeof corners[0]);
-    for (int i = 0; i < padded; ++i) {
-      const Box<float> box = make_box(corners[i][0], corners[i][1], corners[i][2], corners[i][3]);
-      boxes.x1.at[i] = box.x1, boxes.y1.at[i] = box.y1, boxes.x2.at[i] = box.x2, boxes.y2.at[i] = box.y2;
-      boxes.area.at[i] = box.area;
+  void load(const Candidates& candidates, int64_t start, int size, const Bins& bins) {
+    const int rows = (size + kLanes - 1) / kLanes;
+    corners = reinterpret_cast<const Corners*>(candidates.corners(start));
+    if (candidates.order || size % kLanes) {
+      for (int i = 0; i < size; ++i) std::memcpy(&copies_[i], candidates.corners(start + i), sizeof(Corners));
+      std::fill(copies_ + size, copies_ + rows * kLanes, Corners{});
+      corners = copies_;
     }
-    for (int i = 0; grouped && i < padded; ++i) {
-      const int64_t group = i < count ? problem.groups[indices[i]] : 0;
-      group_low.at[i] = int32_t(group), group_high.at[i] = int32_t(group >> 32);
+    Bits first[kRows], last[kRows];
+    for (int row = 0; row < rows; ++row) {
+      const Box<Floats> box = gather([at = corners + row * kLanes](int i) { return at[i].at; });
+      const Position position(box);
+      const Reach reach = bins.reach(box, position);
+      store(cells + row * kLanes, bins.cell(position));
+      first[row] = reach.first, last[row] = reach.last;
     }
+    for (int row = rows; row < kRows; ++row) first[row] = last[row] = Bits{};
+    transpose_bits(first), transpose_bits(last);  // now, for each binary digit of a cell, the set of boxes that have it
+    index<kCentreX>(first, last), index<kCentreY>(first, last), index<kArea>(first, last), index<kAspect>(first, last);
   }
 
-  int rows() const { return (size + kRowSize - 1) / kRowSize; }
-  int vectors() const { return rows() * (kRowSize / kLanes); }
-
-  Box<float> box(int i) const {
-    return {boxes.x1.at[i], boxes.y1.at[i], boxes.x2.at[i], boxes.y2.at[i], boxes.area.at[i]};
+  // The boxes whose reach holds this cell.
+  Set reaching(Cell cell) const {
+    Set found = ~Set{};
+    for (int axis = 0; axis < kAxes; ++axis) found &= covering_[axis][cell >> 8 * axis & 255];
+    return found;
   }
 
-  Box<Floats> vector(size_t v) const {
-    return {boxes.x1.vectors[v], boxes.y1.vectors[v], boxes.x2.vectors[v], boxes.y2.vectors[v],
-            boxes.area.vectors[v]};
-  }
-
-  // The exact test of one box against a row.
-  Row overlapped(size_t row, const Box<float>& box, int64_t group, Floats threshold) const {
-    const Box<Floats> copies = {splat(box.x1), splat(box.y1), splat(box.x2), splat(box.y2), splat(box.area)};
-    uint32_t hits = 0;
-    for (int lane = 0; lane < kRowSize; lane += kLanes) {
-      const size_t v = row * (kRowSize / kLanes) + lane / kLanes;
-      uint32_t found = true_lanes(overlaps(copies, vector(v), threshold));
-      if (grouped) {
-        const Ints differs = (group_low.vectors[v] ^ int32_t(group)) | (group_high.vectors[v] ^ int32_t(group >> 32));
-        found &= true_lanes(differs == 0);
+ private:
+  // Compares a bin's high digits and then its three low ones, so that each set costs one write.
+  template <int kAxis>
+  void index(const Set* first, const Set* last) {
+    constexpr int kHigh = kBinBits[kAxis] - 3;
+    const Below<3> first_low(first + 8 * kAxis), last_low(last + 8 * kAxis);
+    const Below<kHigh> first_high(first + 8 * kAxis + 3), last_high(last + 8 * kAxis + 3);
+    for (int high = 0; high < 1 << kHigh; ++high) {
+      for (int low = 0; low < 8; ++low) {
+        const Set begun = first_high.of[high] | (first_high.of[high + 1] & first_low.of[low + 1]);
+        const Set ended = last_high.of[high] | (last_high.of[high + 1] & last_low.of[low]);
+        covering_[kAxis][8 * high + low] = begun & ~ended;
       }
-      hits |= found << lane;
     }
-    return hits;
   }
+
+  Corners copies_[kBlockSize];
+  Set covering_[kAxes][1 << kBinBits[0]];
 };

@@ -2,13 +2,16 @@
 #include <new>
 
 #include "kernel.h"
+#include "nms.h"
 #include "proposal.h"
+#include "ranking.h"
 
 namespace {
 
 const Kernel* find_kernel(int instruction_set) {
 #if defined(__x86_64__)
-  const bool avx2 = __builtin_cpu_supports("avx2") && __builtin_cpu_supports("bmi") && __builtin_cpu_supports("bmi2");
+  const bool avx2 = __builtin_cpu_supports("avx2") && __builtin_cpu_supports("bmi") &&
+                    __builtin_cpu_supports("bmi2") && __builtin_cpu_supports("popcnt");
   const bool avx512 = avx2 && __builtin_cpu_supports("avx512f") && __builtin_cpu_supports("avx512bw") &&
                       __builtin_cpu_supports("avx512dq") && __builtin_cpu_supports("avx512vl");
   if (instruction_set == PROPOSAL_AVX512 && avx512) return &kAvx512;
@@ -28,7 +31,7 @@ int64_t proposal_cpu_nms(int instruction_set, const float* boxes, const float* s
   const Kernel* kernel = find_kernel(instruction_set);
   if (!kernel) return PROPOSAL_UNSUPPORTED;
   if (!kernel->all_finite(boxes, 4 * count) || !kernel->all_finite(scores, count)) return PROPOSAL_NOT_FINITE;
-  return kernel->nms({boxes, scores, groups, count, threshold, std::min(limit, count)}, kept);
+  return nms(*kernel, {boxes, scores, groups, count, threshold, std::min(limit, count)}, kept);
 } catch (const std::bad_alloc&) {
   return PROPOSAL_NO_MEMORY;
 }

@@ -9,23 +9,35 @@
 #include <cstring>
 #include <limits>
 #include <memory>
-#include <numeric>
 #include <vector>
 
-#include "ranking.h"
-
-struct Problem {
+// Boxes in the order in which to visit them, all of one group.
+struct Candidates {
   const float* boxes;
-  const float* scores;
-  const int64_t* groups;  // or null
+  const uint32_t* order;  // indices of boxes, or null for 0, 1, 2, ...
   int64_t count;
-  float threshold;
-  int64_t limit;
+
+  uint32_t index(int64_t place) const { return order ? order[place] : place; }
+  const float* corners(int64_t place) const { return boxes + 4 * size_t{index(place)}; }
 };
 
 struct Kernel {
   bool (*all_finite)(const float* values, int64_t count);
-  int64_t (*nms)(const Problem& problem, int64_t* kept);
+  bool (*is_sorted)(const float* scores, int64_t count);
+  // Writes the indices of up to `limit` kept boxes, and returns how many.
+  int64_t (*suppress)(const Candidates& candidates, float threshold, int64_t limit, int64_t* kept);
+};
+
+// For each choice of lanes, their numbers: for processors with no instruction that packs lanes.
+template <int kCount>
+struct LaneOrders {
+  uint8_t of[1 << kCount][kCount] = {};
+
+  constexpr LaneOrders() {
+    for (int lanes = 0; lanes < 1 << kCount; ++lanes)
+      for (int lane = 0, next = 0; lane < kCount; ++lane)
+        if (lanes >> lane & 1) of[lanes][next++] = lane;
+  }
 };
 
 extern const Kernel kPortable, kAvx2, kAvx512;

@@ -42,19 +42,29 @@ std::vector<uint32_t> reaching(const float* scores, int64_t count, float cutoff)
   return indices;
 }
 
-// Sorts by the score half of the keys alone. It is stable, and the keys come in order of index.
-void radix_sort(uint64_t*& keys, uint64_t*& spare, size_t count) {
-  constexpr int kPasses = 3, kBits = 11;
-  const auto digit = [](uint64_t key, int pass) { return key >> (32 + kBits * pass) & ((1 << kBits) - 1); };
-  uint32_t next[kPasses][1 << kBits] = {};
-  for (size_t i = 0; i < count; ++i)
-    for (int pass = 0; pass < kPasses; ++pass) ++next[pass][digit(keys[i], pass)];
-  for (int pass = 0; pass < kPasses; ++pass) {
-    uint32_t total = 0;
-    for (uint32_t& slot : next[pass]) total += slot, slot = total - slot;
-    for (size_t i = 0; i < count; ++i) spare[next[pass][digit(keys[i], pass)]++] = keys[i];
+// A stable sort by a 32-bit key. It is a radix sort that skips the digits in which no two keys differ.
+template <class Key>
+void sort_by(std::vector<uint32_t>& indices, Key key_of) {
+  const size_t count = indices.size();
+  if (count < 100) {  // too few to repay the tables
+    std::stable_sort(indices.begin(), indices.end(), [&](uint32_t a, uint32_t b) { return key_of(a) < key_of(b); });
+    return;
+  }
+  const std::unique_ptr<uint64_t[]> buffer(new uint64_t[2 * count]);
+  uint64_t *keys = buffer.get(), *spare = keys + count, differing = 0;
+  for (size_t i = 0; i < count; ++i) keys[i] = uint64_t{key_of(indices[i])} << 32 | indices[i];
+  for (size_t i = 0; i < count; ++i) differing |= keys[i] ^ keys[0];
+  constexpr int kBits = 11;
+  for (int shift = 32; shift < 64; shift += kBits) {
+    const auto digit = [&](uint64_t key) { return key >> shift & ((1 << kBits) - 1); };
+    if (digit(differing) == 0) continue;
+    uint32_t next[1 << kBits] = {}, total = 0;
+    for (size_t i = 0; i < count; ++i) ++next[digit(keys[i])];
+    for (uint32_t& slot : next) total += slot, slot = total - slot;
+    for (size_t i = 0; i < count; ++i) spare[next[digit(keys[i])]++] = keys[i];
     std::swap(keys, spare);
   }
+  for (size_t i = 0; i < count; ++i) indices[i] = uint32_t(keys[i]);
 }
 
 }  // namespace
@@ -64,14 +74,11 @@ std::vector<uint32_t> rank_best(const float* scores, int64_t count, int64_t k) {
   std::vector<uint32_t> order = reaching(scores, count, estimate_cutoff(scores, count, k));
   if (int64_t(order.size()) < std::min(k, count)) order = reaching(scores, count, kNoCutoff);
 
-  const size_t size = order.size();
-  const std::unique_ptr<uint64_t[]> buffer(new uint64_t[2 * size]);
-  uint64_t *keys = buffer.get(), *spare = keys + size;
-  for (size_t i = 0; i < size; ++i) keys[i] = rank_key(scores[order[i]], order[i]);
-  if (size < 200)  // too few to repay the radix sort's tables
-    std::sort(keys, keys + size);
-  else
-    radix_sort(keys, spare, size);
-  for (size_t i = 0; i < size; ++i) order[i] = uint32_t(keys[i]);
+  sort_by(order, [&](uint32_t i) { return rank_key(scores[i], i) >> 32; });
   return order;
+}
+
+void sort_by_group(std::vector<uint32_t>& indices, const int64_t* groups) {
+  sort_by(indices, [&](uint32_t i) { return uint32_t(groups[i]); });
+  sort_by(indices, [&](uint32_t i) { return uint32_t(groups[i] >> 32); });
 }
