@@ -107,7 +107,7 @@ def test_an_unusable_back_end_says_why():
 
 
 def test_a_stale_library_is_refused(monkeypatch):
-    monkeypatch.setattr(_library, "INTERFACE", -1)
+    monkeypatch.setitem(_library.INTERFACES, "cpu", -1)
     with pytest.raises(RuntimeError, match="built from another version"):
         _library.load("cpu", "g++")
 

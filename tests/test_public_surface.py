@@ -11,7 +11,7 @@ from frcnn.cli import frcnn
 NAMES = {
     "frcnn": "Detections InputError ablate evaluate load",
     "proposal": "ProposalConfig Proposals UnusableBackendError backends nms nms_on_device propose "
-    "resolve_backend",
+    "describe_backends resolve_backend",
     "proposal.boxes": "Floats Indices area base_anchors clip decode encode grid_anchors iou",
     "proposal.tf_boxes": "area clip decode encode intersection iou",
     "proposal.layer": "PaddedProposals ProposalLayer Rule RuleContext clip decode "

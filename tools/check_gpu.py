@@ -62,7 +62,23 @@ def check(workloads: dict[str, Any]) -> None:
                 agrees(case, _upload, lambda out: out.cpu().numpy(), stream.cuda_stream) for case in cases
             ):
                 sys.exit(f"FAILED: the GPU and NumPy keep different boxes on {name}")
+        _check_waiting()
     print(f"All {sum(map(len, families.values()))} cases agree with NumPy.", flush=True)
+
+
+def _check_waiting() -> None:
+    """Scores that a busy stream has yet to write must be waited for, though that stream is not named."""
+    import torch
+
+    import proposal
+
+    boxes, scores = _upload(np.array([[0, 0, 1, 1]] * 2, np.float32)), _upload(np.zeros(2, np.float32))
+    out, busy = _upload(np.zeros(1, np.int64)), torch.ones(8192, 8192, device="cuda")
+    torch.cuda.synchronize()
+    scores[1:].copy_((busy @ busy)[0, :1])
+    proposal.nms_on_device(boxes, scores, 0.5, out=out)
+    if out.item() != 1:
+        sys.exit("FAILED: nms_on_device did not wait for PyTorch's stream")
 
 
 def _upload(array: Any) -> Any:

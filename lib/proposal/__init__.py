@@ -6,7 +6,7 @@ Importing this package loads no TensorFlow. That side is imported explicitly: `p
 Boxes are float32 (x1, y1, x2, y2) in continuous pixels, with no +1. Sizes are (height, width).
 """
 
-from proposal._backends import backends
+from proposal._backends import backends, describe_backends
 from proposal._device import nms_on_device
 from proposal._library import UnusableBackendError
 from proposal._nms import nms, resolve_backend
@@ -17,6 +17,7 @@ __all__ = [
     "Proposals",
     "UnusableBackendError",
     "backends",
+    "describe_backends",
     "nms",
     "nms_on_device",
     "propose",

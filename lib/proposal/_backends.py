@@ -6,8 +6,8 @@ from functools import cache
 from typing import Protocol
 
 from proposal import _reference
-from proposal._cpu import INSTRUCTION_SETS, CpuBackend
-from proposal._cuda import CudaBackend
+from proposal._cpu import INSTRUCTION_SETS, CpuBackend, instruction_sets
+from proposal._cuda import CudaBackend, device_count
 from proposal._library import UnusableBackendError
 from proposal.boxes import Floats, Indices
 
@@ -65,6 +65,17 @@ def why_unusable(name: str) -> str | None:
     except UnusableBackendError as error:
         return str(error)
     return None
+
+
+def describe_backends() -> dict[str, str]:
+    """A line for "auto" and each back end: what it would use here, or why it cannot run."""
+    no_cpu, no_cuda = why_unusable("cpu"), why_unusable("cuda")
+    return {
+        "auto": "numpy, which is far slower than cpu" if no_cpu else "cpu",
+        "numpy": "usable",
+        "cpu": no_cpu or f"usable: {', '.join(reversed(instruction_sets()))} (the first is the default)",
+        "cuda": no_cuda or f"usable on {device_count()} GPU(s); check it first with tools/check_gpu.py",
+    }
 
 
 def backends() -> list[str]:

@@ -54,6 +54,7 @@ def build_cuda(library: Path) -> None:
     linking = [
         "-shared",
         "-cudart=static",
+        "-ldl",
         "-Xcompiler=-fPIC,-fvisibility=hidden",
         "-Xlinker=--exclude-libs=ALL",
     ]

@@ -14,7 +14,7 @@ from proposal._library import require_supported_count
 
 # Both protocols, and CUDA itself, accept this for the default stream. The protocols forbid 0.
 _DEFAULT_STREAM = 1
-_DLPACK_CUDA, _DLPACK_MANAGED = 2, 13
+_DLPACK_GPUS = (2, 13)  # CUDA, and CUDA's managed memory
 _DLPACK_KINDS = {0: "int", 1: "uint", 2: "float", 4: "bfloat"}
 
 
@@ -70,13 +70,22 @@ def nms_on_device(
 
 def _view(name: str, array: Any, dtype: str, stream: int) -> _View:
     """Where `array` lies, once its contents are ready for `stream`."""
-    if (interface := getattr(array, "__cuda_array_interface__", None)) is not None:
+    interface = getattr(array, "__cuda_array_interface__", None)
+    has_dlpack = hasattr(array, "__dlpack__") and array.__dlpack_device__()[0] in _DLPACK_GPUS
+    view = None
+    # Before its version 3, which PyTorch lacks, the interface cannot name the stream that is writing the
+    # array. With DLPack the producer does the waiting.
+    if has_dlpack and (interface is None or interface["version"] < 3):
+        try:
+            # None also means the default stream, and it is all that some producers accept.
+            view = _from_dlpack(array.__dlpack__(stream=None if stream == _DEFAULT_STREAM else stream))
+        except BufferError:  # PyTorch exports only from its current device
+            if interface is None:
+                raise
+    if view is None:
+        if interface is None:
+            raise ValueError(f"{name} is not an array on a GPU; proposal.nms takes host arrays")
         view = _from_interface(name, array, interface, stream)
-    elif hasattr(array, "__dlpack__") and array.__dlpack_device__()[0] in (_DLPACK_CUDA, _DLPACK_MANAGED):
-        # None also means the default stream, and it is all that some producers accept.
-        view = _from_dlpack(array.__dlpack__(stream=None if stream == _DEFAULT_STREAM else stream))
-    else:
-        raise ValueError(f"{name} is not an array on a GPU; proposal.nms takes host arrays")
     if view.dtype != dtype:
         raise ValueError(f"{name} must be {dtype}, not {view.dtype}")
     item = np.dtype(dtype).itemsize
@@ -93,8 +102,9 @@ def _from_interface(name: str, array: Any, interface: dict[str, Any], stream: in
     address, read_only = interface["data"]
     if interface.get("mask") is not None:
         raise ValueError(f"{name} must not be masked")
-    if address and interface.get("stream") not in (None, stream):
-        _cuda.checked(_cuda.library().proposal_cuda_wait(interface["stream"], address))
+    producer = interface.get("stream")
+    if address and (interface["version"] < 3 or producer not in (None, stream)):
+        _cuda.checked(_cuda.library().proposal_cuda_wait(producer, address))  # None waits for every stream
     dtype = str(np.dtype(interface["typestr"]))
     return _View(address, tuple(interface["shape"]), dtype, interface.get("strides"), read_only, array)
 

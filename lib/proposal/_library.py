@@ -8,7 +8,7 @@ from typing import Any
 from proposal.boxes import Floats, Indices
 
 # These mirror csrc/proposal.h.
-INTERFACE = 1
+INTERFACES = {"cpu": 1, "cuda": 2}
 NOT_FINITE, NO_MEMORY, UNSUPPORTED = -1, -2, -3
 MAX_COUNT = 2**30 - 1
 
@@ -37,7 +37,7 @@ def load(name: str, compiler: str) -> ctypes.CDLL:
         interface = library.proposal_interface()
     except (OSError, AttributeError) as error:
         raise UnusableBackendError(f"its library does not load ({error}). {remedy}") from error
-    if interface != INTERFACE:
+    if interface != INTERFACES[name]:
         raise UnusableBackendError(f"its library was built from another version. {remedy}")
     return library
 

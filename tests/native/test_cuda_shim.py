@@ -18,7 +18,9 @@ import proposal
 from proposal import _backends, _build, _cuda
 
 FORWARD, REVERSE, SHUFFLED = 0, 1, 2
-CONTROLS = "order failing_call allocations launches launch_device launch_stream first_waited_stream"
+NO_DEVICE = -1
+CONTROLS = """order failing_call allocations launches launch_device launch_stream first_waited_stream
+contexts waited_devices"""
 
 
 class Controls(ctypes.Structure):
@@ -87,6 +89,19 @@ class DLPackArray:
         return self.array.__dlpack__()
 
 
+class TorchArray(InterfaceArray, DLPackArray):
+    """Both protocols, as PyTorch has them: the interface names no stream, and DLPack may refuse."""
+
+    def __init__(self, array, on_current_device=True):
+        super().__init__(array, version=2)
+        self.on_current_device = on_current_device
+
+    def __dlpack__(self, stream=None):
+        if not self.on_current_device:
+            raise BufferError
+        return super().__dlpack__(stream)
+
+
 @pytest.fixture
 def on_gpu(library):
     def on_gpu(array, wrap=InterfaceArray, device=0, **changes):
@@ -139,10 +154,12 @@ def test_stops_at_the_limit_and_reuses_memory(shim):
     assert shim.launches < 2 + 2 * 6  # two to sort, and two for each of the six chunks
 
 
-def test_the_device_can_be_chosen_and_the_callers_is_restored(shim, library):
+@pytest.mark.parametrize("callers", [0, NO_DEVICE])
+def test_the_device_can_be_chosen_and_no_other_is_touched(shim, library, callers):
+    library.shim_set_device(callers)
     case, expected = sample(40)
     assert_array_equal(case.run(proposal.nms, "cuda:1"), expected)
-    assert (shim.launch_device, library.shim_current_device()) == (1, 0)
+    assert (shim.launch_device, shim.contexts, library.shim_current_device()) == (1, 0b10, callers)
     with pytest.raises(RuntimeError, match="no GPU 2"):
         case.run(proposal.nms, "cuda:2")
 
@@ -166,13 +183,14 @@ def test_every_cuda_error_raises_and_the_next_call_works(install, library, tmp_p
         try:
             case.run(proposal.nms, "cuda")
         except RuntimeError as error:
-            failed.add(str(error).removesuffix(" failed: the shim refused"))
+            failed.add(str(error).partition(" failed: ")[0])
         else:
             assert shim.failing_call > 0, "a failed call went unreported"
             break
         assert_array_equal(case.run(proposal.nms, "cuda"), expected)
-    names = "GetDevice SetDevice StreamCreateWithFlags Free Malloc MemcpyAsync LaunchKernel StreamSynchronize"
-    assert failed == {f"cuda{name}" for name in names.split()}
+    driver = {"cuInit", "cuCtxGetCurrent", "cuCtxSetCurrent"}
+    names = "SetDevice StreamCreateWithFlags Free Malloc MemcpyAsync LaunchKernel StreamSynchronize"
+    assert failed == {f"cuda{name}" for name in names.split()} | driver
 
 
 def test_a_bad_row_is_named(shim):
@@ -193,14 +211,14 @@ def test_calls_from_several_threads(shim):
         assert_array_equal(answer, expected)
 
 
-@pytest.mark.parametrize("wrap", [InterfaceArray, DLPackArray])
+@pytest.mark.parametrize("wrap", [InterfaceArray, DLPackArray, TorchArray])
 def test_device_arrays(shim, on_gpu, wrap):
     case, expected = sample(90, limit=12)
     arrays = case.boxes, case.scores, case.groups, np.zeros(12, np.int64)
     boxes, scores, groups, out = (on_gpu(array, wrap, device=1) for array in arrays)
     assert proposal.nms_on_device(boxes, scores, 0.5, out=out, groups=groups, stream=48) == 12
     assert_array_equal(out.array, expected)
-    assert (shim.launch_device, shim.launch_stream) == (1, 48)
+    assert (shim.launch_device, shim.launch_stream, shim.contexts, shim.waited_devices) == (1, 48, 0b10, 0)
     assert wrap is InterfaceArray or boxes.stream == 48
 
 
@@ -209,6 +227,14 @@ def test_device_arrays_wait_for_their_producer(shim, on_gpu):
     out = on_gpu(np.zeros(10, np.int64))
     proposal.nms_on_device(on_gpu(case.boxes, stream=64), on_gpu(case.scores), 0.5, out=out, stream=48)
     assert shim.first_waited_stream == 64
+
+
+@pytest.mark.parametrize("options", [{"version": 2}, {"wrap": TorchArray, "on_current_device": False}])
+def test_an_array_that_cannot_name_its_stream_waits_for_all_of_them(shim, on_gpu, options):
+    case, _ = sample(10)
+    scores, out = on_gpu(case.scores, device=1), on_gpu(np.zeros(10, np.int64), device=1)
+    proposal.nms_on_device(on_gpu(case.boxes, device=1, **options), scores, 0.5, out=out, stream=48)
+    assert shim.waited_devices == 0b10
 
 
 def test_wrong_device_arrays_are_refused(shim, on_gpu):

@@ -22,7 +22,7 @@ const Kernel* find_kernel(int instruction_set) {
 
 }  // namespace
 
-int proposal_interface() { return PROPOSAL_INTERFACE; }
+int proposal_interface() { return PROPOSAL_CPU_INTERFACE; }
 
 int proposal_cpu_supports(int instruction_set) { return find_kernel(instruction_set) != nullptr; }
 

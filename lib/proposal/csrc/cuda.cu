@@ -4,6 +4,7 @@
 #include <mutex>
 #include <string>
 
+#include "cuda_driver.h"
 #include "cuda_kernels.h"
 #include "proposal.h"
 
@@ -21,7 +22,24 @@ void check(cudaError_t status, const char* call) {
   cudaGetLastError();  // clears it, or the next call would be blamed too
   throw Failure{PROPOSAL_CUDA_ERROR, std::string(call) + " failed: " + cudaGetErrorString(status)};
 }
+
+void check(CUresult status, const char* call) {
+  if (status == CUDA_SUCCESS) return;
+  throw Failure{PROPOSAL_CUDA_ERROR, std::string(call) + " failed: driver error " + std::to_string(status)};
+}
+
 #define CHECKED(function, ...) check(function(__VA_ARGS__), #function)
+#define CHECKED_DRIVER(function, ...) check(driver().function(__VA_ARGS__), #function)
+
+const Driver& driver() {
+  static const Driver started = [] {
+    const Driver found;
+    if (!found.library) throw Failure{PROPOSAL_CUDA_ERROR, "no NVIDIA driver was found"};
+    check(found.cuInit(0), "cuInit");
+    return found;
+  }();
+  return started;
+}
 
 // No exception may cross the C interface.
 template <class Body>
@@ -79,31 +97,34 @@ Workspace& workspace_of(int device) {
 }
 
 // Runs body with the device's workspace to itself. The calling thread belongs to a framework, so it gets its own
-// device back afterwards.
+// context back afterwards, or none if it had none. Restoring its device instead would make a context there.
 template <class Body>
 int64_t on_device(int device, Body body) {
-  int previous;
-  CHECKED(cudaGetDevice, &previous);
-  CHECKED(cudaSetDevice, device);
+  CUcontext previous;
+  CHECKED_DRIVER(cuCtxGetCurrent, &previous);
   int64_t result;
   try {
+    CHECKED(cudaSetDevice, device);
     Workspace& workspace = workspace_of(device);
     const std::lock_guard<std::mutex> lock(workspace.in_use);
     result = body(workspace);
   } catch (...) {
-    cudaSetDevice(previous);  // the first error is the one to report
+    driver().cuCtxSetCurrent(previous);  // the first error is the one to report
     throw;
   }
-  CHECKED(cudaSetDevice, previous);
+  CHECKED_DRIVER(cuCtxSetCurrent, previous);
   return result;
 }
 
 int device_of(const void* array) {
-  cudaPointerAttributes attributes;
-  CHECKED(cudaPointerGetAttributes, &attributes, array);
-  if (attributes.type != cudaMemoryTypeDevice && attributes.type != cudaMemoryTypeManaged)
-    throw Failure{PROPOSAL_UNSUPPORTED, "an array is not in GPU memory"};
-  return attributes.device;
+  unsigned type = 0, managed = 0;
+  int device = 0;
+  CUpointer_attribute questions[] = {CU_POINTER_ATTRIBUTE_MEMORY_TYPE, CU_POINTER_ATTRIBUTE_IS_MANAGED,
+                                     CU_POINTER_ATTRIBUTE_DEVICE_ORDINAL};
+  void* answers[] = {&type, &managed, &device};
+  CHECKED_DRIVER(cuPointerGetAttributes, 3, questions, answers, reinterpret_cast<uintptr_t>(array));
+  if (type != CU_MEMORYTYPE_DEVICE && !managed) throw Failure{PROPOSAL_UNSUPPORTED, "an array is not in GPU memory"};
+  return device;
 }
 
 int blocks_for(int count, int size) { return (count + size - 1) / size; }
@@ -155,16 +176,16 @@ int64_t run(Workspace& workspace, cudaStream_t stream, const float* boxes, const
 
 }  // namespace
 
-int proposal_interface() { return PROPOSAL_INTERFACE; }
+int proposal_interface() { return PROPOSAL_CUDA_INTERFACE; }
 
 const char* proposal_cuda_error() { return last_error.c_str(); }
 
 int64_t proposal_cuda_device_count() {
   return guarded([] {
-    int driver, count;
+    int version, count;
     // Without this, the runtime would blame the version of a driver that is not there.
-    CHECKED(cudaDriverGetVersion, &driver);
-    if (driver == 0) throw Failure{PROPOSAL_CUDA_ERROR, "no NVIDIA driver was found"};
+    CHECKED(cudaDriverGetVersion, &version);
+    if (version == 0) throw Failure{PROPOSAL_CUDA_ERROR, "no NVIDIA driver was found"};
     CHECKED(cudaGetDeviceCount, &count);
     return int64_t{count};
   });
@@ -206,7 +227,10 @@ int64_t proposal_cuda_nms_on_device(void* stream, const float* boxes, const floa
 int64_t proposal_cuda_wait(void* stream, const void* array) {
   return guarded([&] {
     return on_device(device_of(array), [&](Workspace&) {
-      CHECKED(cudaStreamSynchronize, static_cast<cudaStream_t>(stream));
+      if (stream)
+        CHECKED(cudaStreamSynchronize, static_cast<cudaStream_t>(stream));
+      else
+        check(cudaDeviceSynchronize(), "cudaDeviceSynchronize");
       return int64_t{0};
     });
   });

@@ -11,8 +11,8 @@
 extern "C" {
 #endif
 
-/* Raised with any change to this file, so that _library.py notices a stale build. */
-enum { PROPOSAL_INTERFACE = 1 };
+/* Raised with any change to a library's part of this file, so that _library.py notices a stale build. */
+enum { PROPOSAL_CPU_INTERFACE = 1, PROPOSAL_CUDA_INTERFACE = 2 };
 int proposal_interface(void);
 
 /* Functions return a count, or one of these. */
@@ -44,7 +44,7 @@ int64_t proposal_cuda_nms(int device, const float* boxes, const float* scores, c
 int64_t proposal_cuda_nms_on_device(void* stream, const float* boxes, const float* scores, const int64_t* groups,
                                     int64_t count, float threshold, int64_t limit, int64_t* kept);
 
-/* Waits for a stream of the device that holds array. */
+/* Waits for a stream of the device that holds array, or for all of them if stream is NULL. */
 int64_t proposal_cuda_wait(void* stream, const void* array);
 
 #ifdef __cplusplus

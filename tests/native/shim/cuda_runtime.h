@@ -28,18 +28,14 @@ struct dim3 {
 using cudaStream_t = void*;
 enum cudaError_t { cudaSuccess, cudaErrorUnknown };
 enum cudaMemcpyKind { cudaMemcpyHostToDevice, cudaMemcpyDeviceToHost };
-enum cudaMemoryType { cudaMemoryTypeUnregistered, cudaMemoryTypeDevice, cudaMemoryTypeManaged };
 enum { cudaStreamNonBlocking = 1 };
-struct cudaPointerAttributes {
-  cudaMemoryType type;
-  int device;
-};
 
 // The tests read and set this through ctypes.
 struct Controls {
   int64_t order;         // 0 forward, 1 reverse, otherwise the seed of a shuffle
   int64_t failing_call;  // counts down; the call that takes it to 0 fails
   int64_t allocations, launches, launch_device, launch_stream, first_waited_stream;
+  int64_t contexts, waited_devices;  // a bit for each device
 };
 extern "C" {
 __attribute__((visibility("default"))) Controls shim_controls;
@@ -58,7 +54,7 @@ struct Fiber {
 };
 
 static std::mutex mutex;
-static thread_local int device;
+static thread_local int device = -1;  // that of the thread's context, if it has one
 static std::map<const char*, std::pair<size_t, int>> memory;  // start: bytes, device
 static Fiber fibers[kMaxThreads];
 static ucontext_t scheduler;
@@ -164,12 +160,8 @@ static cudaError_t cudaMemcpyAsync(void* to, const void* from, size_t bytes, cud
   });
 }
 
-static cudaError_t cudaPointerGetAttributes(cudaPointerAttributes* attributes, const void* array) {
-  return shim::call([&] {
-    const int device = shim::device_holding(array, 1);
-    *attributes = {device < 0 ? cudaMemoryTypeUnregistered : cudaMemoryTypeDevice, device};
-    return true;
-  });
+static cudaError_t cudaDeviceSynchronize() {
+  return shim::call([&] { return shim_controls.waited_devices |= 1 << shim::device; });
 }
 
 static cudaError_t cudaStreamSynchronize(cudaStream_t stream) {
@@ -182,11 +174,9 @@ static cudaError_t cudaStreamSynchronize(cudaStream_t stream) {
 static cudaError_t cudaStreamCreateWithFlags(cudaStream_t* stream, int) {
   return shim::call([&] { return *stream = &shim_controls; });
 }
+// As from CUDA 12 on, this makes the device's context.
 static cudaError_t cudaSetDevice(int device) {
-  return shim::call([&] { return device < shim::kDevices && (shim::device = device, true); });
-}
-static cudaError_t cudaGetDevice(int* device) {
-  return shim::call([&] { return *device = shim::device, true; });
+  return shim::call([&] { return device < shim::kDevices && (shim_controls.contexts |= 1 << (shim::device = device)); });
 }
 static cudaError_t cudaGetDeviceCount(int* count) {
   return shim::call([&] { return *count = shim::kDevices; });
@@ -206,4 +196,5 @@ extern "C" void shim_place(const char* array, size_t bytes, int device) {
     shim::memory[array] = {bytes, device};
 }
 extern "C" int shim_current_device() { return shim::device; }
+extern "C" void shim_set_device(int device) { shim::device = device; }
 #pragma GCC visibility pop
