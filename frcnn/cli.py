@@ -1,9 +1,11 @@
 """The `frcnn` command."""
 
+import signal
 import sys
+import threading
 import warnings
 from collections.abc import Sequence
-from typing import NoReturn
+from typing import Any, NoReturn
 
 import click
 
@@ -21,7 +23,32 @@ from frcnn.commands import (
 from frcnn.errors import InputError, StoppedError, TrainingError, input_errors
 
 
+class _Commands(click.Group):
+    def invoke(self, ctx: click.Context) -> Any:
+        """Make Ctrl-C a StoppedError. click would exit with 1, and TensorFlow wraps what a PyFunc raises."""
+        pressed = []
+
+        def note(number: int, frame: object) -> None:
+            pressed.append(number)
+            raise KeyboardInterrupt
+
+        in_main_thread = threading.current_thread() is threading.main_thread()
+        ours = in_main_thread and signal.getsignal(signal.SIGINT) is signal.default_int_handler
+        if ours:
+            signal.signal(signal.SIGINT, note)
+        try:
+            return super().invoke(ctx)
+        except (KeyboardInterrupt, Exception) as error:
+            if isinstance(error, KeyboardInterrupt) or (pressed and not isinstance(error, StoppedError)):
+                raise StoppedError("Stopped.", signal.SIGINT) from None
+            raise
+        finally:
+            if ours:
+                signal.signal(signal.SIGINT, signal.default_int_handler)
+
+
 @click.group(
+    cls=_Commands,
     commands=[
         module.command
         for module in (train, evaluate, detect, check_data, gradients, ablate, import_weights, export, doctor)

@@ -19,7 +19,7 @@ class DivergedError(TrainingError):
 
 
 class StoppedError(TrainingError):
-    """A signal ended training, after a checkpoint was saved."""
+    """A signal ended the work. The message says what was saved."""
 
     def __init__(self, message: str, signal: int) -> None:
         super().__init__(message)

@@ -89,6 +89,10 @@ def contents(split):
     ]
 
 
+def rounded(split):
+    return [[(name, *np.round(box, 2).tolist()) for name, *box in boxes] for boxes in contents(split)]
+
+
 def repairs(split):
     return {repair.what: list(repair.records) for repair in split.repairs}
 

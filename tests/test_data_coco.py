@@ -9,6 +9,7 @@ from frcnn.data.formats.parsing import MAX_JSON_BYTES
 from frcnn.data.records import Category
 from frcnn.data.splits import read_annotations
 from frcnn.errors import InputError
+from frcnn.evaluation.results import score_files
 
 
 @pytest.fixture
@@ -51,7 +52,15 @@ def test_a_clean_file_needs_no_repair(load):
     assert split.notes == ()
 
 
+def dragged(row):
+    x, y, width, height = row["bbox"]
+    return {
+        "bbox": [x + width, y + height, -width, -height] if row["id"] > 1 else [x + width, y, -width, height]
+    }
+
+
 FAULTS = {
+    "dragged from another corner": (changed(annotations=dragged), "right way round: 3"),
     "annotation ids from 0": (changed(annotations=lambda a: {"id": a["id"] - 1}), "renumbered: 1"),
     "repeated annotation ids": (changed(annotations=lambda a: {"id": 5}), "renumbered: 2"),
     "text annotation ids": (changed(annotations=lambda a: {"id": f"x{a['id']}"}), "renumbered: 3"),
@@ -89,6 +98,7 @@ def test_a_fault_is_repaired_and_reported(load, data, note):
 SPELLINGS = {
     "BOM and CRLF": json.dumps(coco(), indent=1).replace("\n", "\r\n").encode("utf-8-sig"),
     "UTF-16": json.dumps(coco()).encode("utf-16"),
+    "area in a list": changed(annotations=lambda a: {"area": [a["area"]]}),
     "no info": {key: value for key, value in coco().items() if key != "info"},
     "numbers as text": changed(annotations=lambda a: {"bbox": list(map(str, a["bbox"])), "iscrowd": "0"}),
     "ids as floats": changed(
@@ -148,6 +158,18 @@ def test_crowds_are_marked(load):
     assert split.examples[0].crowd.tolist() == [False, True]
 
 
+def test_an_ignored_box_is_a_crowd_region(load):
+    split = load(changed(annotations=lambda a: {"ignore": int(a["id"] == 2)}))
+    assert split.examples[0].crowd.tolist() == split.examples[0].truth["crowd"].tolist() == [False, True]
+    assert repairs(split) == {"boxes marked `ignore` taken as crowd regions": ["annotations[1]"]}
+
+
+def test_a_file_with_dragged_boxes_scores_1_against_itself(tmp_path):
+    truth = changed(annotations=dragged)
+    found = write_json(tmp_path / "found.json", [row | {"score": 1} for row in truth["annotations"]])
+    assert score_files(write_json(tmp_path / "truth.json", truth), found)["AP"] == pytest.approx(1)
+
+
 def test_2000_objects_in_one_image(load):
     grid = [("cat", x, y, x + 1, y + 1) for x in range(50) for y in range(40)]
     assert contents(load(coco(boxes=[grid]))) == [grid]
@@ -182,6 +204,7 @@ REFUSED = {
         changed(annotations=lambda a: {"category_id": 0}),
         r"annotations\[0\] has category_id 0",
     ),
+    "nothing but crowds": (changed(annotations=lambda a: {"iscrowd": 1}), "all 3 boxes are marked iscrowd"),
     "no name": (changed(categories=lambda c: {"name": " "}), r"categories\[0\].name is empty"),
     "no bbox": (without("annotations", "bbox"), r"annotations\[0\].bbox is missing"),
     "three numbers": (

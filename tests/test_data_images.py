@@ -1,5 +1,6 @@
 """Decoding images, and checking them against their annotations."""
 
+import contextlib
 import struct
 import zlib
 
@@ -50,6 +51,43 @@ def test_16_bit_files_use_the_range_whatever_the_depth_of_the_camera(tmp_path, f
     assert difference(read_image(path), PICTURE[..., [0, 0, 0]]) == 0
 
 
+def test_a_16_bit_dataset_has_one_scale(tmp_path):
+    for split, brightest in (("train", 1000), ("val", 4000)):
+        images = [{"id": 10, "file_name": f"{split}.png"}]
+        write_json(tmp_path / f"{split}.json", coco(boxes=[[("cat", 1, 1, 9, 9)]]) | {"images": images})
+        cv2.imwrite(str(tmp_path / f"{split}.png"), np.full((48, 64), brightest, np.uint16))
+
+    def greys(bit_depth=None, **options):
+        splits = load_training(DataSettings(str(tmp_path), bit_depth=bit_depth), **options)
+        return [pixels(split.examples[0]).max() for split in splits], splits[1].notes[-1]
+
+    assert greys() == (
+        [1000 // 16, 4000 // 16],
+        "The 16-bit images of 'val' are scaled as 12-bit ones (data.bit_depth)",
+    )
+    assert greys(16)[0] == [1000 // 256, 4000 // 256]
+    assert greys(10)[0] == [250, 255] and "some need 12 bits" in greys(10)[1]
+    assert greys(measure_depth=False)[0] == [250, 250]
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(examples, "DECODE_LIMIT", 0)
+        assert greys()[0] == [1000 // 16, 4000 // 16]
+
+
+@pytest.mark.parametrize(
+    "options", [{}, {"optimize": True}, {"restart_marker_blocks": 1}, {"progressive": True}]
+)
+def test_a_jpeg_may_lack_its_end_marker_and_nothing_more(tmp_path, options):
+    path = tmp_path / "a.jpg"
+    PIL.Image.fromarray(PICTURE).resize((24, 20)).save(path, **options)
+    whole, contents = read_image(path), path.read_bytes()
+    path.write_bytes(contents[:-2])
+    assert np.array_equal(read_image(path), whole)
+    for length in range(contents.index(b"\xff\xda"), len(contents) - 2):
+        path.write_bytes(contents[:length])
+        with contextlib.suppress(InputError):  # a last byte or two may hold nothing that shows
+            assert np.array_equal(read_image(path), whole) and length > len(contents) - 6
+
+
 def test_floating_point_pixels_are_refused(tmp_path):
     cv2.imwrite(str(tmp_path / "a.tif"), np.ones((8, 8), np.float32))
     with pytest.raises(InputError, match=r"a\.tif: .*(float32|OpenCV lacks)"):
@@ -57,19 +95,21 @@ def test_floating_point_pixels_are_refused(tmp_path):
 
 
 @pytest.mark.parametrize("orientation", range(1, 9))
-@pytest.mark.parametrize("suffix", ["jpg", "png", "webp", "tif"])
+@pytest.mark.parametrize("suffix", ["jpg", "png", "webp", "tif", "avif"])
 def test_exif_rotation_agrees_with_pillow(tmp_path, suffix, orientation):
     path = tmp_path / f"a.{suffix}"
     save_turned(path, orientation)
     with path.open("rb") as file:
         expected = np.asarray(PIL.ImageOps.exif_transpose(PIL.Image.open(file)))
     assert difference(read_image(path), expected) < 3
-    assert read_header(path).upright == expected.shape[:2]
+    assert difference(read_image(path, upright=False), PICTURE) < 3
+    assert read_header(path)[:2] == (expected.shape[:2], PICTURE.shape[:2])
 
 
 @pytest.mark.parametrize(("stated", "turns"), [((64, 48), -1), ((None, None), -1), ((48, 64), 0)])
-def test_the_annotated_size_decides_whether_a_photo_is_turned(tmp_path, stated, turns):
-    save_turned(tmp_path / "a0.jpg", 6)
+@pytest.mark.parametrize("suffix", ["jpg", "tif", "avif"])
+def test_the_annotated_size_decides_whether_a_photo_is_turned(tmp_path, suffix, stated, turns):
+    save_turned(tmp_path / f"a0.{suffix}", 6)
     data = coco(boxes=[[("cat", 0, 0, 32, 16)]])
     data["images"][0].update(height=stated[0], width=stated[1])
     write_json(tmp_path / "annotations.json", data)

@@ -213,6 +213,17 @@ def test_the_class_filter_keeps_every_image(tmp_path):
         load(tmp_path, classes=("dogs",))
 
 
+def test_a_smaller_part_lies_inside_a_larger_one(tmp_path):
+    write(tmp_path, "train.json", "images", "a", TEN)
+    write(tmp_path, "val.json", "images", "b", TEN)
+    three, six, every = (names(load(tmp_path, train_limit=limit)[0]) for limit in (3, 6, 50))
+    assert (len(three), len(six), len(every)) == (3, 6, 10) and set(three) < set(six) and six != every[:6]
+    settings = DataSettings(str(tmp_path), val_limit=4)
+    train, val = load_training(settings)
+    assert (len(train.examples), len(val.examples)) == (10, 4) and "Only 4 of the 10" in val.notes[0]
+    assert names(load_split(settings, None, train.classes)) == names(val)
+
+
 def test_the_class_filter_works_on_generated_scenes():
     whole = load_split(DataSettings(), None, [Category(1, "star"), Category(2, "triangle")])
     stars = load_split(DataSettings(), None, [Category(1, "star")])

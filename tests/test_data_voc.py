@@ -38,6 +38,7 @@ def load(tmp_path):
 
 
 SPELLINGS = {
+    "a comment in a name": voc_xml("a.jpg", [voc_object("c<!-- ? -->at", 5, 7, 24, 36)]),
     "clean": voc_xml("a.jpg", [CAT]),
     "BOM and CRLF": voc_xml("a.jpg", [CAT]).replace("\n", "\r\n").encode("utf-8-sig"),
     "decimals": voc_xml("a.jpg", [voc_object("cat", "5.0", " 7.00 ", "2.4e1", 36)]),
@@ -106,7 +107,29 @@ def test_accents_match_in_either_unicode_form(load):
     assert [name for _, name in split.classes] == ["café"]
 
 
+@pytest.mark.parametrize(
+    ("encoding", "name"),
+    [("gb2312", "猫"), ("Shift_JIS", "ねこ"), ("utf8", "猫"), ("windows-1251", "кот"), ("UTF-16", "é")],
+)
+def test_the_declared_encoding_is_used(load, encoding, name):
+    xml = f'<?xml version="1.0" encoding="{encoding}"?>' + voc_xml("a.jpg", [voc_object(name, 5, 7, 24, 36)])
+    assert contents(load(xml.encode(encoding))) == [[(name, 4, 6, 24, 36)]]
+
+
+def test_sides_are_told_from_corners_that_were_dragged_backwards(load):
+    sides = [(3, 2, 20, 20), (40, 30, 20, 15), (30, 5, 12, 30)]
+    with pytest.raises(InputError, match=r"a width and a height: 2 of 3.*object 2 of a\.xml"):
+        load(voc_xml("a.jpg", [voc_object("cat", *box) for box in sides], size=None))
+    dragged = [(24, 36, 5, 7), (60, 11, 31, 20), (31, 45, 60, 21)]
+    split = load(voc_xml("a.jpg", [voc_object("cat", *box) for box in dragged]))
+    assert split.examples[0].boxes.tolist() == [[4, 6, 24, 36], [30, 10, 60, 20], [30, 20, 60, 45]]
+
+
 REFUSED = {
+    "an entity from a file": (
+        '<!DOCTYPE a [<!ENTITY c SYSTEM "a.jpg">]>' + voc_xml("a.jpg", [CAT.replace("cat", "&c;")]),
+        "entities",
+    ),
     "entity": (
         '<!DOCTYPE a [<!ENTITY c "cat">]>' + voc_xml("a.jpg", [CAT.replace("cat", "&c;")]),
         "entities",

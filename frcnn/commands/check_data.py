@@ -42,7 +42,7 @@ _POOR_COVERAGE = 0.8  # of boxes at IoU 0.5
 def command(
     path: Path, split: str | None, recipe: str, overrides: tuple[str, ...], sheet: Path | None, as_json: bool
 ) -> None:
-    """Check a dataset's folder, or one annotation file without its images."""
+    """Check a dataset's folder or data.yaml, or one annotation file without its images."""
     config = load_config(recipe, overrides, {"data.root": str(path)})
     if not stands_for_dataset(path):
         if sheet or split:
@@ -84,16 +84,23 @@ def command(
 
 def _load(settings: DataSettings, name: str | None) -> tuple[list[Split], list[str]]:
     if name is not None:
-        return [load_stored(settings, name)], []
+        split = load_stored(settings, name)
+        return [split], _remarks(split)
     stored = find_splits(Path(str(settings.root)).expanduser(), required=settings.train_annotations is None)
     if len(stored) == 1 and settings.train_annotations is None and settings.val_annotations is None:
         note = f"This is the only split. Training on it holds out {settings.holdout:.0%} for validation."
-        return [load_stored(settings, UNSPLIT)], [note]
+        split = load_stored(settings, UNSPLIT)
+        return [split], [note, *_remarks(split)]
     train, val = load_training(settings, decode_all=True)
-    notes = [note for note in val.notes if not note.startswith(f"{val.name}: ")]  # the rest are its repairs
+    notes = [*_remarks(train), *_remarks(val)]
     if others := sorted(stored.keys() - {train.name, val.name, UNSPLIT}):
         notes.append(f"Not checked: {', '.join(others)}. Name one with --split.")
     return [train, val], notes
+
+
+def _remarks(split: Split) -> list[str]:
+    """The notes that are not about repairs, which are shown with the split's figures."""
+    return [note for note in split.notes if not note.endswith(tuple(map(str, split.repairs)))]
 
 
 def _draw_sheet(split: Split, path: Path) -> None:

@@ -2,6 +2,9 @@
 
 import difflib
 import itertools
+import re
+import unicodedata
+from collections import defaultdict
 from collections.abc import Collection, Sequence
 from dataclasses import replace
 
@@ -26,6 +29,17 @@ def without_placeholders(annotations: Annotations, parents: Collection[str]) -> 
     repairs = annotations.repairs + repairs_from({"unused parent or background classes left out": unused})
     kept = [category for category in annotations.classes if category.name not in unused]
     return replace(_relabelled(annotations, kept), repairs=repairs)
+
+
+def with_lookalikes_noted(annotations: Annotations) -> Annotations:
+    """`cat` and `Cat` may be a slip or, as in a set of letters, two classes. They are kept apart, and named."""
+    spellings = defaultdict(list)
+    for name in sorted(_used(annotations)):
+        plain = unicodedata.normalize("NFKC", name).casefold().rstrip(".")
+        spellings[re.sub("[ _-]", " ", plain)].append(f"'{name}'")
+    alike = [" and ".join(names) for names in spellings.values() if len(names) > 1]
+    repairs = repairs_from({"classes whose names look alike kept apart": alike})
+    return replace(annotations, repairs=annotations.repairs + repairs)
 
 
 def chosen(classes: Sequence[Category], names: Sequence[str], where: str) -> tuple[Category, ...]:

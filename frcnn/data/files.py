@@ -96,4 +96,4 @@ class FileFinder:
 
 
 def _folded(name: str) -> PurePosixPath:
-    return PurePosixPath(unicodedata.normalize("NFC", unquote(name)).casefold())
+    return PurePosixPath(unicodedata.normalize("NFC", unquote(name)).casefold().replace("\xa0", " "))

@@ -1,36 +1,27 @@
-"""Image files: OpenCV decodes them, and Pillow reads their size without decoding."""
+"""Image files: OpenCV decodes them, and Pillow reads their size and orientation without decoding."""
 
+import io
 import struct
 import warnings
 from collections.abc import Iterable
+from contextlib import suppress
 from pathlib import Path
 from typing import NamedTuple
 
 import cv2
 import numpy as np
 import PIL.Image
+import PIL.ImageOps
 from PIL.ExifTags import Base as Tag
 
 from frcnn.data.files import read_bytes, walk
+from frcnn.data.jpeg import decode_unended
 from frcnn.data.records import Example, Image
 from frcnn.errors import InputError
 
 SUFFIXES = frozenset(
-    {
-        ".jpg",
-        ".jpeg",
-        ".jpe",
-        ".jfif",
-        ".png",
-        ".bmp",
-        ".tif",
-        ".tiff",
-        ".webp",
-        ".gif",
-        ".jp2",
-        ".ppm",
-        ".pgm",
-    }
+    {".jpg", ".jpeg", ".jpe", ".jfif", ".png", ".bmp", ".tif", ".tiff", ".webp", ".avif"}
+    | {".gif", ".jp2", ".ppm", ".pgm"}
 )
 MAX_PIXELS = 250_000_000  # the largest phone cameras give 200 million
 MAX_BYTES = 2**31 - 1  # what OpenCV can decode from memory
@@ -45,15 +36,15 @@ class Header(NamedTuple):
 
     upright: tuple[int, int]
     stored: tuple[int, int]
+    kind: str | None  # Pillow's name for the format
+    orientation: int  # as EXIF numbers them
 
 
 def read_header(path: Path) -> Header:
     """The size of an image, at the cost of reading its first few kilobytes."""
     try:
         with PIL.Image.open(path) as image:
-            width, height = image.size
-            # Not `image.getexif()`, which decodes a PNG to look behind its pixels.
-            sideways = _is_sideways(image.info.get("exif", b""))
+            (width, height), kind, orientation = image.size, image.format, _orientation(image)
     except PIL.Image.DecompressionBombError:
         raise InputError(f"{path}: the image is over the limit of {MAX_PIXELS:,} pixels") from None
     except PIL.UnidentifiedImageError:
@@ -62,50 +53,102 @@ def read_header(path: Path) -> Header:
     except (OSError, ValueError) as error:
         cause = getattr(error, "strerror", None) or f"the image is truncated or damaged ({error})"
         raise InputError(f"{path}: {cause}") from None
-    return Header((width, height) if sideways else (height, width), (height, width))
+    size, turned = (height, width), (width, height) if orientation >= 5 else (height, width)
+    # Of a TIFF alone, Pillow gives the size after turning.
+    return (
+        Header(size, turned, kind, orientation) if kind == "TIFF" else Header(turned, size, kind, orientation)
+    )
 
 
-def _is_sideways(block: bytes) -> bool:
-    exif = PIL.Image.Exif()
-    try:
-        exif.load(block)
-    except (SyntaxError, struct.error):  # viewers and OpenCV show such an image as it is stored
-        return False
-    return exif.get(Tag.Orientation) in (5, 6, 7, 8)
+def _orientation(image: PIL.Image.Image) -> int:
+    # Not always `image.getexif()`, which decodes a PNG to look behind its pixels.
+    exif = image.getexif() if image.format == "TIFF" else PIL.Image.Exif()
+    if image.format != "TIFF":
+        with suppress(SyntaxError, struct.error):  # viewers and OpenCV show such an image as it is stored
+            exif.load(image.info.get("exif", b""))
+    orientation = exif.get(Tag.Orientation, 1)
+    return int(orientation) if orientation in range(1, 9) else 1
 
 
-def read_image(path: Path | str, *, upright: bool = True) -> Image:
-    """An image file as 8-bit RGB, turned as its EXIF data says unless `upright` is False."""
-    path = Path(path)
-    read_header(path)  # refuses too many pixels before any memory is spent on them
-    flags = cv2.IMREAD_COLOR_RGB | cv2.IMREAD_ANYDEPTH | (0 if upright else cv2.IMREAD_IGNORE_ORIENTATION)
-    # Not `imread`, which fills the missing part of a truncated JPEG with grey.
-    image = cv2.imdecode(np.frombuffer(read_bytes(path, MAX_BYTES), np.uint8), flags)
+def read_image(path: Path | str, *, upright: bool = True, bit_depth: int | None = None) -> Image:
+    """An image file as 8-bit RGB, turned as its EXIF data says unless `upright` is False.
+
+    Of 16-bit pixels, `bit_depth` bits are in use. Without it, that is guessed from this image alone.
+    """
+    image = decode(Path(path), upright)
+    if image.dtype == np.uint16:
+        image = np.minimum(image >> ((bit_depth or bits_in_use(image)) - 8), 255)
+    return image.astype(np.uint8, copy=False)
+
+
+def bits_in_use(image: np.ndarray) -> int:
+    """Cameras store 10, 12 or 14 bits in 16, and the top byte of those is nearly black."""
+    brightest = int(image.max())
+    return next(bits for bits in (8, 10, 12, 14, 16) if brightest < 1 << bits)
+
+
+def decode(path: Path, upright: bool = True) -> np.ndarray:
+    """An image file as RGB, of 8 or 16 bits."""
+    header = read_header(path)  # refuses too many pixels before any memory is spent on them
+    contents = read_bytes(path, MAX_BYTES)
+    image = _by_pillow(contents, upright) if header.kind == "AVIF" else _by_opencv(contents, upright)
     if image is None:
         raise InputError(f"{path}: the image is truncated or damaged, or in a format that OpenCV lacks")
-    if image.dtype == np.uint16:
-        # Cameras store 10, 12 or 14 bits in 16, and the top byte of those is nearly black.
-        brightest = int(image.max())
-        bits = next(bits for bits in (8, 10, 12, 14, 16) if brightest < 1 << bits)
-        image = np.right_shift(image, bits - 8)
-    elif image.dtype != np.uint8:
+    if image.dtype not in (np.uint8, np.uint16):
         raise InputError(
             f"{path}: its pixels are {image.dtype}, of no known range; save it with 8 or 16 bits"
         )
-    return image.astype(np.uint8, copy=False)
+    if header.kind == "TIFF" and not upright:  # OpenCV turns a TIFF whatever it is told
+        return _as_stored(image, header.orientation)
+    return image
+
+
+def _by_opencv(contents: bytes, upright: bool) -> np.ndarray | None:
+    # Not IMREAD_COLOR_RGB, which OpenCV 4.10 lacks, and which garbles 16-bit TIFFs in later versions.
+    flags = cv2.IMREAD_COLOR | cv2.IMREAD_ANYDEPTH | (0 if upright else cv2.IMREAD_IGNORE_ORIENTATION)
+
+    def attempt(data: bytes) -> np.ndarray | None:
+        # Not `imread`, which fills the missing part of a truncated JPEG with grey.
+        return cv2.imdecode(np.frombuffer(data, np.uint8), flags)
+
+    image = attempt(contents)
+    image = decode_unended(contents, attempt) if image is None else image
+    if image is None or image.dtype not in (np.uint8, np.uint16):
+        return image
+    return cv2.cvtColor(image, cv2.COLOR_BGR2RGB, dst=image)
+
+
+def _by_pillow(contents: bytes, upright: bool) -> np.ndarray | None:
+    """For AVIF, which only some builds of OpenCV decode, and those without its rotation."""
+    try:
+        with PIL.Image.open(io.BytesIO(contents)) as image:
+            return np.array((PIL.ImageOps.exif_transpose(image) if upright else image).convert("RGB"))
+    except (OSError, SyntaxError, ValueError, RuntimeError):
+        return None
+
+
+def _as_stored(image: np.ndarray, orientation: int) -> np.ndarray:
+    rows = -1 if orientation in (3, 4, 7, 8) else 1
+    columns = -1 if orientation in (2, 3, 6, 7) else 1
+    image = image[::rows, ::columns]
+    return np.ascontiguousarray(image.swapaxes(0, 1) if orientation >= 5 else image)
 
 
 def pixels(example: Example) -> Image:
     """The image of an example, always of `example.size`."""
     if not isinstance(example.source, Path):
         return example.source
-    image = read_image(example.source, upright=example.upright)
+    image = read_image(example.source, upright=example.upright, bit_depth=example.bit_depth)
+    check_size(example, image)
+    return image
+
+
+def check_size(example: Example, image: np.ndarray) -> None:
     if image.shape[:2] != example.size:
         raise InputError(
             f"{example.source}: decodes to {dimensions(image.shape[:2])}, "
             f"but its header gave {dimensions(example.size)} when the dataset was read"
         )
-    return image
 
 
 def dimensions(size: tuple[int, ...]) -> str:
@@ -121,6 +164,9 @@ def find_images(paths: Iterable[Path | str]) -> list[Path]:
             raise InputError(f"{path}: no such file or folder")
         inside = list(walk(path, SUFFIXES)) if path.is_dir() else [path]
         if not inside:
-            raise InputError(f"{path}: no images in this folder (looked for {' '.join(sorted(SUFFIXES))})")
+            raise InputError(
+                f"{path}: no images in this folder (looked for {' '.join(sorted(SUFFIXES))}). "
+                "A video is given by its own name"
+            )
         found += inside
     return list(dict.fromkeys(found))

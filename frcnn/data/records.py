@@ -57,6 +57,7 @@ class Example:
     crowd: NDArray[np.bool_]  # (G,) a region to ignore, not an object
     truth: Objects | None = None  # what detections are scored against; None for the boxes above
     upright: bool = True  # False if the boxes were drawn on the stored pixels, without the EXIF rotation
+    bit_depth: int | None = None  # how many bits of a 16-bit file are in use; None to guess from the image
 
 
 @dataclass(frozen=True)
@@ -70,3 +71,5 @@ class Split:
     repairs: tuple[Repair, ...] = ()
     annotated: bool = True  # False where the labels are withheld, as in COCO's test-dev
     marks_difficult: bool = False  # its objects are each difficult or not, so VOC's metrics apply too
+    bit_depth: int | None = None  # that of its examples
+    mended: tuple[str, ...] = ()  # how version 0.1 misread it, to tell those who hold a run of that version

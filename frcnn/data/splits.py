@@ -10,7 +10,7 @@ from typing import NamedTuple
 import numpy as np
 
 from frcnn.data.annotations import Annotations
-from frcnn.data.classes import chosen, matched
+from frcnn.data.classes import chosen, matched, with_lookalikes_noted
 from frcnn.data.examples import build_split, decoded
 from frcnn.data.files import abridged
 from frcnn.data.formats import Source, explicit_source, find_splits, read_file, read_source
@@ -28,7 +28,9 @@ class _Named(NamedTuple):
     source: Source
 
 
-def load_training(settings: DataSettings, *, decode_all: bool = False) -> tuple[Split, Split]:
+def load_training(
+    settings: DataSettings, *, decode_all: bool = False, measure_depth: bool = True
+) -> tuple[Split, Split]:
     """The training and validation splits. A label means the same class in both."""
     if settings.generated:
         train = _at_most(_scenes("train", settings, None), "train_limit", settings)
@@ -39,8 +41,8 @@ def load_training(settings: DataSettings, *, decode_all: bool = False) -> tuple[
         train, val = _hold_out(train, settings)
     else:
         val = _load(val_source, settings, train.classes)
-    train = decoded(_at_most(train, "train_limit", settings), decode_all=decode_all)
-    val = decoded(_at_most(val, "val_limit", settings), decode_all=decode_all)
+    parts = _at_most(train, "train_limit", settings), _at_most(val, "val_limit", settings)
+    train, val = decoded(parts, settings.bit_depth, measure_depth=measure_depth, decode_all=decode_all)
     if all(example.crowd.all() for example in train.examples):
         raise InputError(f"{train_source.source.annotations}: '{train.name}' has no boxes to train on")
     if shared := [example.name for example, _ in shared_images(train, val)]:
@@ -68,12 +70,15 @@ def load_split(
         split = _load(_source(name, settings), settings, classes, lenient)
     if is_train or is_val:
         split = _at_most(split, "val_limit" if is_val else "train_limit", settings)
-    return decoded(split)
+    return decoded([split], settings.bit_depth, measure_depth=False)[
+        0
+    ]  # the scale is the run's, if it has one
 
 
 def load_stored(settings: DataSettings, name: str) -> Split:
     """One split as it lies on disk, with its own classes, nothing held out and every image decoded."""
-    return decoded(_load(_source(name, settings), settings, None), decode_all=True)
+    split = _load(_source(name, settings), settings, None)
+    return decoded([split], settings.bit_depth, measure_depth=True, decode_all=True)[0]
 
 
 def read_annotations(path: Path, only: Sequence[str] | None = None) -> Annotations:
@@ -105,6 +110,7 @@ def _trusted(annotations: Annotations, lenient: bool, for_training: bool = True)
 def _of_classes(
     annotations: Annotations, classes: Sequence[Category] | None, only: Sequence[str] | None
 ) -> Annotations:
+    annotations = with_lookalikes_noted(annotations)
     if classes is None and only is not None:
         classes = chosen(annotations.classes, only, str(annotations.path))
     return annotations if classes is None else matched(annotations, classes, only)

@@ -10,7 +10,7 @@ from pydantic import Field, FiniteFloat, TypeAdapter
 from typing_extensions import TypedDict
 
 from frcnn.data.annotations import Annotations, Id, wrong_convention
-from frcnn.data.formats.coco import Bbox, CocoFile, read_coco
+from frcnn.data.formats.coco import Bbox, CocoFile, read_coco, the_right_way_round
 from frcnn.data.formats.parsing import read_json
 from frcnn.data.records import Repair
 from frcnn.errors import InputError
@@ -99,5 +99,10 @@ def read_results(path: Path, file: CocoFile) -> tuple[Results, list[str]]:
         if (image, label, *bbox) in dropped:  # or the truth, scored against itself, would fall short of 1
             copies.append(number)
         elif min(bbox[2:]) < 0:  # pycocotools would ignore it, not count it as wrong
-            raise InputError(f"{path}: [{number}].bbox is {bbox.tolist()}, whose width or height is negative")
+            turned, truth = the_right_way_round(bbox.tolist()), file.annotations.objects
+            if turned not in truth["bbox"][truth["image"] == image].tolist():  # unless it copies a true box
+                raise InputError(
+                    f"{path}: [{number}].bbox is {bbox.tolist()}, whose width or height is negative"
+                )
+            results["bbox"][number] = turned
     return np.delete(results, copies), [f"[{number}]" for number in copies]

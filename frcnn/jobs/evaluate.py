@@ -7,7 +7,6 @@ from pathlib import Path
 from typing import Any
 
 from frcnn.config import Config, Flat, known_settings, other_data, to_yaml, with_settings
-from frcnn.data.splits import load_split
 from frcnn.errors import InputError, input_errors
 from frcnn.evaluation import report
 from frcnn.evaluation.report import EVALUATION_FILES, Metrics
@@ -15,6 +14,7 @@ from frcnn.evaluation.results import score_files
 from frcnn.files import write_text
 from frcnn.outputs import claim
 from frcnn.runs.checkpoints import checkpoint_name
+from frcnn.runs.data import load_for_scoring
 from frcnn.runs.folder import is_run, open_run
 
 RECORD = "evaluated_with.yaml"
@@ -63,7 +63,7 @@ def _evaluate_run(
 ) -> Metrics:
     run = open_run(path, other_data(data))
     run = run._replace(config=with_settings(run.config, changes | ({"data.root": data} if data else {})))
-    split = load_split(run.config.data, name, run.classes)
+    split = load_for_scoring(run, name)
     out = out or path / "evaluations" / (split.name if checkpoint == "last" else f"{split.name}-{checkpoint}")
     inputs = [Path(getattr(run.config.data, key) or "") for key in ("train_annotations", "val_annotations")]
     inputs += [example.source for example in split.examples if isinstance(example.source, Path)]

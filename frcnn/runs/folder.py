@@ -93,6 +93,7 @@ def check_continuation(path: Path, config: Config, data: dict[str, str]) -> None
         return
     run = open_run(path)
     old, new = flatten(run.config), flatten(config)
+    new["data.bit_depth"] = new["data.bit_depth"] or old["data.bit_depth"]  # measured when the run began
     differences = [
         f"{key} was {json.dumps(old[key])}, and is now {json.dumps(new[key])}"
         for key in new

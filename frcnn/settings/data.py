@@ -1,6 +1,9 @@
 """The `data` group of settings."""
 
 from dataclasses import dataclass
+from typing import Annotated
+
+from pydantic import Field
 
 from frcnn.errors import InputError
 from frcnn.settings.ranges import Count
@@ -21,6 +24,7 @@ class DataSettings:
     holdout_seed: int = 0  # apart from the training seed, so that every seed is scored on the same images
     train_limit: Count | None = None  # use at most this many images; a smaller part lies inside a larger one
     val_limit: Count | None = None
+    bit_depth: Annotated[int, Field(ge=8, le=16)] | None = None  # of 16-bit images; a new run measures it
 
     # Explicit paths, which override what is found under `root`.
     train_annotations: str | None = None  # a file, or a folder with a file for each image

@@ -9,6 +9,7 @@ from pathlib import Path
 from frcnn.data.files import abridged, walk
 from frcnn.data.formats import coco, cvat, labelme, table, voc, yolo, yolo_index
 from frcnn.data.formats.draft import Draft, Source
+from frcnn.data.images import SUFFIXES
 from frcnn.data.split_names import UNSPLIT, canonical, is_usual, match_split, role
 from frcnn.errors import InputError
 
@@ -111,6 +112,11 @@ def _search(root: Path, look: Callable[[Path], Splits], depth: int = 2) -> Split
         ((child, found),) = nested.items()  # a wrapper, such as VOCdevkit/VOC2007
         if list(found) == [UNSPLIT] and found[UNSPLIT].images == child:
             return {UNSPLIT: found[UNSPLIT]._replace(images=root)}  # or labels/, with the images beside it
+        if all(one.images == child and not one.part for one in found.values()) and not any(
+            walk(child, SUFFIXES)
+        ):
+            # data/train_labels.csv beside images/, as in TensorFlow's tutorials
+            return {name: one._replace(images=_image_folder(root, name)) for name, one in found.items()}
         return found
     for child, found in nested.items():
         for name, source in found.items():

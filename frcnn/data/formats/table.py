@@ -17,6 +17,7 @@ _REQUIRED = ("filename", "class", *_EDGES)
 _SYNONYMS = {"file": "filename", "imagename": "filename", "label": "class", "classname": "class"}
 _DELIMITERS = ",;\t|"
 _GROUPED = re.compile(r"[1-9]\d{0,2}[.,\s]\d{3}")
+_SURELY_GROUPED = re.compile(r"\d{1,3}(\s\d{3}([.,]\d+)?|,\d{3}\.\d+|\.\d{3},\d+)")
 
 
 def recognises(path: Path) -> bool:
@@ -105,6 +106,8 @@ def _side(text: str, what: str) -> float:
 
 def _coordinate(text: str, delimiter: str, longest: int, what: str) -> float:
     """A number with a decimal point or comma. Where the mark might group thousands, it is not guessed at."""
+    if _SURELY_GROUPED.fullmatch(text):
+        text = re.sub(r"\s|[.,](?=.*[.,])", "", text)
     # A spreadsheet that groups with a point cannot separate cells with a comma.
     may_group = _GROUPED.fullmatch(text) and ("." not in text or delimiter == ";")
     if may_group and int(re.sub(r"\D", "", text)) <= longest:
