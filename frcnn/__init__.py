@@ -1,6 +1,6 @@
 """Faster R-CNN on TensorFlow and Keras.
 
-The names in `__all__`, the command line and the settings are public. The submodules are not.
+The names in `__all__`, here and in `frcnn.method`, the command line and the settings are public.
 """
 
 from importlib import import_module
@@ -8,20 +8,37 @@ from os import PathLike
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from frcnn.detections import Detections
-from frcnn.errors import InputError
+from frcnn.detections import Detections, Proposed
+from frcnn.errors import InputError, TrainingError, input_errors
 
 if TYPE_CHECKING:
+    from frcnn.callbacks import Callback
     from frcnn.inference.predictor import Predictor
     from frcnn.jobs.ablate import ablate
     from frcnn.jobs.evaluate import evaluate
+    from frcnn.jobs.train import train
+    from frcnn.method import Method
 
-__all__ = ["Detections", "InputError", "ablate", "evaluate", "load"]
+__all__ = [
+    "Callback",
+    "Detections",
+    "InputError",
+    "Method",
+    "Proposed",
+    "TrainingError",
+    "ablate",
+    "evaluate",
+    "load",
+    "train",
+]
 
 # The module of each name that is imported at its first use, so that `import frcnn` is quick.
 _LAZY = {
+    "Callback": "frcnn.callbacks",
+    "Method": "frcnn.method",
     "ablate": "frcnn.jobs.ablate",
     "evaluate": "frcnn.jobs.evaluate",
+    "train": "frcnn.jobs.train",
 }
 
 
@@ -36,10 +53,11 @@ def __dir__() -> list[str]:
 
 
 def load(run: str | PathLike[str], checkpoint: str | int = "last") -> "Predictor":
-    """Open a run folder for `.detect(rgb_image)`, with its "last" or its "best" weights, or a step's."""
+    """Open a run folder for `.detect` and `.propose`, with its "last" or its "best" weights, or a step's."""
     from frcnn.runs.folder import open_run
 
-    opened = open_run(Path(run))
-    from frcnn.inference.predictor import load_predictor  # only now is TensorFlow needed
+    with input_errors():
+        opened = open_run(Path(run))
+        from frcnn.inference.predictor import load_predictor  # only now is TensorFlow needed
 
-    return load_predictor(opened, str(checkpoint))
+        return load_predictor(opened, str(checkpoint))

@@ -5,17 +5,20 @@ from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import asdict, dataclass, field
 from importlib import resources
 from io import StringIO
-from pathlib import Path
+from pathlib import Path, PurePath
 from typing import Any
 
+import numpy as np
 from pydantic import ConfigDict, TypeAdapter, ValidationError, with_config
 from ruamel.yaml import YAML
 
 from frcnn.errors import InputError
+from frcnn.import_paths import import_path
 from frcnn.settings.data import LOCATION_FIELDS, DataSettings
 from frcnn.settings.inference import InferenceSettings
+from frcnn.settings.method import MethodSettings
 from frcnn.settings.model import ModelSettings, ProposalSettings
-from frcnn.settings.train import GradientSettings, TrainSettings
+from frcnn.settings.train import BUILT_IN_LOSSES, CutSettings, GradientSettings, TrainSettings
 from frcnn.yaml_files import parse_yaml, read_yaml
 
 Flat = dict[str, Any]  # values by dotted key, such as "train.steps"
@@ -28,20 +31,55 @@ class Config:
 
     data: DataSettings = field(default_factory=DataSettings)
     model: ModelSettings = field(default_factory=ModelSettings)
+    method: MethodSettings = field(default_factory=MethodSettings)
     proposals: ProposalSettings = field(default_factory=ProposalSettings)
     gradient: GradientSettings = field(default_factory=GradientSettings)
+    cuts: dict[str, CutSettings] = field(default_factory=dict)
     train: TrainSettings = field(default_factory=TrainSettings)
     test: InferenceSettings = field(default_factory=InferenceSettings)
 
     def __post_init__(self) -> None:
-        if not self.gradient.live:
-            return
         if ":" in self.gradient.rule and self.proposals.implementation == "graph":
             raise ValueError(
                 "your own gradient.rule runs in NumPy, and needs proposals.implementation=py_func"
             )
-        if not any(getattr(self.train.loss_weights, name) for name in self.gradient.losses):
+        if self.gradient.live and not any(map(self.train.loss_weight, self.gradient.losses or ["any"])):
             raise ValueError("gradient.losses all have weight 0 in train.loss_weights, so nothing is carried")
+        if self.method.name is None:  # the losses of one's own method are checked when it is traced
+            self._check_built_in_losses()
+
+    def _check_built_in_losses(self) -> None:
+        for name in self.train.loss_weights.keys() - BUILT_IN_LOSSES:
+            raise ValueError(_no_such_setting(f"train.loss_weights.{name}"))
+        if not any(self.train.loss_weights.values()):
+            raise ValueError("every one of train.loss_weights is 0, so there is nothing to learn from")
+        for name in set(self.gradient.losses or ()) - {"head_class", "head_box"}:
+            raise ValueError(
+                f"gradient.losses cannot hold {name}: only head_class and head_box read proposals"
+            )
+        if "targets" in self.gradient.paths and not self.gradient.lets_through("head_box"):
+            raise ValueError("the targets path would carry nothing: only the loss head_box uses the targets")
+
+    def cut(self, stage: str) -> CutSettings:
+        """Of the cut before a stage other than the first."""
+        return self.cuts.get(stage, CutSettings())
+
+    @property
+    def live_cuts(self) -> dict[str, GradientSettings]:
+        """The settings of each cut that lets a gradient through, by the name of their group."""
+        groups = {"gradient": self.gradient} | {f"cuts.{stage}": cut for stage, cut in self.cuts.items()}
+        return {group: settings for group, settings in groups.items() if settings.live}
+
+    @property
+    def own_code(self) -> dict[str, tuple[str, ...]]:
+        """Each "package.module:name" that the settings hold, by setting."""
+        named = {
+            "model.backbone": (self.model.backbone,),
+            "method.name": (self.method.name or "",),
+            "gradient.rule": (self.gradient.rule,),
+            "train.callbacks": self.train.callbacks,
+        }
+        return {setting: paths for setting, paths in named.items() if any(":" in path for path in paths)}
 
 
 def load_config(
@@ -129,19 +167,42 @@ def known_settings(tree: Mapping[str, Any], source: str) -> Flat:
     for key, value in _leaves(tree):
         if key in values:
             raise InputError(f"{source}: {key} is given twice")
+        # Under these groups the user makes up the names.
+        group, _, name = key.rpartition(".")
+        if group == "train.loss_weights":
+            valid[key] = 1.0
+        elif group == "method.options":
+            valid[key] = value
+        elif group.rpartition(".")[0] == "cuts":
+            valid |= {f"{group}.{setting}": default for setting, default in asdict(CutSettings()).items()}
         if isinstance(value, bool) and key in valid and not isinstance(valid[key], bool):
             raise InputError(f"{source}: {key} cannot be {value}")  # pydantic would take it for a number
-        members = [name for name in valid if name.startswith(f"{key}.")]
+        examples = ("method.options.NAME", "cuts.STAGE.rule", f"cuts.{name}.rule")
+        members = [member for member in (*valid, *examples) if member.startswith(f"{key}.")]
         if key in valid:
-            values[key] = value
+            values[key] = _plain(value)
         elif not members:
-            # The right name in the wrong group is likelier than a similar name in the given group.
-            moved = [name for name in valid if name.rpartition(".")[2] == key.rpartition(".")[2]]
-            nearest = difflib.get_close_matches(key, moved or list(valid), n=1, cutoff=0)[0]
-            raise InputError(f"{source}: there is no setting {key}. The nearest is {nearest}")
+            raise InputError(f"{source}: {_no_such_setting(key, valid)}")
         elif value is not None:  # None is a group whose lines are all commented out
             raise InputError(f"{source}: {key} is a group; name one of its settings, such as {members[0]}")
     return values
+
+
+def _no_such_setting(key: str, valid: Iterable[str] = ()) -> str:
+    names = list(valid or flatten(Config()))
+    # The right name in the wrong group is likelier than a similar name in the given group.
+    moved = [name for name in names if name.rpartition(".")[2] == key.rpartition(".")[2]]
+    nearest = difflib.get_close_matches(key, moved or names, n=1, cutoff=0)[0]
+    return f"there is no setting {key}. The nearest is {nearest}"
+
+
+def _plain(value: Any) -> Any:
+    """A value from Python as a recipe would hold it: a path as text, and a class or a function by name."""
+    if isinstance(value, list | tuple):
+        return [_plain(item) for item in value]
+    if isinstance(value, PurePath | np.generic):
+        return str(value) if isinstance(value, PurePath) else value.item()
+    return import_path(value) if callable(value) else value
 
 
 def _validate(values: Flat) -> Config:

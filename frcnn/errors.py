@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 from contextlib import contextmanager
 
-from proposal import UnusableBackendError
+from proposal import BadResultError, UnusableBackendError
 
 
 class InputError(ValueError):
@@ -28,10 +28,10 @@ class StoppedError(TrainingError):
 
 @contextmanager
 def input_errors() -> Iterator[None]:
-    """Around a job: raise InputError for a file or an NMS back end that cannot be used."""
+    """Around a job: raise InputError for a file, an NMS back end or a rule's result that is unusable."""
     try:
         yield
-    except UnusableBackendError as error:
+    except (UnusableBackendError, BadResultError) as error:
         raise InputError(str(error)) from None
     except OSError as error:
         raise InputError(f"{error.filename}: {error.strerror}" if error.filename else str(error)) from None

@@ -6,9 +6,9 @@ import tensorflow as tf
 from frcnn.data.batches import Batch, make_batch
 from frcnn.data.plan import Planner
 from frcnn.data.scenes import generate
-from frcnn.training.backward import differentiate, record
-from frcnn.training.forward import training_layer
-from frcnn.training.losses import Losses
+from frcnn.method import Method
+from frcnn.method.backward import Recording
+from frcnn.method.forward import forward
 
 
 def scene_batch(config, images=2):
@@ -27,13 +27,29 @@ def truth_batch(boxes, labels=None, crowd=None):
     return Batch(None, None, *map(tf.constant, (boxes, labels, real & ~crowd, crowd, [[1, 2]])))
 
 
-def gradients(detector, batch, config, losses=Losses._fields, step=0):
-    """The gradient by weight name, what was carried, and the forward pass."""
-    weights = detector.trained_weights()
-    recorded = record(detector, training_layer(config), batch, config)
-    found, carried = differentiate(recorded, losses, list(weights.values()), batch, tf.constant(step), config)
+def plain_method(detector, config):
+    """Faster R-CNN on an existing network."""
+    method = Method()
+    method.detector, method.settings = detector, config
+    return method
+
+
+def gradients(detector, batch, config, losses=None, step=0):
+    return method_gradients(plain_method(detector, config), batch, losses, step)
+
+
+def method_gradients(method, batch, losses=None, step=0):
+    """The gradient by weight name, what was carried across each cut, and the recorded pass."""
+    weights = method.detector.trained_weights()
+    recording = Recording(method, batch, tf.constant(step))
+    found, carried = recording.gradients(losses or recording.losses, list(weights.values()))
     named = {
         name: g if g is None else tf.convert_to_tensor(g).numpy()
         for name, g in zip(weights, found, strict=True)
     }
-    return named, carried, recorded.result
+    return named, carried, recording
+
+
+def plain_losses(method, batch):
+    """With no cut severed, so that a tape around this differentiates straight through."""
+    return method.losses(forward(method, batch, tf.constant(0))[0])

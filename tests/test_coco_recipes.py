@@ -2,10 +2,11 @@ import pytest
 
 from frcnn.config import load_config
 from frcnn.data.splits import load_split
-from frcnn.model.detector import Detector
+from frcnn.jobs.initial_weights import initialize
+from frcnn.method.create import create_method
+from frcnn.method.objective import Objective
 from frcnn.training.cluster import Cluster
 from frcnn.training.feed import Feed
-from frcnn.training.initial import initialize
 from frcnn.training.step import Trainer
 
 
@@ -14,9 +15,9 @@ from frcnn.training.step import Trainer
 def test_the_coco_recipes_take_a_step_at_full_resolution(recipe, real_data):
     config = load_config(recipe, [f"data.root={real_data / 'coco'}", "train.batch_size=1"])
     split, cluster = load_split(config.data, "val", None), Cluster(1)
-    detector = Detector(config.model, len(split.classes))
-    initialize(detector, split.classes, config)
-    trainer = Trainer(detector, config, cluster)
+    method = create_method(config, len(split.classes))
+    initialize(method.detector, split.classes, config)
+    trainer = Trainer(Objective(method), config.train, cluster)
     passes = list(Feed(split.examples, config.train, cluster, 1, 0).next_step())
     assert min(passes[0][0].sizes[0]) >= 640
     lines = []

@@ -8,16 +8,16 @@ import pytest
 import tensorflow as tf
 
 import proposal.layer
-from detector_cases import gradients, scene_batch
+from detector_cases import gradients, plain_losses, plain_method, scene_batch
 from frcnn.config import load_config
-from frcnn.inference.predictor import load_detector
+from frcnn.inference.predictor import load_method
+from frcnn.method import targets
+from frcnn.method.forward import forward
+from frcnn.method.objective import Objective
 from frcnn.model import roi_align
 from frcnn.runs.checkpoints import read_last
 from frcnn.runs.folder import open_run
 from frcnn.runs.log import read_log
-from frcnn.training import targets
-from frcnn.training.backward import gradients_and_sums
-from frcnn.training.forward import forward, training_layer
 from proposal.boxes import clip, decode
 from small_runs import frcnn, train_arguments
 
@@ -31,7 +31,7 @@ def settings(*others, **gradient):
 
 @pytest.fixture(scope="module")
 def detector(trained_run):
-    return load_detector(open_run(trained_run))
+    return load_method(open_run(trained_run)).detector
 
 
 @pytest.fixture(scope="module")
@@ -44,16 +44,15 @@ def carried(detector, batch):
     """What reaches the RPN's outputs under some settings."""
 
     def at_rpn(*others, step=0, rule="exact", **gradient):
-        return gradients(detector, batch, settings(*others, rule=rule, **gradient), step=step)[
-            1
-        ].at_rpn.numpy()
+        config = settings(*others, rule=rule, **gradient)
+        return gradients(detector, batch, config, step=step)[1]["head"].at_sources.numpy()
 
     return at_rpn
 
 
 def total_loss(detector, batch, config):
-    losses = forward(detector, training_layer(config), batch, config).losses._asdict()
-    return sum(weight * losses[name] for name, weight in vars(config.train.loss_weights).items())
+    losses = plain_losses(plain_method(detector, config), batch)
+    return sum(weight * losses[name] for name, weight in config.train.loss_weights.items())
 
 
 def assert_close(a, b):
@@ -74,15 +73,15 @@ def test_by_default_the_heads_losses_reach_the_backbone_but_not_the_rpn(detector
 
 def test_stop_builds_none_of_the_machinery(detector, batch):
     def op_types(config):
-        weights = detector.trainable_weights
+        objective = Objective(plain_method(detector, config))
         traced = tf.function(
-            lambda: gradients_and_sums(detector, training_layer(config), weights, batch, 0, config),
+            lambda: objective.gradients(batch, tf.constant(0)),
             autograph=False,
         )
         return [op.type for op in traced.get_concrete_function().graph.get_operations()]
 
-    assert op_types(settings()).count("PyFunc") == 1
-    assert op_types(settings(rule="exact")).count("PyFunc") == 2
+    assert op_types(settings()).count("PyFuncStateless") == 1
+    assert op_types(settings(rule="exact")).count("PyFuncStateless") == 2
 
 
 @pytest.mark.parametrize("rule", ["exact", "straight_through", "own_code:halved_rule"])
@@ -90,8 +89,8 @@ def test_the_forward_pass_is_the_same_to_the_bit(detector, batch, rule):
     plain, live = (
         gradients(detector, batch, c)[2] for c in (settings(), settings(rule=rule, paths=ALL_PATHS))
     )
-    np.testing.assert_array_equal(live.losses, plain.losses)
-    np.testing.assert_array_equal(live.proposals.boxes, plain.proposals.boxes)
+    np.testing.assert_array_equal(list(live.losses.values()), list(plain.losses.values()))
+    np.testing.assert_array_equal(live.forward.proposals.boxes, plain.forward.proposals.boxes)
 
 
 def test_paths_and_losses_are_separate_and_add_up(carried):
@@ -106,10 +105,10 @@ def test_paths_and_losses_are_separate_and_add_up(carried):
 
 def test_only_sampled_proposals_get_a_gradient(detector, batch, carried):
     many = "train.regions_per_image=200"
-    regions = gradients(detector, batch, settings(many))[2].regions
-    index, positive = regions.anchor_index.numpy(), regions.sample.positive.numpy()
+    proposals, regions, _ = gradients(detector, batch, settings(many))[2].forward.stages["head"]
+    index, positive = regions.pick(proposals.anchor_index, -1).numpy(), regions.positive.numpy()
     assert (positive & (index < 0)).any(), "the sample should hold a true box"
-    assert not regions.sample.valid.numpy().all(), "and padding"
+    assert not regions.valid.numpy().all(), "and padding"
     for kind, eligible in (("all", index >= 0), ("foreground", (index >= 0) & positive)):
         reached = carried(many, regions=kind, paths=ALL_PATHS).any(axis=-1)
         for image in range(2):
@@ -153,22 +152,35 @@ def test_the_numpy_rule_agrees_with_autodiff_straight_through_the_graph_layer(de
 def hold_selection(monkeypatch, run):
     """Make every later pass repeat the top-k, NMS, matching and level choice of `run()`."""
     replays = {}
-    for module, name in ((proposal.layer, "propose"), (targets, "match"), (roi_align, "_choose_level")):
+    for module, name in (
+        (proposal.layer, "shortlist"),
+        (proposal.layer, "propose"),
+        (targets, "match"),
+        (roi_align, "_choose_level"),
+    ):
         real, results = getattr(module, name), replays.setdefault((module, name), [])
-        monkeypatch.setattr(
-            module, name, lambda *a, real=real, results=results: results.append(real(*a)) or results[-1]
-        )
+
+        def noted(*arguments, real=real, results=results, **keywords):
+            results.append(real(*arguments, **keywords))
+            return results[-1]
+
+        monkeypatch.setattr(module, name, noted)
     run()
     for (module, name), results in replays.items():
         monkeypatch.setattr(module, name, lambda *_, results=itertools.cycle(results): next(results))  # noqa: B008
-    selected = proposal.layer.propose
+    listed, selected = proposal.layer.shortlist, proposal.layer.propose
 
-    def propose(logits, deltas, anchors, image_size, *_):
+    def shortlist(inputs, _):
+        index = listed()[1]
+        return inputs.at(index), index
+
+    def propose(logits, deltas, anchors, image_size, *_, **__):
         index = selected().anchor_index
         return proposal.Proposals(
             clip(decode(deltas[index], anchors[index]), image_size), logits[index], index
         )
 
+    monkeypatch.setattr(proposal.layer, "shortlist", shortlist)
     monkeypatch.setattr(proposal.layer, "propose", propose)
 
 
@@ -178,7 +190,7 @@ def test_the_directional_derivative_of_the_whole_loss_accepts_only_the_exact_rul
 ):
     smooth, both = "train.box_loss_beta=1", "[sampling, targets]"
     config = settings(smooth, rule="exact", paths=both)
-    hold_selection(monkeypatch, lambda: forward(detector, training_layer(config), batch, config))
+    hold_selection(monkeypatch, lambda: total_loss(detector, batch, config))
     exact, stopped = gradients(detector, batch, config)[0], gradients(detector, batch, settings(smooth))[0]
     direction = {name: exact[name] - stopped[name] for name in exact if name.startswith(part)}
     start = {name: detector.named_weights()[name].numpy() for name in direction}
@@ -214,15 +226,15 @@ def test_measuring_logs_the_gradient_and_trains_to_the_same_bits_as_stop(scenes,
 
 def test_the_logged_sums_are_those_of_the_two_gradients(detector, batch, carried):
     config = settings(rule="exact")
-    _, sums = gradients_and_sums(
-        detector, training_layer(config), detector.trainable_weights, batch, 0, config
-    )
+    method = plain_method(detector, config)
+    sums = Objective(method).gradients(batch, tf.constant(0))[1]["gradient"]
     with tf.GradientTape() as tape:
-        result = forward(detector, training_layer(config), batch, config)
-        own = result.losses.rpn_objectness + result.losses.rpn_box
+        result = forward(method, batch, tf.constant(0))[0]
+        losses = method.losses(result)
+        own = losses["rpn_objectness"] + losses["rpn_box"]
     d_logits, d_deltas = map(tf.convert_to_tensor, tape.gradient(own, [result.rpn.logits, result.rpn.deltas]))
     own, through = np.concatenate([d_logits[..., None], d_deltas], -1), carried()
-    logged = [sums.carried_square, sums.own_square, sums.carried_dot_own]
+    logged = [sums["square"], sums["own_square"], sums["dot_own"]]
     np.testing.assert_allclose(
         logged, [np.vdot(through, through), np.vdot(own, own), np.vdot(through, own)], rtol=1e-4
     )
@@ -236,7 +248,7 @@ def test_an_arm_that_carries_nothing_is_an_error(scenes, tmp_path):
 
 def test_the_table_names_the_py_func_and_is_drawn(tmp_path):
     ended = frcnn("gradients", "--plot", tmp_path / "table.png")
-    assert "head_class -> rpn: blocked by the PyFunc op at frcnn/training/forward.py:" in ended.out
+    assert "head_class -> rpn: blocked by the PyFunc op at frcnn/method/forward.py:" in ended.out
     assert "rpn_box -> head: the loss does not depend on this part" in ended.out
     assert "change because of rpn_objectness and rpn_box" in ended.out
     assert (tmp_path / "table.png").stat().st_size > 10_000

@@ -1,4 +1,3 @@
-import dataclasses
 import subprocess
 import sys
 
@@ -10,7 +9,7 @@ import frcnn as package
 from frcnn.config import load_config
 from frcnn.errors import InputError
 from frcnn.inference.export import write_saved_model
-from frcnn.model.detector import Detector
+from frcnn.method.create import create_method
 from small_runs import frcnn
 
 LOADERS = {
@@ -65,10 +64,9 @@ def test_an_export_detects_the_same_in_a_fresh_process(kind, trained_run, scenes
 
 
 def test_a_graph_that_holds_a_py_func_is_refused(tmp_path):
-    config = load_config("demo")
-    detector = Detector(dataclasses.replace(config.model, backbone="own_code:backbone_that_calls_python"), 1)
+    config = load_config("demo", ["model.backbone=own_code:backbone_that_calls_python"])
     with pytest.raises(InputError, match="calls Python, at the PyFunc op"):
-        write_saved_model(detector, ["thing"], config, tmp_path / "model")
+        write_saved_model(create_method(config, 1, portable=True), ["thing"], tmp_path / "model")
     assert not (tmp_path / "model").exists()
 
 

@@ -6,22 +6,23 @@ import numpy as np
 import pytest
 import tensorflow as tf
 
+from detector_cases import plain_method
 from frcnn.config import load_config
 from frcnn.inference.graph import find
-from frcnn.model.detector import FirstStage, SecondStage
+from frcnn.model.detector import FirstStage
 
 REGIONS = np.array([[10, 10, 50, 50], [10, 10, 50, 34], [70, 70, 110, 110]], np.float32)  # IoU 0.6, and apart
 SCORES = np.array([[0.6, 0.04, 0.36], [0.5, 0.3, 0.2], [0.01, 0.2, 0.79]], np.float32)  # background last
 
 
-def detector_that_says(deltas):
+def detector_that_says(deltas, portable):
     """Proposes REGIONS, and gives them SCORES and `deltas` for each of two classes."""
-    rpn = FirstStage(None, tf.constant([[3.0, 2, 1]]), tf.zeros((1, 3, 4)), tf.constant(REGIONS), [3])
-    head = SecondStage(
-        tf.math.log(SCORES[None]), tf.constant(np.broadcast_to(deltas, (1, 3, 2, 4)), tf.float32)
+    rpn = FirstStage(
+        SimpleNamespace(maps=[]), tf.constant([[3.0, 2, 1]]), tf.zeros((1, 3, 4)), tf.constant(REGIONS), [3]
     )
+    head = (tf.math.log(SCORES[None]), tf.constant(np.broadcast_to(deltas, (1, 3, 2, 4)), tf.float32))
     return SimpleNamespace(
-        first_stage=lambda *_: rpn, pool=lambda *_: None, second_stage=lambda *_, **__: head
+        first_stage=lambda *_: rpn, pool=lambda *_: None, head=lambda _: head, portable=portable
     )
 
 
@@ -29,7 +30,7 @@ def detect(deltas, portable=False, passes=1, vote="null"):
     config = load_config(
         "demo", ["test.post_nms_top_n=3", f"test.head_passes={passes}", f"test.vote_iou={vote}"]
     )
-    return find(detector_that_says(deltas), tf.zeros((256, 256, 3), tf.uint8), config, portable)
+    return find(plain_method(detector_that_says(deltas, portable), config), tf.zeros((256, 256, 3), tf.uint8))
 
 
 @pytest.mark.parametrize("portable", [False, True])

@@ -147,3 +147,40 @@ def test_decode_broadcasts_and_clip_takes_each_images_size():
     np.testing.assert_allclose(boxes, [[[0, 0, 32, 16], [0, -492, 16, 508]]], atol=1e-3)
     clipped = clip(tf.constant([[[-1.0, -2, 50, 60]]] * 2), tf.constant([[10, 20], [70, 30]]))
     assert clipped.numpy().tolist() == [[[0, 0, 20, 10]], [[0, 0, 30, 60]]]
+
+
+def test_ones_own_choice_sees_each_levels_best_and_replaces_nms():
+    seen = []
+
+    def widest(candidates, config):
+        seen.append(candidates)
+        return np.argsort(candidates.boxes[:, 0] - candidates.boxes[:, 2])
+
+    anchors = np.float32([[0, 0, 4, 4], [0, 0, 9, 4], [0, 0, 8, 4], [0, 0, 7, 4], [0, 0, 6, 4]])
+    layer = ProposalLayer(ProposalConfig(2, 3), choose=widest)
+    found = tf.function(layer)(
+        np.float32([[3, 1, 2, 5, 4]]), np.zeros((1, 5, 4), np.float32), anchors, [[9, 9]], [3, 2]
+    )
+    assert (found.anchor_index.numpy().tolist(), found.logits.numpy().tolist()) == ([[2, 3, 4]], [[2, 5, 4]])
+    assert (seen[0].logits.tolist(), seen[0].levels.tolist(), seen[0].image_size) == (
+        [3, 2, 5, 4],
+        [0, 0, 1, 1],
+        (9, 9),
+    )
+
+
+@pytest.mark.parametrize(
+    ("rows", "message"),
+    [([0.5], "float64"), ([[0]], r"shape \(1, 1\)"), ([-1], "from -1"), ([1, 1], "twice"), (None, "object")],
+)
+def test_a_bad_choice_is_named(rows, message):
+    with pytest.raises(ValueError, match=message):
+        ProposalLayer(CONFIG, choose=lambda *_: rows)(*rpn_outputs())
+
+
+def test_anchors_that_turn_out_too_many_are_refused():
+    logits, deltas, anchors, sizes = rpn_outputs()
+    with pytest.raises(tf.errors.InvalidArgumentError):
+        tf.function(ProposalLayer(CONFIG), input_signature=SIGNATURE)(
+            logits, deltas, np.vstack([anchors] * 2), sizes, LEVELS
+        )

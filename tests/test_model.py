@@ -3,7 +3,7 @@ import pytest
 import tensorflow as tf
 from safetensors.numpy import save_file
 
-from detector_cases import gradients, scene_batch
+from detector_cases import gradients, plain_method, scene_batch
 from frcnn.config import load_config
 from frcnn.data.records import Category
 from frcnn.errors import InputError
@@ -28,6 +28,11 @@ def test_anchors_match_numpys():
     )
 
 
+class ChangedRPN(rpn.RPN):
+    def predict(self, x, convolve):
+        return super().predict(x, convolve)
+
+
 @pytest.mark.parametrize("touched", [0.0, 0.1, 1.0])
 def test_the_rpns_sparse_gradient_is_that_of_plain_autodiff(touched):
     random = np.random.default_rng(0)
@@ -36,14 +41,25 @@ def test_the_rpns_sparse_gradient_is_that_of_plain_autodiff(touched):
         return tf.constant(random.normal(size=shape), tf.float32)
 
     maps = [normal(2, 6, 8, 4), normal(2, 3, 4, 4), normal(2, 1, 1, 4)]
-    weights = [normal(3, 3, 4, 5), normal(5), normal(1, 1, 5, 10), normal(10)]
-    upstream = normal(2, 61, 10) * (random.random((2, 61, 1)) < touched)
-    with tf.GradientTape(persistent=True) as tape:
-        tape.watch(maps + weights)
-        outputs = rpn.predict(maps, weights), rpn._predict_with_sparse_gradient(as_features(maps), weights)
-    np.testing.assert_array_equal(*outputs)
-    for plain, sparse in zip(*(tape.gradient(x, maps + weights, upstream) for x in outputs), strict=True):
-        np.testing.assert_allclose(sparse, plain, atol=2e-4)
+    sparse, plain = rpn.RPN(4, 5, 2, seed=0), ChangedRPN(4, 5, 2, seed=0)
+    for ours, twin in zip(sparse.weights, plain.weights, strict=True):
+        twin.assign(ours.assign(normal(*ours.shape)))
+    mask = np.repeat(random.random((2, 61)) < touched, 2, axis=1)
+    upstream = normal(2, 122) * mask, normal(2, 122, 4) * mask[..., None]
+
+    def outputs_and_gradients(network):
+        with tf.GradientTape() as tape:
+            tape.watch(maps)
+            outputs = network(as_features(maps))
+        return *outputs, *tape.gradient(outputs, maps + network.weights, upstream)
+
+    for ours, expected in zip(outputs_and_gradients(sparse), outputs_and_gradients(plain), strict=True):
+        np.testing.assert_allclose(ours, expected, atol=2e-4)
+    for network, expected in ((sparse, True), (plain, False)):
+        graph = (
+            tf.function(lambda n=network: n(as_features(maps)), autograph=False).get_concrete_function().graph
+        )
+        assert any(op.type == "IdentityN" for op in graph.get_operations()) == expected
 
 
 @pytest.mark.parametrize(
@@ -60,11 +76,13 @@ def test_each_architecture_trains_all_its_weights_and_detects(overrides):
     config = load_config("demo", overrides)
     detector, batch = Detector(config.model, 4), scene_batch(config)
     found, _, result = gradients(detector, batch, config)
-    assert {x.dtype for x in (*result.losses, result.proposals.boxes, result.rpn.deltas)} == {tf.float32}
+    assert {
+        x.dtype for x in (*result.losses.values(), result.forward.proposals.boxes, result.forward.rpn.deltas)
+    } == {tf.float32}
     assert all(np.isfinite(g).all() for g in found.values())
     # Small scenes have no sample on the two coarsest levels.
     assert {name for name, g in found.items() if not g.any()} <= {"neck.smooth3.kernel", "neck.smooth3.bias"}
-    detections = Predictor(detector, [Category(i, str(i)) for i in range(4)], config).detect(
+    detections = Predictor(plain_method(detector, config), [Category(i, str(i)) for i in range(4)]).detect(
         batch.images[0].numpy()
     )
     assert detections.boxes.shape == (100, 4) and detections.boxes.dtype == np.float32

@@ -9,13 +9,15 @@ import pytest
 from frcnn.cli import frcnn
 
 NAMES = {
-    "frcnn": "Detections InputError ablate evaluate load",
+    "frcnn": "Callback Detections InputError Method Proposed TrainingError ablate evaluate load train",
+    "frcnn.method": "BACKGROUND IGNORED Batch Forward Labels Method Prediction Pyramid Sample ScoredBoxes "
+    "Stage label_by_iou mean_over_sample sample score_boxes smooth_l1 suppress",
     "proposal": "ProposalConfig Proposals UnusableBackendError backends nms nms_on_device propose "
-    "describe_backends resolve_backend",
+    "describe_backends resolve_backend BadResultError Candidates choose_by_nms",
     "proposal.boxes": "Floats Indices area base_anchors clip decode encode grid_anchors iou",
     "proposal.tf_boxes": "area clip decode encode intersection iou",
     "proposal.layer": "PaddedProposals ProposalLayer Rule RuleContext clip decode "
-    "exact_rule straight_through_rule",
+    "exact_rule straight_through_rule Supervision",
     "proposal.gradients": "Blocker Finding Report check_gradient custom_gradient explain override_gradient "
     "py_op straight_through surrogate",
     "proposal.legacy": "generate_anchors proposal_layer",

@@ -11,17 +11,16 @@ import time
 import numpy as np
 import pytest
 
-from detector_cases import scene_batch
+from detector_cases import plain_losses, plain_method, scene_batch
 from frcnn.config import load_config
 from frcnn.data.records import Category
 from frcnn.errors import InputError
+from frcnn.jobs.initial_weights import initialize
 from frcnn.model.detector import Detector
 from frcnn.runs.checkpoints import Checkpoint, read_last, read_weights, save_checkpoint, save_if_best
 from frcnn.runs.folder import locked, open_run
 from frcnn.runs.log import read_log
-from frcnn.training.forward import forward, training_layer
 from frcnn.training.guards import not_finite
-from frcnn.training.initial import initialize
 from small_runs import FRCNN, assert_same_run, frcnn, train_arguments
 
 # A live, ramped and shuffled gradient, so that every random stream and the step count take part.
@@ -73,7 +72,7 @@ def test_other_settings_or_data_are_refused_and_nothing_changes(whole, scenes, t
 @pytest.mark.parametrize("name", ["config.yaml", "run.json", "losses.png"])
 def test_a_folder_with_someone_elses_files_is_not_written_over(scenes, tmp_path, name):
     (tmp_path / name).write_text("mine")
-    assert f"its {name} would be lost" in frcnn(*train_arguments(scenes, tmp_path, {})).err
+    assert re.search(f"{name}.* would be lost", frcnn(*train_arguments(scenes, tmp_path, {})).err)
     assert (tmp_path / name).read_text() == "mine"
 
 
@@ -139,8 +138,10 @@ def test_the_loss_term_that_is_not_finite_is_the_one_named(weight, term):
     detector = Detector(config.model, 4)
     bias = detector.named_weights()[f"{weight}.bias"]
     bias.assign(np.full(bias.shape, np.nan))
-    losses = forward(detector, training_layer(config), scene_batch(config), config).losses
-    assert not_finite({name: float(loss) for name, loss in losses._asdict().items()}) == [f"{term} is nan"]
+    losses = plain_losses(plain_method(detector, config), scene_batch(config))
+    assert not_finite({name: float(loss) for name, loss in losses.items()}, list(losses)) == [
+        f"{term} is nan"
+    ]
 
 
 def test_fine_tuning_keeps_the_rows_of_classes_whose_names_match(trained_run):

@@ -4,13 +4,19 @@ import numpy as np
 import pytest
 import tensorflow as tf
 
-from detector_cases import truth_batch
-from frcnn.model.detector import FirstStage, SecondStage
-from frcnn.settings.train import TrainSettings
-from frcnn.training.losses import head_losses, rpn_losses
-from frcnn.training.targets import Sample, encode, match, random_keys, sample, sample_anchors, sample_regions
-from proposal.boxes import decode, iou
+from detector_cases import plain_method, truth_batch
+from frcnn.config import load_config
+from frcnn.method import BACKGROUND, IGNORED, Labels, Prediction, Sample, sample
+from frcnn.method.forward import sample_anchors
+from frcnn.method.losses import head_losses, rpn_losses
+from frcnn.method.targets import match
+from frcnn.model.detector import FirstStage
+from proposal.boxes import iou
 from proposal.layer import PaddedProposals
+
+
+def method(*overrides):
+    return plain_method(None, load_config("r50_fpn_coco_1x", overrides))
 
 
 def random_boxes(random, count):
@@ -47,28 +53,25 @@ def test_anchor_labels_by_hand(ignore_crowds, negatives):
     ]
     batch = truth_batch([[0, 0, 10, 10], [50, 0, 60, 10], [100, 100, 140, 140]], crowd=[False, False, True])
     found = sample_anchors(
-        tf.constant(anchors, tf.float32), batch, TrainSettings(ignore_crowds=ignore_crowds)
+        method(f"train.ignore_crowds={ignore_crowds}"), tf.constant(anchors, tf.float32), batch
     )
     assert chosen(found) == ([0, 3], negatives)
 
 
 def test_an_image_without_objects_has_only_negatives():
     anchors = tf.constant(random_boxes(np.random.default_rng(0), 5))
-    assert chosen(sample_anchors(anchors, truth_batch([[0, 0, 0, 0]]), TrainSettings())) == (
-        [],
-        [0, 1, 2, 3, 4],
-    )
+    assert chosen(sample_anchors(method(), anchors, truth_batch([[0, 0, 0, 0]]))) == ([], [0, 1, 2, 3, 4])
 
 
 def test_regions_include_the_objects_but_not_crowds_or_padding():
     boxes = tf.constant([[[0.0, 0, 10, 5], [0, 0, 10, 4], [100, 100, 140, 140], [0, 0, 0, 0]]])
     index = tf.constant([[7, 8, 9, -1]], tf.int64)
     batch = truth_batch([[0, 0, 10, 10], [100, 100, 140, 140], [0, 0, 0, 0]], crowd=[False, True, False])
-    regions = sample_regions(
-        PaddedProposals(boxes, tf.ones((1, 4)), index, index >= 0), batch, TrainSettings()
+    regions = method().sample_regions(
+        PaddedProposals(boxes, tf.ones((1, 4)), index, index >= 0), batch, "head"
     )
-    assert chosen(regions.sample) == ([0, 4], [1])
-    assert sorted(regions.anchor_index[regions.anchor_index >= 0].numpy()) == [7, 8]
+    assert chosen(regions) == ([0, 4], [1])
+    assert sorted(regions.pick(index, -1)[0].numpy())[-3:] == [-1, 7, 8]
 
 
 @pytest.mark.parametrize(
@@ -76,44 +79,46 @@ def test_regions_include_the_objects_but_not_crowds_or_padding():
 )
 def test_sampling_keeps_to_the_shares(positives, negatives, expected):
     number = tf.range(100)[None]
-    keys = random_keys(tf.constant([[1, 2]]), 100, 0, 0)
-    ups, downs = chosen(sample(number < positives, number >= 100 - negatives, number, keys, 16, 0.25))
+    batch = truth_batch([[0, 0, 9, 9]])
+    label = tf.where(number < positives, 0, tf.where(number >= 100 - negatives, BACKGROUND, IGNORED))
+    labels, keys = Labels(0 * number, tf.zeros((1, 100)), label), method().random(batch, 100, "test")
+    ups, downs = chosen(sample(tf.zeros((100, 4)), labels, keys, batch, 16, 0.25))
     assert (len(set(ups)), len(set(downs))) == expected
     assert max(ups) < positives and min(downs) >= 100 - negatives
 
 
 def test_each_image_purpose_and_stream_has_its_own_keys():
-    seeds = tf.constant([[1, 2], [3, 4]])
-    draws = np.concatenate([random_keys(seeds, 8, *use) for use in [(0, 0), (1, 0), (0, 1)]])
+    two, second = (truth_batch([])._replace(seeds=seeds) for seeds in ([[1, 2], [3, 4]], [[3, 4]]))
+    draws = [method().random(two, 8, purpose) for purpose in ("anchors", "head regions", "mine", "other")]
+    draws = np.concatenate([*draws, method("train.sampling_stream=1").random(two, 8, "anchors")])
     assert len(np.unique(draws)) == draws.size
-    np.testing.assert_array_equal(random_keys(seeds[1:], 8, 0, 0)[0], draws[1])
-
-
-def test_encoding_undoes_decoding():
-    random = np.random.default_rng(1)
-    targets, boxes = random_boxes(random, 20), random_boxes(random, 20)
-    np.testing.assert_allclose(
-        decode(encode(targets, boxes, tf.ones(20, bool)).numpy(), boxes), targets, atol=1e-4
-    )
+    np.testing.assert_array_equal(method().random(second, 8, "anchors")[0], draws[1])
 
 
 # A positive, a negative and padding. The positive's box is 1 px left of its object: a target dx of 0.1.
-SAMPLE = Sample(*map(tf.constant, ([[0, 1, 0]], [[0, 0, 0]], [[True, False, False]], [[True, True, False]])))
-BOXES = tf.constant([[0.0, 0, 10, 10], [50, 50, 60, 60], [0, 0, 0, 0]])
+BOXES = tf.constant([[[0.0, 0, 10, 10], [50, 50, 60, 60], [0, 0, 0, 0]]])
+SAMPLE = Sample(
+    tf.constant([[0, 1, 0]]),
+    BOXES,
+    truth=tf.constant([[[1.0, 0, 11, 10]] * 3]),
+    match=None,
+    iou=None,
+    label=tf.constant([[1, BACKGROUND, IGNORED]]),
+)
 
 
 @pytest.mark.parametrize(("beta", "box"), [(0, 0.1 + 2), (0.5, 0.5 * 0.1**2 / 0.5 + 2 - 0.25)])
 def test_rpn_losses_by_hand(beta, box):
     deltas = tf.constant([[[0.0, 2, 0, 0], [9, 9, 9, 9], [9, 9, 9, 9]]])
-    outputs = FirstStage(None, tf.constant([[0, math.log(3), 9]]), deltas, BOXES, None)
-    losses = rpn_losses(outputs, SAMPLE, truth_batch([[1, 0, 11, 10]]), beta)
-    np.testing.assert_allclose(losses, [(math.log(2) + math.log(4)) / 2, box / 2], rtol=1e-6)
+    losses = rpn_losses(
+        FirstStage(None, tf.constant([[0, math.log(3), 9]]), deltas, None, None), SAMPLE, beta
+    )
+    np.testing.assert_allclose(list(losses.values()), [(math.log(2) + math.log(4)) / 2, box / 2], rtol=1e-6)
 
 
 def test_head_losses_by_hand():
     logits = tf.math.log([[[1.0, 2, 1], [1, 1, 6], [9, 1, 1]]])
     deltas = np.full((1, 3, 2, 4), 9, np.float32)
     deltas[0, 0, 1] = [0.25, 0, 0, 0]  # the target is 10 * 0.1
-    batch = truth_batch([[1, 0, 11, 10]], labels=[1])
-    losses = head_losses(SecondStage(logits, tf.constant(deltas)), BOXES[None], SAMPLE, batch, 0)
+    losses = head_losses(Prediction(BOXES, SAMPLE.valid, logits, tf.constant(deltas)), SAMPLE, 0)
     np.testing.assert_allclose(losses, [-(math.log(2 / 4) + math.log(6 / 8)) / 2, 0.75 / 2], rtol=1e-6)

@@ -9,6 +9,7 @@ from frcnn.commands import options
 from frcnn.config import with_settings
 from frcnn.errors import InputError
 from frcnn.outputs import claim_new
+from frcnn.own_errors import own_errors
 from frcnn.runs.folder import open_run
 from frcnn.runtime import start_tensorflow
 
@@ -30,8 +31,9 @@ def command(run: Path, kind: str, out: Path, checkpoint: str, overrides: tuple[s
         raise InputError("ONNX export needs the extra onnx. In the repository, run: pip install '.[onnx]'")
     start_tensorflow()
     from frcnn.inference.export import write_onnx, write_saved_model
-    from frcnn.inference.predictor import load_detector
+    from frcnn.inference.predictor import load_method
 
     write = write_onnx if kind == "onnx" else write_saved_model
-    write(load_detector(opened, checkpoint), [name for _, name in opened.classes], opened.config, out)
+    with own_errors(opened.config.own_code):
+        write(load_method(opened, checkpoint, portable=True), [name for _, name in opened.classes], out)
     click.echo(f"Saved {out}")

@@ -16,12 +16,16 @@ from frcnn.data.records import Category, Split
 from frcnn.data.scenes import generate
 from frcnn.data.splits import load_split, load_training
 from frcnn.errors import InputError
+from frcnn.import_paths import announce
+from frcnn.outputs import claim_file
+from frcnn.own_errors import own_errors
 from frcnn.runs.checkpoints import read_arrays
-from frcnn.runs.folder import is_run, open_run
+from frcnn.runs.folder import Run, is_run, open_run
 from frcnn.runtime import start_tensorflow
 
 if TYPE_CHECKING:
     from frcnn.data.batches import Batch
+    from frcnn.method import Method
 
 IMAGES = 2
 
@@ -42,46 +46,55 @@ def command(source: str, plot: Path | None, replay: bool, overrides: tuple[str, 
         raise InputError(f"{source} has no divergence.npz, so there is nothing to replay")
     if plot and plot.suffix.lower() not in (".png", ".svg", ".pdf", ".jpg"):
         raise InputError(f"--plot {plot} must end in .png, .svg, .pdf or .jpg")
-    start_tensorflow()
-    import tensorflow as tf
-
-    from frcnn.data.batches import Batch
-    from frcnn.inference.predictor import load_detector
-    from frcnn.model.detector import Detector
-    from frcnn.training.gradient_report import draw_table, format_table
-    from frcnn.training.gradient_table import empty_cells, gradient_table, worst_image
-    from frcnn.training.guards import plain_errors
-    from frcnn.training.initial import initialize
-
-    step = config.gradient.ramp_steps
-    if run and replay:
-        weights, arrays, at = read_arrays(run.path / "divergence.npz", "weights", "batch", "at")
-        detector, batch, step = Detector(config.model, len(run.classes)), Batch(**arrays), int(at["step"])
-        detector.restore(weights, run.path)
-        image = worst_image(detector, batch, step, config)
-        batch = Batch(*(field[image : image + 1] for field in batch))
-        click.echo(f"Step {step + 1}, image {image + 1} of its batch", err=True)
-    elif run:
-        detector, batch = load_detector(run), _first_batch(_split(config, run.classes), config)
-    else:
-        split = _split(config, None)
-        detector, batch = (
-            Detector(config.model, len(split.classes), config.train.seed),
-            _first_batch(split, config),
-        )
-        initialize(detector, split.classes, config)
-
-    batch = Batch(*map(tf.constant, batch))
-    with plain_errors():
-        table = gradient_table(detector, batch, step, config)
-    reasons = empty_cells(detector, batch, table, config) if plot or not as_json else {}
-    click.echo(_as_json(table.norms) if as_json else format_table(table, reasons))
     if plot or not as_json:
         plot = plot or (run.path if run else Path()) / "gradients.png"
+        claim_file(plot, inputs=[Path(config.data.root)] if config.data.root else [])
+    if run:
+        announce({key: paths for key, paths in config.own_code.items() if key == "gradient.rule"}, run.path)
+    start_tensorflow()
+    from frcnn.diagnostics.gradient_report import draw_table, format_table
+    from frcnn.diagnostics.gradient_table import gaps, gradient_table
+
+    with own_errors(config.own_code):
+        method, batch, step = _replayed(run) if run and replay else _ordinary(run, config)
+        table = gradient_table(method, batch, step)
+        reasons = gaps(method, batch, step, table) if plot else {}
+    click.echo(_as_json(table.norms) if as_json else format_table(table, reasons))
+    if plot:
         draw_table(
             table, reasons, f"Gradient norm of each loss for each part, rule {config.gradient.rule}", plot
         )
         click.echo(f"Drawn in {plot}", err=True)
+
+
+def _replayed(run: Run) -> tuple["Method", "Batch", int]:
+    import tensorflow as tf
+
+    from frcnn.data.batches import Batch
+    from frcnn.diagnostics.gradient_table import worst_image
+    from frcnn.inference.predictor import method_with
+
+    weights, arrays, at = read_arrays(run.path / "divergence.npz", "weights", "batch", "at")
+    method, batch, step = method_with(run, weights), Batch(**arrays), int(at["step"])
+    image = worst_image(method, batch, step)
+    click.echo(f"Step {step + 1}, image {image + 1} of its batch", err=True)
+    return method, Batch(*(tf.constant(field[image : image + 1]) for field in batch)), step
+
+
+def _ordinary(run: Run | None, config: Config) -> tuple["Method", "Batch", int]:
+    """A run's weights or a recipe's first, two training images, and a step at which every ramp has ended."""
+    from frcnn.inference.predictor import load_method
+    from frcnn.jobs.initial_weights import initialize
+    from frcnn.method.create import create_method
+
+    split = _split(config, run.classes if run else None)
+    if run:
+        method = load_method(run)
+    else:
+        method = create_method(config, len(split.classes), config.train.seed)
+        initialize(method.detector, split.classes, config)
+    step = max((cut.ramp_steps for cut in config.live_cuts.values()), default=0)
+    return method, _first_batch(split, config), step
 
 
 def _split(config: Config, classes: Sequence[Category] | None) -> Split:
@@ -99,10 +112,14 @@ def _split(config: Config, classes: Sequence[Category] | None) -> Split:
 
 
 def _first_batch(split: Split, config: Config) -> "Batch":
+    import tensorflow as tf
+
     from frcnn.data.batches import make_batch
 
     plan = Planner(split.examples, dataclasses.replace(config.train, batch_size=IMAGES, empty_share=0))(0)
-    return make_batch(split.examples, plan, range(IMAGES), config.train.seed, 0)
+    return tf.nest.map_structure(
+        tf.constant, make_batch(split.examples, plan, range(IMAGES), config.train.seed, 0)
+    )
 
 
 def _as_json(norms: dict[str, dict[str, float | None]]) -> str:

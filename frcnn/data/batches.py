@@ -1,6 +1,8 @@
-"""Planned views to padded batches, loaded ahead by tf.data."""
+"""Planned views to padded batches, loaded ahead on threads."""
 
-from collections.abc import Callable, Iterator, Sequence
+from collections import deque
+from collections.abc import Callable, Generator, Sequence
+from concurrent.futures import Future, ThreadPoolExecutor
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -64,19 +66,19 @@ def make_batch(examples: Sequence[Example], plan: StepPlan, slots: range, seed: 
     return batch
 
 
-def load_ahead(load: Callable[[int], Batch], numbers: range, spec: Batch, workers: int) -> Iterator[Batch]:
-    """`load(number)` for each of `numbers`, in order, on `workers` threads."""
+def load_ahead(load: Callable[[int], Batch], numbers: range, workers: int) -> Generator[Batch, None, None]:
+    """`load(number)` for each of `numbers`, in order, on `workers` threads.
 
-    def as_tensors(number: tf.Tensor) -> list[tf.Tensor]:
-        return tf.numpy_function(lambda n: list(load(int(n))), [number], [field.dtype for field in spec])
-
-    options = tf.data.Options()
-    options.autotune.enabled = False  # Nothing here is tuned, and the tuner's thread can hold up the exit.
-    dataset = tf.data.Dataset.range(numbers.start, numbers.stop, numbers.step).with_options(options)
-    batches = iter(dataset.map(as_tensors, workers, deterministic=True).prefetch(workers))
-    for number in numbers:
+    tf.data would load one at a time under op determinism, and keep only the text of an error.
+    """
+    with ThreadPoolExecutor(workers) as threads:
+        waiting: deque[Future[Batch]] = deque()
         try:
-            yield Batch(*next(batches))
-        except tf.errors.OpError:
-            # tf.data wraps an exception in one of its own. Loading again, here, raises the original.
-            yield load(number)
+            for number in numbers:
+                waiting.append(threads.submit(load, number))
+                if len(waiting) > 2 * workers:
+                    yield waiting.popleft().result()
+            while waiting:
+                yield waiting.popleft().result()
+        finally:
+            threads.shutdown(cancel_futures=True)

@@ -1,21 +1,21 @@
 """One image of any size to its detections, as TensorFlow ops."""
 
-import dataclasses
+from functools import partial
 from typing import NamedTuple
 
-import numpy as np
 import tensorflow as tf
 
-import proposal
-from frcnn.config import Config
-from frcnn.model.detector import Detector, SecondStage
-from frcnn.model.head import DELTA_WEIGHTS
+from frcnn.method.detection import ScoredBoxes
+from frcnn.method.forward import chooses_for_itself, proposal_layer
+from frcnn.method.hooks import Method
+from frcnn.method.records import Prediction, Pyramid
+from frcnn.model.detector import FirstStage
 from frcnn.settings.inference import InferenceSettings
-from proposal.layer import ProposalLayer, clip, decode
+from proposal.layer import PaddedProposals
+from proposal.tf_boxes import clip
 
 IMAGE_SPEC = tf.TensorSpec((None, None, 3), tf.uint8, name="image")
 RECALL_PROPOSALS = 1000  # proposal recall is measured up to this many, however few the head is given
-MIN_SIDE = 0.01  # of a detection, in the pixels of the scaled image
 
 
 class Found(NamedTuple):
@@ -24,45 +24,49 @@ class Found(NamedTuple):
     boxes: tf.Tensor  # (N, 4)
     scores: tf.Tensor  # (N,)
     labels: tf.Tensor  # int64 (N,)
-    proposals: tf.Tensor  # (R, 4)
+    proposals: tf.Tensor  # (R, 4), as many as recall is measured on
 
 
-def find(detector: Detector, image: tf.Tensor, config: Config, portable: bool = False) -> Found:
-    """Detect in an RGB image. `portable` keeps to ops that can be exported, and so avoids py_func."""
-    test = config.test
-    canvas, size = scale_and_pad(image, test)
-    rpn = detector.first_stage(canvas, size[None])
-    limits = dataclasses.replace(
-        config.proposals.config(),
-        pre_nms_top_n=test.pre_nms_top_n,
-        post_nms_top_n=max(test.post_nms_top_n, 0 if portable else RECALL_PROPOSALS),
+def find(method: Method, image: tf.Tensor) -> Found:
+    """Detect in an RGB image."""
+    count = method.settings.test.post_nms_top_n
+    canvas, size = scale_and_pad(image, method.settings.test)
+    rpn = method.detector.first_stage(canvas, size[None], method.score_anchors)
+    many = proposals_of(
+        method, rpn, size, count if method.detector.portable else max(count, RECALL_PROPOSALS)
     )
-    layer = ProposalLayer(limits, implementation="graph" if portable else config.proposals.implementation)
-    proposals = layer(rpn.logits, rpn.deltas, rpn.anchors, size[None], rpn.level_sizes)
-
-    regions, valid = proposals.boxes[:, : test.post_nms_top_n], proposals.valid[0, : test.post_nms_top_n]
-    head = detector.second_stage(detector.pool(rpn.features, regions, portable), images=1)
-    for _ in range(test.head_passes - 1):
-        regions = _refined(head, regions, size)
-        head = detector.second_stage(detector.pool(rpn.features, regions, portable), images=1)
-    boxes, scores, labels = _candidates(head, regions[0], valid, size, test)
-    if portable:
-        kept = _suppress_in_graph(boxes, scores, labels, test)
+    if not chooses_for_itself(method):  # NMS is greedy, so its best few are the start of its best many
+        proposals = PaddedProposals(*(field[:, :count] for field in many))
     else:
-        kept = _suppress_natively(boxes, scores, labels, test, config.proposals.backend)
+        proposals = proposals_of(method, rpn, size, count)
+    boxes, scores, labels = detections_of(method, rpn, proposals, size)
+    boxes, proposed = (to_original(x, size, image) for x in (boxes, many.boxes[many.valid]))
+    return Found(boxes, scores, tf.cast(labels, tf.int64), proposed)
 
-    final = (
-        tf.gather(boxes, kept) if test.vote_iou is None else _vote(boxes, scores, labels, kept, test.vote_iou)
-    )
 
-    original = tf.shape(image)[:2]
-    to_original = tf.gather(tf.cast(original, tf.float32) / tf.cast(size, tf.float32), [1, 0, 1, 0])
-    return Found(
-        clip(final * to_original, original),
-        tf.gather(scores, kept),
-        tf.gather(labels, kept),
-        proposals.boxes[proposals.valid] * to_original,
-    )
+def propose(method: Method, image: tf.Tensor) -> tuple[tf.Tensor, tf.Tensor]:
+    """The boxes and scores of the proposals that the head would be given."""
+    canvas, size = scale_and_pad(image, method.settings.test)
+    rpn = method.detector.first_stage(canvas, size[None], method.score_anchors)
+    boxes, logits, _, valid = proposals_of(method, rpn, size, method.settings.test.post_nms_top_n)
+    return to_original(boxes[valid], size, image), tf.sigmoid(logits[valid])
+
+
+def proposals_of(method: Method, rpn: FirstStage, size: tf.Tensor, count: int) -> PaddedProposals:
+    layer = proposal_layer(method, training=False, count=count)
+    return layer(rpn.logits, rpn.deltas, rpn.anchors, size[None], rpn.level_sizes)
+
+
+def detections_of(
+    method: Method, rpn: FirstStage, proposals: PaddedProposals, size: tf.Tensor
+) -> ScoredBoxes:
+    """Each stage looks at the boxes of the one before, and the last is repeated for `test.head_passes`."""
+    pyramid = Pyramid(rpn.features.maps, partial(method.detector.pool, rpn.features))
+    regions, predictions = proposals.boxes, {}
+    for stage in method.stages + method.stages[-1:] * (method.settings.test.head_passes - 1):
+        predictions[stage] = Prediction(regions, proposals.valid, *method.predict(pyramid, regions, stage))
+        regions = clip(predictions[stage].boxes(), size[None])
+    return method.detections(predictions, proposals, size)
 
 
 def scale_and_pad(image: tf.Tensor, test: InferenceSettings) -> tuple[tf.Tensor, tf.Tensor]:
@@ -75,58 +79,8 @@ def scale_and_pad(image: tf.Tensor, test: InferenceSettings) -> tuple[tf.Tensor,
     return tf.pad(scaled, [[0, 0], [0, padding[0]], [0, padding[1]], [0, 0]]), size
 
 
-def _refined(head: SecondStage, regions: tf.Tensor, size: tf.Tensor) -> tf.Tensor:
-    """Each region, moved to the box that the head gives for its likeliest class."""
-    likeliest = tf.one_hot(tf.argmax(head.logits[0, :, :-1], axis=1), head.deltas.shape[2])
-    deltas = tf.reduce_sum(head.deltas[0] * likeliest[:, :, None], axis=1)
-    return clip(decode(deltas / DELTA_WEIGHTS, regions[0]), size)[None]
-
-
-def _candidates(
-    head: SecondStage, regions: tf.Tensor, valid: tf.Tensor, size: tf.Tensor, test: InferenceSettings
-) -> tuple[tf.Tensor, tf.Tensor, tf.Tensor]:
-    """The box, score and label of each pair of region and class that scores high enough."""
-    scores = tf.nn.softmax(head.logits[0])[:, :-1]
-    pairs = tf.where((scores > test.min_score) & valid[:, None])
-    deltas = tf.gather_nd(head.deltas[0], pairs) / DELTA_WEIGHTS
-    boxes = clip(decode(deltas, tf.gather(regions, pairs[:, 0])), size)
-    large = tf.where(tf.minimum(boxes[:, 2] - boxes[:, 0], boxes[:, 3] - boxes[:, 1]) >= MIN_SIDE)[:, 0]
-    pairs = tf.gather(pairs, large)
-    return tf.gather(boxes, large), tf.gather_nd(scores, pairs), pairs[:, 1]
-
-
-def _vote(
-    boxes: tf.Tensor, scores: tf.Tensor, labels: tf.Tensor, kept: tf.Tensor, min_iou: float
-) -> tf.Tensor:
-    """Each kept box as the mean, weighted by score, of its class's candidates that overlap it enough."""
-    low, high = boxes[:, :2], boxes[:, 2:]
-    sides = tf.minimum(tf.gather(high, kept)[:, None], high) - tf.maximum(tf.gather(low, kept)[:, None], low)
-    inter = tf.nn.relu(sides[:, :, 0]) * tf.nn.relu(sides[:, :, 1])
-    area = (high - low)[:, 0] * (high - low)[:, 1]
-    iou = inter / (tf.gather(area, kept)[:, None] + area - inter)
-    voters = (iou >= min_iou) & tf.equal(tf.gather(labels, kept)[:, None], labels)
-    weights = scores * tf.cast(voters, tf.float32)
-    return (weights @ boxes) / tf.reduce_sum(weights, axis=1, keepdims=True)
-
-
-def _suppress_natively(
-    boxes: tf.Tensor, scores: tf.Tensor, labels: tf.Tensor, test: InferenceSettings, backend: str
-) -> tf.Tensor:
-    def suppress(boxes: np.ndarray, scores: np.ndarray, labels: np.ndarray) -> np.ndarray:
-        return proposal.nms(
-            boxes, scores, test.iou_threshold, test.max_detections, groups=labels, backend=backend
-        )
-
-    return tf.ensure_shape(tf.numpy_function(suppress, [boxes, scores, labels], tf.int64), [None])
-
-
-def _suppress_in_graph(
-    boxes: tf.Tensor, scores: tf.Tensor, labels: tf.Tensor, test: InferenceSettings
-) -> tf.Tensor:
-    """Stock NMS has no groups, so each class moves to a tile of its own.
-
-    The move rounds the coordinates. Tiles are laid out in two dimensions to keep that under 0.01 pixel.
-    """
-    tile = tf.cast(tf.stack([labels % 32, labels // 32] * 2, axis=1), tf.float32)
-    moved = boxes + tile * (test.max_side + 1.0)
-    return tf.image.non_max_suppression(moved, scores, test.max_detections, test.iou_threshold)
+def to_original(boxes: tf.Tensor, size: tf.Tensor, image: tf.Tensor) -> tf.Tensor:
+    """Boxes (N, 4), from the pixels of the scaled image of `size` to those of `image`."""
+    original = tf.shape(image)[:2]
+    factor = tf.gather(tf.cast(original, tf.float32) / tf.cast(size, tf.float32), [1, 0, 1, 0])
+    return clip(boxes * factor, original)

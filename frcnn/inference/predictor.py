@@ -1,51 +1,100 @@
-"""A detector ready for use on arrays."""
+"""A detector ready for use on images."""
 
-from collections.abc import Sequence
+import os
+from collections.abc import Callable, Sequence
+from typing import Any, overload
 
 import numpy as np
 import tensorflow as tf
 from numpy.typing import NDArray
 
-from frcnn.config import Config
+from frcnn.data.images import read_image
 from frcnn.data.records import Category, Image
-from frcnn.detections import Detections
-from frcnn.errors import InputError
-from frcnn.inference.graph import IMAGE_SPEC, find
-from frcnn.model.detector import Detector
-from frcnn.runs.checkpoints import read_weights
+from frcnn.detections import Detections, Proposed
+from frcnn.errors import InputError, input_errors
+from frcnn.import_paths import announce
+from frcnn.inference.graph import IMAGE_SPEC, find, propose
+from frcnn.method.create import create_method
+from frcnn.method.hooks import Method
+from frcnn.own_errors import own_errors
+from frcnn.runs.checkpoints import Arrays, read_weights
 from frcnn.runs.folder import Run
+from frcnn.tracing import run_or_explain
 from proposal import resolve_backend
+
+Picture = Image | str | os.PathLike[str]
 
 
 class Predictor:
-    """What `frcnn.load` returns. `detect` and `class_names` are its public members."""
+    """What `frcnn.load` returns. `detect`, `propose` and `class_names` are its public members.
 
-    def __init__(self, detector: Detector, classes: Sequence[Category], config: Config) -> None:
-        resolve_backend(config.proposals.backend)  # to raise here, and not inside a PyFunc
+    An image is a uint8 RGB array of shape (height, width, 3), or the path of a file, which is turned as its
+    EXIF data says. A list of them gives a list.
+    """
+
+    def __init__(self, method: Method, classes: Sequence[Category]) -> None:
+        resolve_backend(method.settings.proposals.backend)  # to raise here, and not inside a PyFunc
         self.class_names = [category.name for category in classes]
-        self._find = tf.function(lambda image: find(detector, image, config), [IMAGE_SPEC], autograph=False)
+        self._method = method
+        self._find = tf.function(lambda image: find(method, image), [IMAGE_SPEC], autograph=False)
+        self._propose = tf.function(lambda image: propose(method, image), [IMAGE_SPEC], autograph=False)
 
-    def detect(self, rgb_image: Image) -> Detections:
-        """The objects in a uint8 image of shape (height, width, 3), best first, in that image's pixels."""
-        return self._detect_and_propose(rgb_image)[0]
+    @overload
+    def detect(self, rgb_image: Picture) -> Detections: ...
+    @overload
+    def detect(self, rgb_image: list[Picture]) -> list[Detections]: ...
+    def detect(self, rgb_image: Any) -> Any:
+        """The objects in an image, best first, in that image's pixels."""
+        return _for_each(rgb_image, lambda image: self._detect_and_propose(image)[0])
+
+    @overload
+    def propose(self, rgb_image: Picture) -> Proposed: ...
+    @overload
+    def propose(self, rgb_image: list[Picture]) -> list[Proposed]: ...
+    def propose(self, rgb_image: Any) -> Any:
+        """The proposals that the head is given, best first, in the image's pixels."""
+        return _for_each(rgb_image, lambda image: Proposed(*self._run(self._propose, image)))
 
     def _detect_and_propose(self, rgb_image: Image) -> tuple[Detections, NDArray[np.float32]]:
-        image = np.asarray(rgb_image)
-        if image.dtype != np.uint8 or image.shape[2:] != (3,) or not image.size:
-            raise InputError(
-                f"detect takes a uint8 RGB array of shape (height, width, 3), "
-                f"not {image.dtype} of shape {image.shape}"
-            )
-        boxes, scores, labels, proposals = (tensor.numpy() for tensor in self._find(image))
+        boxes, scores, labels, proposals = self._run(self._find, rgb_image)
         return Detections(boxes, scores, labels, [self.class_names[label] for label in labels]), proposals
 
+    def _run(self, graph: Any, image: Image) -> list[np.ndarray]:
+        if image.dtype != np.uint8 or image.shape[2:] != (3,) or not image.size:
+            raise InputError(
+                f"detect takes a uint8 RGB array of shape (height, width, 3), or a path, "
+                f"not {image.dtype} of shape {image.shape}"
+            )
+        with input_errors(), own_errors(self._method.settings.own_code):
+            found = run_or_explain(lambda: graph(image), lambda: graph.python_function(tf.constant(image)))
+        return [tensor.numpy() for tensor in found]
 
-def load_detector(run: Run, checkpoint: str = "last") -> Detector:
-    weights = read_weights(run.path, checkpoint)
-    detector = Detector(run.config.model, len(run.classes))
-    detector.restore(weights, run.path)
-    return detector
+
+def _for_each(images: Any, function: Callable[[Image], Any]) -> Any:
+    # Nested lists of numbers are one image, as they are to NumPy.
+    if isinstance(images, list | tuple) and not any(isinstance(item, list | tuple) for item in images[:1]):
+        return [_for_each(image, function) for image in images]
+    if isinstance(images, str | os.PathLike):
+        with input_errors():
+            images = read_image(os.fspath(images))
+    return function(np.asarray(images))
+
+
+def load_method(run: Run, checkpoint: str = "last", portable: bool = False) -> Method:
+    return method_with(run, read_weights(run.path, checkpoint), portable)
+
+
+def method_with(run: Run, weights: Arrays, portable: bool = False) -> Method:
+    """The run's method and network, with these weights. Its rule and its callbacks are not imported."""
+    needed = {
+        key: paths for key, paths in run.config.own_code.items() if key in ("model.backbone", "method.name")
+    }
+    announce(needed, run.path)
+    with own_errors(needed):
+        method = create_method(run.config, len(run.classes), portable=portable)
+    method.detector.restore(weights, run.path)
+    return method
 
 
 def load_predictor(run: Run, checkpoint: str = "last") -> Predictor:
-    return Predictor(load_detector(run, checkpoint), run.classes, run.config)
+    return Predictor(load_method(run, checkpoint), run.classes)

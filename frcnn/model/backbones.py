@@ -1,13 +1,11 @@
 """Backbones: normalised images to maps at strides 4, 8, 16 and, for a pyramid, 32."""
 
-import keras
 import tensorflow as tf
 
 from frcnn.errors import InputError
 from frcnn.import_paths import import_callable
-from frcnn.model.layers import Conv, Module
+from frcnn.model.layers import Conv, Module, seeded_initializers
 from frcnn.model.resnet import ResNet
-from frcnn.randomness import stream
 from frcnn.settings.model import BACKBONE_STRIDES, RESNET_LAYOUTS, ModelSettings
 
 
@@ -44,10 +42,8 @@ class OwnBackbone(Module):
 
     def __init__(self, path: str, stages: int, frozen: bool, seed: int | None) -> None:
         super().__init__("backbone")
-        # The user's initializers draw from Keras's global state, so there is no other way to seed them.
-        if seed is not None:
-            keras.utils.set_random_seed(int(stream(seed, "own backbone").integers(2**31)))
-        self.model, self.stages = import_callable(path, "model.backbone")(), stages
+        with seeded_initializers(seed, "own backbone"):
+            self.model, self.stages = import_callable(path, "model.backbone")(), stages
         if frozen:
             self.model.trainable = False
         side, strides = 64, BACKBONE_STRIDES[:stages]

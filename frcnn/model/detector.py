@@ -3,9 +3,9 @@
 Shapes use one letter for each dimension: B images, A anchors, R regions, G true boxes, C classes.
 """
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from pathlib import Path
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import keras
 import numpy as np
@@ -15,7 +15,7 @@ from frcnn.errors import InputError
 from frcnn.model.anchors import pyramid_anchors
 from frcnn.model.backbones import OwnBackbone, build_backbone
 from frcnn.model.head import Head
-from frcnn.model.layers import Module
+from frcnn.model.layers import Module, compute_dtype
 from frcnn.model.neck import FPN, Features, SingleMap, as_features
 from frcnn.model.roi_align import blend_by_gather, blend_by_sparse_product, roi_align
 from frcnn.model.rpn import RPN
@@ -34,53 +34,55 @@ class FirstStage(NamedTuple):
     level_sizes: tf.Tensor  # int32 (L,), the anchors on each level
 
 
-class SecondStage(NamedTuple):
-    logits: tf.Tensor  # (B, R, C + 1), with the background last
-    deltas: tf.Tensor  # (B, R, C, 4)
-
-
 class Detector(Module):
-    """Holds the weights. Training and inference each put their own proposal layer between the stages."""
+    """Holds the weights. The method says how they are used."""
 
-    def __init__(self, settings: ModelSettings, classes: int, seed: int | None = None) -> None:
-        """Give no `seed` when the weights are about to be restored."""
+    def __init__(
+        self, settings: ModelSettings, classes: int, seed: int | None = None, portable: bool = False
+    ) -> None:
+        """Give no `seed` when the weights are about to be restored. `portable` keeps to ops that export."""
         super().__init__("detector")
-        self.settings, self.classes = settings, classes
-        self.precision = tf.bfloat16 if settings.precision == "mixed_bfloat16" else tf.float32
+        self.settings, self.classes, self.portable = settings, classes, portable
+        self.precision = compute_dtype(settings)
         self.backbone = build_backbone(settings, seed)
-        inputs, seed = self.backbone.channels, seed or 0
-        self.neck = FPN(inputs, settings.channels, seed) if settings.neck == "fpn" else SingleMap(inputs)
+        inputs, self._seed = self.backbone.channels, seed or 0
+        self.neck = (
+            FPN(inputs, settings.channels, self._seed) if settings.neck == "fpn" else SingleMap(inputs)
+        )
         anchors_per_cell = len(settings.anchor_sizes[0]) * len(settings.anchor_ratios)
-        self.rpn = RPN(self.neck.channels, settings.channels, anchors_per_cell, seed)
-        self.head = Head(settings, self.neck.channels, classes, seed)
+        self.rpn = RPN(self.neck.channels, settings.channels, anchors_per_cell, self._seed)
+        self.head = self.new_head("head")
+        self._adopted: dict[str, keras.Variable] = {}
 
-    def first_stage(self, images: tf.Tensor, sizes: tf.Tensor) -> FirstStage:
+    def new_head(self, name: str) -> Head:
+        return Head(self.settings, self.neck.channels, self.classes, self._seed, name)
+
+    def first_stage(
+        self, images: tf.Tensor, sizes: tf.Tensor, score_anchors: Callable[[Features], Any] | None = None
+    ) -> FirstStage:
         """`images` are RGB from 0 to 255, of `sizes` (B, 2), and padded to a multiple of 32."""
         canvas = tf.shape(images)[1:3]
         normalised = tf.cast(_normalise(images, sizes), self.precision)
         features = as_features(self.neck(self.backbone(normalised)))
-        logits, deltas = self.rpn(features)
+        logits, deltas = (score_anchors or self.rpn)(features)
         anchors = pyramid_anchors(self.settings, features.shapes, canvas)
         level_sizes = features.shapes[:, 0] * features.shapes[:, 1] * self.rpn.anchors_per_cell
         return FirstStage(features, logits, deltas, anchors, level_sizes)
 
-    def pool(self, features: Features, boxes: tf.Tensor, portable: bool = False) -> tf.Tensor:
-        """RoIAlign at boxes (B, R, 4). `portable` keeps to ops that can be exported."""
+    def pool(self, features: Features, boxes: tf.Tensor) -> tf.Tensor:
+        """RoIAlign at boxes (B, R, 4)."""
         on_cpu = not tf.config.get_visible_devices("GPU")
-        blend = blend_by_sparse_product if on_cpu and not portable else blend_by_gather
+        blend = blend_by_sparse_product if on_cpu and not self.portable else blend_by_gather
         return roi_align(features, boxes, self.settings, blend)
 
-    def second_stage(self, pooled: tf.Tensor, images: int) -> SecondStage:
-        logits, deltas = self.head(tf.cast(pooled, self.precision))
-        return SecondStage(
-            tf.reshape(logits, [images, -1, self.classes + 1]),
-            tf.reshape(deltas, [images, -1, self.classes, 4]),
-        )
+    def adopt(self, weights: dict[str, keras.Variable]) -> None:
+        """Count a method's own weights among the detector's."""
+        self._adopted = weights
 
     def named_weights(self) -> dict[str, keras.Variable]:
-        """Every weight, under the name that checkpoints use. It starts with one of `PARTS`."""
+        """Every weight, under the name that checkpoints use. It starts with one of `PARTS`, or "method"."""
         parts = (self.neck, self.rpn, self.head)
-        named = {weight.name: weight for part in parts for weight in part.weights}
+        named = {weight.name: weight for part in parts for weight in part.weights} | dict(self._adopted)
         if isinstance(self.backbone, OwnBackbone):  # whose own names may repeat, or depend on earlier models
             return {
                 f"backbone.{i}.{weight.name}": weight for i, weight in enumerate(self.backbone.weights)

@@ -5,12 +5,32 @@ value depends only on it and the seed. Weights are float32; a layer computes in 
 """
 
 import math
+import random
+from collections.abc import Iterator
+from contextlib import contextmanager
 
 import keras
 import numpy as np
 import tensorflow as tf
 
 from frcnn.randomness import stream
+from frcnn.settings.model import ModelSettings
+
+
+def compute_dtype(settings: ModelSettings) -> tf.DType:
+    return tf.bfloat16 if settings.precision == "mixed_bfloat16" else tf.float32
+
+
+@contextmanager
+def seeded_initializers(seed: int | None, purpose: str) -> Iterator[None]:
+    """For the user's own Keras layers, whose initializers take their seeds from Python's global state."""
+    before = random.getstate(), np.random.get_state()  # noqa: NPY002
+    keras.utils.set_random_seed(int(stream(seed or 0, purpose).integers(2**31)))
+    try:
+        yield
+    finally:
+        random.setstate(before[0])
+        np.random.set_state(before[1])  # noqa: NPY002
 
 
 class Module(keras.layers.Layer):

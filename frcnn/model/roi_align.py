@@ -17,9 +17,10 @@ Blend = Callable[[tf.Tensor, tf.Tensor, tf.Tensor], tf.Tensor]
 
 
 def roi_align(features: Features, boxes: tf.Tensor, settings: ModelSettings, blend: Blend) -> tf.Tensor:
-    """Pool boxes (B, R, 4), in image pixels, to (B * R, size, size, channels)."""
+    """Pool boxes (B, R, 4), in image pixels, to (B, R, size, size, channels)."""
+    images, regions = boxes.shape[:2]
     strides = [stride for stride in settings.strides if stride in BACKBONE_STRIDES]
-    first_cell = tf.range(boxes.shape[0])[:, None] * tf.shape(features.table)[1]
+    first_cell = tf.range(images)[:, None] * tf.shape(features.table)[1]
     level = _choose_level(boxes, strides, settings.roi_canonical_size)
     start = tf.reshape(first_cell + tf.gather(features.starts, level), [-1, 1, 1])
     level, boxes = tf.reshape(level, [-1]), tf.reshape(boxes, [-1, 4])
@@ -35,7 +36,7 @@ def roi_align(features: Features, boxes: tf.Tensor, settings: ModelSettings, ble
     pooled = blend(
         tf.reshape(features.table, [-1, channels]), tf.reshape(cells, flat), tf.reshape(weights, flat)
     )
-    return tf.reshape(pooled, [-1, size, size, channels])
+    return tf.reshape(pooled, [images, regions or -1, size, size, channels])
 
 
 def _choose_level(boxes: tf.Tensor, strides: list[int], canonical_size: float) -> tf.Tensor:

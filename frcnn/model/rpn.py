@@ -1,6 +1,6 @@
 """The region proposal network: an objectness logit and a box delta for every anchor."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 
 import tensorflow as tf
 
@@ -20,67 +20,64 @@ class RPN(Module):
 
     def call(self, features: Features) -> tuple[tf.Tensor, tf.Tensor]:
         """Logits (B, A) and deltas (B, A, 4), in float32."""
-        weights = [
-            tf.convert_to_tensor(self.conv.kernel),
-            tf.convert_to_tensor(self.conv.bias),
-            tf.concat([self.logits.kernel, self.deltas.kernel], axis=-1),
-            tf.concat([self.logits.bias, self.deltas.bias], axis=-1),
-        ]
-        outputs = _predict_with_sparse_gradient(features, weights)
-        logits, deltas = tf.split(outputs, [self.anchors_per_cell, 4 * self.anchors_per_cell], axis=-1)
-        return tf.reshape(logits, [outputs.shape[0], -1]), tf.reshape(deltas, [outputs.shape[0], -1, 4])
+        images, count = features.table.shape[0], self.anchors_per_cell
+        levels = [tf.reshape(self.predict(x, _everywhere), [images, -1, 5 * count]) for x in features.maps]
+        outputs = tf.concat(levels, axis=1)
+        if type(self).predict is RPN.predict:  # another may look further than 3 x 3, and gets plain autodiff
+            outputs = self._with_sparse_gradient(outputs, features)
+        logits, deltas = tf.split(outputs, [count, 4 * count], axis=-1)
+        return tf.reshape(logits, [images, -1]), tf.reshape(deltas, [images, -1, 4])
+
+    def predict(self, x: tf.Tensor, convolve: Callable[..., tf.Tensor]) -> tf.Tensor:
+        """Each cell's logits and then its deltas."""
+        hidden = tf.nn.relu(convolve(x, self.conv.kernel, self.conv.bias))
+        kernel = tf.concat([self.logits.kernel, self.deltas.kernel], axis=-1)
+        return convolve(
+            tf.cast(hidden, tf.float32), kernel, tf.concat([self.logits.bias, self.deltas.bias], 0)
+        )
+
+    def _with_sparse_gradient(self, outputs: tf.Tensor, features: Features) -> tf.Tensor:
+        """`outputs`, with the same gradient at a fraction of the cost.
+
+        Losses touch a few hundred sampled anchors out of up to 240,000. So the backward pass repeats
+        `predict` at just the cells that received a gradient, and differentiates that.
+        """
+        weights = [weight.value for weight in self.weights]
+
+        @tf.custom_gradient
+        def attach(outputs: tf.Tensor, table: tf.Tensor, *_: tf.Tensor) -> tuple[tf.Tensor, Callable]:
+            def gradient(upstream: tf.Tensor) -> list[tf.Tensor | None]:
+                upstream = tf.convert_to_tensor(upstream)
+                touched = tf.where(tf.reduce_sum(tf.abs(upstream), axis=-1) != 0)
+                with tf.GradientTape(watch_accessed_variables=False) as tape:
+                    tape.watch([table, *weights])
+                    again = self.predict(_patches(touched, features._replace(table=table)), _at_centre)
+                return [None, *tape.gradient(again, [table, *weights], tf.gather_nd(upstream, touched))]
+
+            return outputs, gradient
+
+        return attach(tf.stop_gradient(outputs), features.table, *map(tf.convert_to_tensor, weights))
 
 
-def predict(maps: Sequence[tf.Tensor], weights: Sequence[tf.Tensor]) -> tf.Tensor:
-    """The outputs at every cell, (B, cells, outputs)."""
-    kernel, bias, out_kernel, out_bias = weights
-    levels = []
-    for x in maps:
-        hidden = tf.nn.bias_add(tf.nn.conv2d(x, tf.cast(kernel, x.dtype), 1, "SAME"), tf.cast(bias, x.dtype))
-        outputs = tf.nn.conv2d(tf.cast(tf.nn.relu(hidden), tf.float32), out_kernel, 1, "SAME")
-        levels.append(tf.reshape(tf.nn.bias_add(outputs, out_bias), [x.shape[0], -1, out_bias.shape[0]]))
-    return tf.concat(levels, axis=1)
+def _everywhere(x: tf.Tensor, kernel: tf.Tensor, bias: tf.Tensor) -> tf.Tensor:
+    return tf.nn.bias_add(tf.nn.conv2d(x, tf.cast(kernel, x.dtype), 1, "SAME"), tf.cast(bias, x.dtype))
 
 
-def _predict_with_sparse_gradient(features: Features, weights: Sequence[tf.Tensor]) -> tf.Tensor:
-    """`predict`, with the same gradient at a fraction of the cost.
-
-    Losses touch a few hundred sampled anchors out of up to 240,000. So the backward pass repeats the forward
-    one at just the cells that received a gradient, and differentiates that.
-    """
-    outputs = tf.stop_gradient(predict(features.maps, weights))
-
-    @tf.custom_gradient
-    def attach(outputs: tf.Tensor, *inputs: tf.Tensor) -> tuple[tf.Tensor, Callable]:
-        def gradient(upstream: tf.Tensor) -> list[tf.Tensor | None]:
-            upstream = tf.convert_to_tensor(upstream)
-            touched = tf.cast(tf.where(tf.reduce_sum(tf.abs(upstream), axis=-1) != 0), tf.int32)
-            with tf.GradientTape(watch_accessed_variables=False) as tape:
-                tape.watch(inputs)
-                again = _predict_at(touched, features._replace(table=inputs[0]), inputs[1:])
-            return [None, *tape.gradient(again, inputs, tf.gather_nd(upstream, touched))]
-
-        return outputs, gradient
-
-    return attach(outputs, features.table, *weights)
+def _at_centre(patches: tf.Tensor, kernel: tf.Tensor, bias: tf.Tensor) -> tf.Tensor:
+    """The same convolution, on rows that each hold just the cells under the kernel."""
+    return patches @ tf.reshape(kernel, [patches.shape[1], -1]) + bias
 
 
-def _predict_at(cells: tf.Tensor, features: Features, weights: Sequence[tf.Tensor]) -> tf.Tensor:
-    """The rows of `predict` at `cells`, which are (N, 2) pairs of image and cell."""
-    kernel, bias, out_kernel, out_bias = weights
+def _patches(cells: tf.Tensor, features: Features) -> tf.Tensor:
+    """The 3 x 3 cells around each of `cells`, which are (N, 2) pairs of image and cell: (N, 9 * channels)."""
     image, cell = cells[:, :1], cells[:, 1:]
-    level = tf.reduce_sum(tf.cast(cell >= features.starts, tf.int32), axis=1, keepdims=True) - 1
-    start, (height, width) = (
-        tf.gather(features.starts, level),
-        tf.unstack(tf.gather(features.shapes, level), axis=-1),
-    )
+    starts, shapes = tf.cast(features.starts, tf.int64), tf.cast(features.shapes, tf.int64)
+    level = tf.reduce_sum(tf.cast(cell >= starts, tf.int64), axis=1, keepdims=True) - 1
+    start, (height, width) = tf.gather(starts, level), tf.unstack(tf.gather(shapes, level), axis=-1)
     y = (cell - start) // width + [-1, -1, -1, 0, 0, 0, 1, 1, 1]
     x = (cell - start) % width + [-1, 0, 1] * 3
     inside = (y >= 0) & (y < height) & (x >= 0) & (x < width)
-    rows = image * tf.shape(features.table)[1] + tf.where(inside, start + y * width + x, 0)
-    channels, hidden_channels = kernel.shape[2:]
-    patches = (
-        tf.gather(tf.reshape(features.table, [-1, channels]), rows) * tf.cast(inside, tf.float32)[..., None]
-    )
-    hidden = tf.reshape(patches, [-1, 9 * channels]) @ tf.reshape(kernel, [-1, hidden_channels]) + bias
-    return tf.nn.relu(hidden) @ out_kernel[0, 0] + out_bias
+    rows = image * tf.shape(features.table, tf.int64)[1] + tf.where(inside, start + y * width + x, 0)
+    channels = features.table.shape[-1]
+    patches = tf.gather(tf.reshape(features.table, [-1, channels]), rows)
+    return tf.reshape(patches * tf.cast(inside, tf.float32)[..., None], [-1, 9 * channels])

@@ -19,7 +19,8 @@ def plot_curves(log: Sequence[Line], keys: Sequence[str], path: Path) -> None:
     rows = -(-len(series) // 4)
     figure = Figure(figsize=(13, 3 * rows), layout="constrained")
     for number, (key, points) in enumerate(series.items(), 1):
-        axes = figure.add_subplot(rows, 4, number, title=key, xlabel="step")
+        axes = figure.add_subplot(rows, 4, number, xlabel="step")
+        axes.set_title(key, parse_math=False)
         window = max(len(points) // 30, 1)
         smooth = [np.convolve(column, np.ones(window) / window, "valid") for column in points.T]
         axes.plot(*points.T, color="C0", alpha=0.2, linewidth=0.6)

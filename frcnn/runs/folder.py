@@ -13,6 +13,7 @@ from frcnn.data.records import Category
 from frcnn.errors import InputError
 from frcnn.evaluation.report import EVALUATION_FILES
 from frcnn.files import write_text
+from frcnn.outputs import claim
 from frcnn.settings.data import LOCATION_FIELDS
 
 FORMAT = 1
@@ -39,6 +40,7 @@ class Run(NamedTuple):
     classes: tuple[Category, ...]
     data: dict[str, str]  # a fingerprint of each split; empty for imported weights
     starts: list[dict[str, Any]]  # the code and packages of each process that worked on it
+    ended_at: int | None = None  # the step at which a callback ended it
 
 
 def is_run(path: Path) -> bool:
@@ -60,7 +62,7 @@ def open_run(path: Path, overrides: Iterable[str] = ()) -> Run:
             )
         classes = tuple(Category(row["id"], row["name"]) for row in record["classes"])
         config = load_config(path / "config.yaml", ["proposals.backend=auto", *overrides])
-        return Run(path, config, classes, record["data"], record["starts"])
+        return Run(path, config, classes, record["data"], record["starts"], record.get("ended_at"))
     except (json.JSONDecodeError, UnicodeDecodeError, KeyError, TypeError) as error:
         raise InputError(f"{path / 'run.json'} is damaged ({error!r})") from None
 
@@ -82,22 +84,17 @@ def locked(path: Path) -> Iterator[None]:
 def check_continuation(path: Path, config: Config, data: dict[str, str]) -> None:
     """Refuse unless `path` is free, or holds a run that these settings and this data would continue."""
     if not is_run(path):
-        taken = [name for name in _WRITTEN if (path / name).exists()]
         # A kill in the first moments leaves our own run.json alone.
-        if (path / "run.json").exists() and b'"starts"' not in (path / "run.json").read_bytes():
-            taken.append("run.json")
-        if taken:
-            raise InputError(
-                f"{path} is not a run folder, and its {taken[0]} would be lost. Choose another --out"
-            )
+        ours = (path / "run.json").is_file() and b'"starts"' in (path / "run.json").read_bytes()
+        claim(path, _WRITTEN if ours else ("run.json", *_WRITTEN), by="train")
         return
     run = open_run(path)
     old, new = flatten(run.config), flatten(config)
     new["data.bit_depth"] = new["data.bit_depth"] or old["data.bit_depth"]  # measured when the run began
     differences = [
-        f"{key} was {json.dumps(old[key])}, and is now {json.dumps(new[key])}"
-        for key in new
-        if old[key] != new[key] and key not in FREE_SETTINGS
+        f"{key} was {json.dumps(old.get(key))}, and is now {json.dumps(new.get(key))}"
+        for key in new | old
+        if old.get(key) != new.get(key) and key not in FREE_SETTINGS
     ]
     differences += [
         f"the {split} images or annotations differ" for split in data if run.data.get(split) != data[split]
@@ -113,9 +110,20 @@ def record_start(
     path: Path, config: Config, classes: Sequence[Category], data: dict[str, str], start: dict[str, Any]
 ) -> None:
     """Create the run, or add this start to its history."""
-    earlier = open_run(path).starts if is_run(path) else []
+    earlier = json.loads((path / "run.json").read_bytes()) if is_run(path) else {"starts": []}
     table = [category._asdict() for category in classes]
-    record = {"format": FORMAT, "classes": table, "data": data, "starts": [*earlier, start]}
+    record = earlier | {
+        "format": FORMAT,
+        "classes": table,
+        "data": data,
+        "starts": [*earlier["starts"], start],
+    }
     # In this order, a kill between the two leaves nothing that the next start would refuse to write over.
     write_text(path / "run.json", json.dumps(record, indent=2) + "\n")
     write_text(path / "config.yaml", to_yaml(config))
+
+
+def record_early_end(path: Path, step: int) -> None:
+    """So that the run is not taken for one that was interrupted, and trained on."""
+    record = json.loads((path / "run.json").read_bytes()) | {"ended_at": step}
+    write_text(path / "run.json", json.dumps(record, indent=2) + "\n")

@@ -1,14 +1,16 @@
 """The `train` and `gradient` groups of settings."""
 
-from dataclasses import dataclass, fields
+from dataclasses import dataclass, field, fields
 from typing import Annotated, Literal
 
 from pydantic import Field, NonNegativeFloat, NonNegativeInt, PositiveFloat, PositiveInt
 
+from frcnn.settings.method import OwnCode
 from frcnn.settings.model import Fraction
 from frcnn.settings.ranges import Count, CountOrZero, Processes, Rows, Side
 
 BUILT_IN_RULES = ("stop", "exact", "straight_through")
+BUILT_IN_LOSSES = ("rpn_objectness", "rpn_box", "head_class", "head_box")
 
 
 @dataclass(frozen=True)
@@ -31,16 +33,6 @@ class InputSettings:
 
 
 @dataclass(frozen=True)
-class LossWeights:
-    """What each loss counts for in the total. At 0 it is left out of the backward pass."""
-
-    rpn_objectness: NonNegativeFloat = 1.0
-    rpn_box: NonNegativeFloat = 1.0
-    head_class: NonNegativeFloat = 1.0
-    head_box: NonNegativeFloat = 1.0
-
-
-@dataclass(frozen=True)
 class TrainSettings(InputSettings):
     """Targets, losses, the optimizer and the loop; the input's settings are inherited."""
 
@@ -57,7 +49,7 @@ class TrainSettings(InputSettings):
     ignore_crowds: bool = True
     sampling_stream: NonNegativeInt = 0
     box_loss_beta: NonNegativeFloat = 0.0
-    loss_weights: LossWeights = LossWeights()
+    loss_weights: dict[str, NonNegativeFloat] = field(default_factory=dict)
 
     optimizer: Literal["sgd", "adamw"] = "sgd"
     learning_rate: PositiveFloat = 0.02
@@ -77,13 +69,17 @@ class TrainSettings(InputSettings):
     checkpoint_every: PositiveInt = 1000
     keep_checkpoints: Annotated[int, Field(ge=2)] = 3
     evaluate_every: PositiveInt | None = None
+    callbacks: tuple[OwnCode, ...] = ()
 
     def __post_init__(self) -> None:
         super().__post_init__()
         if self.anchor_negative_iou > self.anchor_positive_iou:
             raise ValueError("anchor_negative_iou is above anchor_positive_iou")
-        if not any(vars(self.loss_weights).values()):
-            raise ValueError("every one of loss_weights is 0, so there is nothing to learn from")
+        object.__setattr__(self, "loss_weights", dict.fromkeys(BUILT_IN_LOSSES, 1.0) | self.loss_weights)
+
+    def loss_weight(self, name: str) -> float:
+        """What a loss counts for in the total. At 0 it is left out of the backward pass."""
+        return self.loss_weights.get(name, 1.0)
 
 
 @dataclass(frozen=True)
@@ -92,7 +88,7 @@ class GradientSettings:
 
     rule: str = "stop"
     paths: tuple[Literal["sampling", "targets", "objectness"], ...] = ("sampling",)
-    losses: tuple[Literal["head_class", "head_box"], ...] = ("head_class", "head_box")
+    losses: tuple[str, ...] | None = ("head_class", "head_box")
     regions: Literal["all", "foreground"] = "all"
     scale: float = 1.0
     ramp_steps: CountOrZero = 0
@@ -106,12 +102,21 @@ class GradientSettings:
             )
         changed = [field.name for field in fields(self) if getattr(self, field.name) != field.default]
         if changed and not self.live:
-            raise ValueError(f"{', '.join(changed)} would do nothing with rule stop; set gradient.rule=exact")
-        if not (self.paths and self.losses and self.scale):
+            raise ValueError(f"{', '.join(changed)} would do nothing with rule stop; set rule=exact")
+        if not (self.paths and self.losses != () and self.scale):
             raise ValueError("with no paths, no losses or scale 0 nothing is carried; use rule stop for that")
-        if "targets" in self.paths and "head_box" not in self.losses:
-            raise ValueError("the targets path would carry nothing: only the loss head_box uses the targets")
 
     @property
     def live(self) -> bool:
         return self.rule != "stop"
+
+    def lets_through(self, loss: str) -> bool:
+        return self.losses is None or loss in self.losses
+
+
+@dataclass(frozen=True)
+class CutSettings(GradientSettings):
+    """The same for the cut before a later stage. Autodiff is its one rule, and every loss may cross it."""
+
+    rule: Literal["stop", "exact"] = "stop"
+    losses: tuple[str, ...] | None = None

@@ -4,24 +4,26 @@ Each has its own copy of the weights, so a difference at the start would never s
 """
 
 import zlib
+from collections.abc import Mapping
 
 import numpy as np
 
 from frcnn.config import Config, flatten
 from frcnn.errors import InputError
-from frcnn.model.detector import Detector
 from frcnn.runs.folder import FREE_SETTINGS
 from frcnn.training.cluster import Cluster
 
 
-def agree(cluster: Cluster, config: Config, data: dict[str, str], step: int, detector: Detector) -> None:
+def agree(
+    cluster: Cluster, config: Config, data: dict[str, str], step: int, weights: Mapping[str, np.ndarray]
+) -> None:
     """Every worker must call this."""
     settings = {key: value for key, value in flatten(config).items() if key not in FREE_SETTINGS}
     mine = {
         "settings": (settings, config.train.images_per_pass, config.train.evaluate_every),
         "data": data,
         "checkpoints: --out must be one folder that all can read": step,
-        "weights to start from": [zlib.crc32(w.numpy().tobytes()) for w in detector.named_weights().values()],
+        "weights to start from": [zlib.crc32(weight.tobytes()) for weight in weights.values()],
     }
     everyone = cluster.gather(np.array([[zlib.crc32(repr(value).encode()) for value in mine.values()]]))
     for what, column in zip(mine, everyone.T, strict=True):

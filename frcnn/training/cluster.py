@@ -49,18 +49,22 @@ class Cluster:
     def is_chief(self) -> bool:
         return self.worker == 0
 
-    def total(self, function: Callable[[Any], Any], arguments: Sequence[Any]) -> Any:
-        """Inside a tf.function: `function` of one argument on each local device, summed over all replicas."""
+    def each(self, function: Callable[..., Any], *arguments: Sequence[Any]) -> list[Any]:
+        """Inside a tf.function: `function` on each local device. Each argument has an entry for each."""
         if self.replicas == 1:
-            return function(arguments[0])
+            return [function(*(entries[0] for entries in arguments))]
+        results = self._strategy.run(function, tuple(map(self._spread, arguments)))
+        return list(self._strategy.experimental_local_results(results))
 
-        def summed(argument: Any) -> Any:
+    def total(self, values: Sequence[Any]) -> Any:
+        """Inside a tf.function: the sum over all replicas of `values`, which has an entry for each device."""
+
+        def summed(value: Any) -> Any:
             # all_reduce needs every value to be on the replica's device, even one that merely passed through.
-            values = tf.nest.map_structure(tf.identity, function(argument))
-            return tf.distribute.get_replica_context().all_reduce("SUM", values)
+            value = tf.nest.map_structure(tf.identity, value)
+            return tf.distribute.get_replica_context().all_reduce("SUM", value)
 
-        results = self._strategy.run(summed, (self._spread(arguments),))
-        return self._strategy.experimental_local_results(results)[0]
+        return self.each(summed, values)[0]
 
     def gather(self, rows: np.ndarray) -> np.ndarray:
         """Every worker's rows, joined in the order of the workers. It returns once all have called it."""

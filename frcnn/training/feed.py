@@ -3,7 +3,7 @@
 from collections.abc import Iterator, Sequence
 from functools import lru_cache
 
-from frcnn.data.batches import Batch, batch_spec, load_ahead, make_batch
+from frcnn.data.batches import Batch, load_ahead, make_batch
 from frcnn.data.plan import Planner
 from frcnn.data.records import Example
 from frcnn.settings.train import TrainSettings
@@ -26,12 +26,15 @@ class Feed:
         shares = [range(first, first + size) for first in range(0, settings.batch_size, size)]
         self._mine = shares[cluster.worker :: cluster.workers]
         numbers = range(first_step * len(self._mine), settings.steps * len(self._mine))
-        self._batches = load_ahead(self._load, numbers, batch_spec(size), settings.workers)
+        self._batches = load_ahead(self._load, numbers, settings.workers)
 
     def next_step(self) -> Iterator[list[Batch]]:
         """The next step's passes, each with a batch for every local device."""
         for _ in range(len(self._mine) // self._devices):
             yield [next(self._batches) for _ in range(self._devices)]
+
+    def close(self) -> None:
+        self._batches.close()
 
     def whole_batch(self, step: int) -> Batch:
         return self._batch(step, range(self._settings.batch_size))

@@ -1,86 +1,116 @@
 """The training loop."""
 
+import math
 import signal
 import sys
 import time
+from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import NamedTuple, NoReturn
 
 import numpy as np
 from tqdm import tqdm
 
-from frcnn.config import Config
-from frcnn.data.records import Split
-from frcnn.errors import DivergedError, StoppedError
-from frcnn.evaluation.report import Metrics, score
-from frcnn.inference.predictor import Predictor
-from frcnn.runs.checkpoints import save_checkpoint, save_if_best, write_arrays
-from frcnn.runs.log import Log
+from frcnn.callbacks import Callback, State
+from frcnn.errors import DivergedError, InputError, StoppedError
+from frcnn.runs.checkpoints import save_checkpoint, write_arrays
+from frcnn.runs.folder import record_early_end
+from frcnn.runs.log import Line, Log
+from frcnn.settings.train import TrainSettings
 from frcnn.signals import deferred_signals
 from frcnn.training.cluster import Cluster
 from frcnn.training.feed import Feed
 from frcnn.training.guards import DeadArmWatch, not_finite
-from frcnn.training.losses import Losses
 from frcnn.training.step import Trainer
-from frcnn.training.validation import detect_together
 
 
-class Job(NamedTuple):
-    """Everything that the loop works with."""
+class Loop(NamedTuple):
+    """Everything that the loop works with. Only the chief has a log, and only it writes."""
 
-    config: Config
+    settings: TrainSettings
     out: Path
     cluster: Cluster
     trainer: Trainer
-    predictor: Predictor  # on the trainer's weights
-    train_split: Split
-    val_split: Split
+    feed: Feed
+    log: Log | None
+    callbacks: Sequence[Callback]
+    state: State
 
 
-def run_steps(job: Job, first_step: int, log: Log | None) -> None:
-    """Train to the last step, validating at intervals. Only the chief has a log, and only it writes."""
-    settings = job.config.train
-    feed = Feed(job.train_split.examples, settings, job.cluster, job.trainer.pass_size, first_step)
-    watch = DeadArmWatch(job.config, first_step, job.out)
-    every, step = settings.evaluate_every or settings.steps, first_step
-    with _progress_bar(first_step, settings.steps, job.cluster.is_chief) as bar:
-        while step < settings.steps:
+def run_steps(loop: Loop, last_step: int, validate: Callable[[], Line]) -> None:
+    """Train from `state.step` to `last_step`, validating at intervals, unless a callback stops sooner."""
+    state, every = loop.state, loop.settings.evaluate_every or last_step
+    watch = DeadArmWatch(loop.trainer.objective.carried, loop.settings.steps, state.step, loop.out)
+    with _progress_bar(state.step, last_step, loop.cluster.is_chief) as bar:
+        _call_back(loop, "on_start", {}, may_stop=False)
+        while state.step < last_step:
             # Validation comes after a checkpoint, so it can be killed, or fail, at no cost.
-            if step and step % every == 0:
-                outputs = detect_together(job.predictor, job.val_split, job.cluster)
-                if log:
-                    metrics = score(job.val_split, outputs.detections, None, job.config.test.scorer)
-                    record_validation(job, step, metrics, log)
-            end = min((step // every + 1) * every, settings.steps)
-            _run_stretch(job, range(step, end), feed, watch, log, bar)
-            step = end
+            if state.step and state.step % every == 0:
+                _call_back(loop, "on_validation", validate())
+                if loop.log:
+                    loop.log.write_validation(state.log)
+                if state.stop_requested:
+                    return
+            _run_stretch(
+                loop, range(state.step, min((state.step // every + 1) * every, last_step)), watch, bar
+            )
+            if state.stop_requested:
+                return
 
 
-def _run_stretch(job: Job, steps: range, feed: Feed, watch: DeadArmWatch, log: Log | None, bar: tqdm) -> None:
+def _run_stretch(loop: Loop, steps: range, watch: DeadArmWatch, bar: tqdm) -> None:
     """Take `steps`, and end on a checkpoint."""
-    settings, trainer = job.config.train, job.trainer
+    settings, trainer, log, state = loop.settings, loop.trainer, loop.log, loop.state
     with deferred_signals() as signals:
         for step in steps:
             started, done = time.perf_counter(), step + 1
-            totals = trainer.totals(feed.next_step(), step, stop=bool(signals))
+            totals = trainer.totals(loop.feed.next_step(), step, stop=bool(signals))
             line = trainer.describe(totals, step)
-            if problems := not_finite(line):
-                _report_divergence(job, feed, step, problems)
+            if problems := not_finite(line, trainer.loss_names):
+                _report_divergence(loop, step, problems)
             watch.check(line)
             trainer.update(totals, line)
-            line["seconds"] = round(time.perf_counter() - started, 4)
+            state.step = done
+            _call_back(loop, "on_step", line | {"seconds": round(time.perf_counter() - started, 4)})
 
-            last, stopping = done == steps.stop, bool(totals.stop_requests)
-            if log and (done % settings.log_every == 0 or done == settings.steps):
-                log.write(line)
-            if log and (done % settings.checkpoint_every == 0 or last or stopping):
+            last, signalled = done == steps.stop or state.stop_requested, bool(totals.stop_requests)
+            if log and (done % settings.log_every == 0 or done == settings.steps or state.stop_requested):
+                log.write(state.log)
+            if log and (done % settings.checkpoint_every == 0 or last or signalled):
                 log.sync()
-                save_checkpoint(job.out, trainer.checkpoint(done), settings.keep_checkpoints)
-            bar.set_postfix_str(" ".join(f"{name} {line[name]:.3f}" for name in Losses._fields), False)
+                save_checkpoint(loop.out, trainer.checkpoint(done), settings.keep_checkpoints)
+            bar.set_postfix_str(" ".join(f"{name} {line[name]:.3f}" for name in trainer.loss_names), False)
             bar.update()
-            if stopping or (last and signals):
+            if signalled or (last and signals):
                 message = f"Stopped, and saved step {done}. The same command resumes from there"
                 raise StoppedError(message, signals[0] if signals else signal.SIGTERM)
+            if last:
+                return
+
+
+def _call_back(loop: Loop, event: str, line: Line, may_stop: bool = True) -> None:
+    """Leaves the line, with what the callbacks added, in `state.log`."""
+    state = loop.state
+    state.log = dict(line)
+    if not loop.callbacks:
+        return
+    if loop.cluster.is_chief:
+        for callback in loop.callbacks:
+            getattr(callback, event)(state)
+    state.log = line | {key: _number(key, value) for key, value in state.log.items() if key not in line}
+    state.stop_requested = may_stop and bool(loop.cluster.gather(np.array([[state.stop_requested]])).any())
+    if state.stop_requested and loop.log:
+        record_early_end(loop.out, state.step)
+
+
+def _number(key: str, value: object) -> float | None:
+    try:
+        number = math.nan if value is None else float(value)  # type: ignore[arg-type]
+    except (TypeError, ValueError):
+        raise InputError(
+            f"A callback put {value!r} in the log under {key!r}. It takes only numbers"
+        ) from None
+    return number if math.isfinite(number) else None
 
 
 def _progress_bar(first_step: int, steps: int, shown: bool) -> tqdm:
@@ -95,23 +125,16 @@ def _progress_bar(first_step: int, steps: int, shown: bool) -> tqdm:
     )
 
 
-def record_validation(job: Job, step: int, metrics: Metrics, log: Log) -> None:
-    log.write_validation({"step": step} | {f"val_{key}": metrics[key] for key in ("AP", "AP50", "AP75")})
-    if metrics["AP"] is not None:
-        save_if_best(job.out, step, job.trainer.weights(), metrics["AP"])
-        tqdm.write(f"Step {step}: AP {metrics['AP']:.3f}, AP50 {metrics['AP50']:.3f}")
-
-
-def _report_divergence(job: Job, feed: Feed, step: int, problems: list[str]) -> NoReturn:
-    if job.cluster.is_chief:
+def _report_divergence(loop: Loop, step: int, problems: list[str]) -> NoReturn:
+    if loop.cluster.is_chief:
         write_arrays(
-            job.out / "divergence.npz",
-            weights=job.trainer.weights(),
-            batch=feed.whole_batch(step)._asdict(),
+            loop.out / "divergence.npz",
+            weights=loop.trainer.weights(),
+            batch=loop.feed.whole_batch(step)._asdict(),
             at={"step": np.array(step)},
         )
     raise DivergedError(
-        f"Diverged at step {step + 1}: {', '.join(problems)}, on {', '.join(feed.image_names(step))}.\n"
-        f"The update was not applied. `frcnn gradients {job.out} --replay` runs that batch again. "
+        f"Diverged at step {step + 1}: {', '.join(problems)}, on {', '.join(loop.feed.image_names(step))}.\n"
+        f"The update was not applied. `frcnn gradients {loop.out} --replay` runs that batch again. "
         "A new run with a lower train.learning_rate or a train.clip_norm may do better"
     )

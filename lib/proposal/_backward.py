@@ -4,23 +4,42 @@ Top-k, the size filter and NMS are piecewise constant, so every rule holds the s
 """
 
 from collections.abc import Callable
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
+from proposal._checks import BadResultError
 from proposal._propose import Proposals
-from proposal.boxes import MAX_LOG_SCALE, Floats, decode
+from proposal.boxes import MAX_LOG_SCALE, Floats, Indices, decode
 
 
-class RuleContext(NamedTuple):
-    """One image's forward pass, as a backward rule sees it. The arrays are read-only and hold no padding."""
-
+class _ForwardPass(NamedTuple):
     logits: Floats  # (A,)
     deltas: Floats  # (A, 4)
     anchors: Floats  # (A, 4)
     image_size: tuple[int, int]
     level_sizes: tuple[int, ...]
     proposals: Proposals  # R of them
+
+
+class RuleContext(_ForwardPass):
+    """One image's forward pass, as a backward rule sees it. The arrays are read-only and hold no padding.
+
+    It unpacks as logits, deltas, anchors, image_size, level_sizes and proposals. The attributes below are
+    there when the layer is given a `supervision`, as it always is in the detector.
+    """
+
+    truth: Floats  # (G, 4) the objects
+    truth_labels: Indices  # (G,)
+    match: Indices  # (R,) the row of `truth` that each proposal overlaps most; -1 if it overlaps none
+    iou: Floats  # (R,) with that object
+    label: Indices  # (R,) what it is taught to be: a class from 0, -1 for background, or -2 for nothing
+    step: int  # how many steps are finished
+
+    def _replace(self, **fields: Any) -> "RuleContext":  # type: ignore[override]
+        changed = super()._replace(**fields)
+        vars(changed).update(vars(self))
+        return changed
 
 
 # rule(context, d_boxes (R, 4), d_logits (R,)) -> (d_logits (A,), d_deltas (A, 4)); None stands for zeros.
@@ -60,18 +79,20 @@ def apply_rule(rule: Rule, context: RuleContext, d_boxes: Floats, d_logits: Floa
     name = getattr(rule, "__name__", repr(rule))
     if not isinstance(result, tuple | list) or len(result) != 2:
         came = f"{len(result)} values" if isinstance(result, tuple | list) else f"one {type(result).__name__}"
-        raise TypeError(f"The rule {name} must return the pair (d_logits, d_deltas), but returned {came}.")
+        raise BadResultError(
+            f"The rule {name} must return the pair (d_logits, d_deltas), but returned {came}."
+        )
     checked = []
     for field, value, like in zip(("d_logits", "d_deltas"), result, context[:2], strict=True):
         if value is None:
             value = np.zeros(like.shape, np.float32)
         if not isinstance(value, np.ndarray) or value.dtype.kind != "f":
             came = f"an array of {value.dtype}" if isinstance(value, np.ndarray) else type(value).__name__
-            raise TypeError(
+            raise BadResultError(
                 f"The rule {name} must return {field} as a float NumPy array, but returned {came}."
             )
         if value.shape != like.shape:
-            raise ValueError(
+            raise BadResultError(
                 f"The rule {name} must return {field} with a row per anchor, of shape {like.shape}, "
                 f"but returned shape {value.shape}."
             )

@@ -13,6 +13,10 @@ Shape = tuple[int, ...]
 _FLOAT32 = np.dtype(np.float32)  # comparing with the class would convert it in every call
 
 
+class BadResultError(TypeError, ValueError):
+    """A rule or a choice of one's own returned something of the wrong type or shape."""
+
+
 def as_float32(name: str, values: ArrayLike) -> Floats:
     """`values` laid out as the native code reads them; copied only if they are not already."""
     array = np.asarray(values)

@@ -1,37 +1,18 @@
 """`propose` in TensorFlow ops, all of which SavedModel and tf2onnx can carry."""
 
+import math
+
 import tensorflow as tf
 
+from proposal._inputs import Inputs
 from proposal._propose import ProposalConfig
 from proposal.boxes import MAX_LOG_SCALE
-from proposal.gradients import straight_through
+from proposal.tf_boxes import clip, decode
 
 
-def decode(deltas: tf.Tensor, anchors: tf.Tensor) -> tf.Tensor:
-    """Move each anchor's centre by (dx, dy) of its size, and scale it by exp(dw, dh), capped.
-
-    Both are (..., 4), and broadcast against each other.
-    """
-    shift, log_scale = tf.split(deltas, 2, axis=-1)
-    return _place(anchors, shift, tf.minimum(log_scale, MAX_LOG_SCALE))
-
-
-def clip(boxes: tf.Tensor, image_sizes: tf.Tensor) -> tf.Tensor:
-    """Cut boxes (B, N, 4) to their images (B, 2) of (height, width); or (N, 4) to one image (2,)."""
-    limit = tf.gather(tf.cast(image_sizes, boxes.dtype), [1, 0, 1, 0], axis=-1)
-    return tf.minimum(tf.maximum(boxes, 0.0), tf.expand_dims(limit, -2))
-
-
-def propose_batch(
-    logits: tf.Tensor,
-    deltas: tf.Tensor,
-    anchors: tf.Tensor,
-    image_sizes: tf.Tensor,
-    level_sizes: tf.Tensor,
-    config: ProposalConfig,
-    gradient: str,
-) -> list[tf.Tensor]:
+def propose_batch(inputs: Inputs, config: ProposalConfig, gradient: str) -> list[tf.Tensor]:
     """Padded boxes, logits and anchor indices, which autodiff differentiates by the named built-in rule."""
+    logits, deltas, anchors, image_sizes, level_sizes = inputs
     anchors = tf.stop_gradient(anchors)
     fixed_logits = tf.debugging.check_numerics(tf.stop_gradient(logits), "The RPN's logits are not finite")
     fixed_deltas = tf.debugging.check_numerics(tf.stop_gradient(deltas), "The RPN's deltas are not finite")
@@ -51,9 +32,9 @@ def propose_batch(
     where = tf.stack([image, row], axis=-1)
     deltas, anchors = tf.gather_nd(deltas, where), tf.gather(anchors, row)
     if gradient == "straight_through":
-        shift, log_scale = tf.split(deltas, 2, axis=-1)
-        boxes = _place(anchors, shift, straight_through(tf.minimum)(log_scale, MAX_LOG_SCALE))
-        boxes = straight_through(clip)(boxes, image_sizes)
+        cap = [math.inf, math.inf, MAX_LOG_SCALE, MAX_LOG_SCALE]
+        boxes = decode(tf.grad_pass_through(lambda x: tf.minimum(x, cap))(deltas), anchors)
+        boxes = tf.grad_pass_through(lambda x: clip(x, image_sizes))(boxes)
     else:
         boxes = clip(decode(deltas, anchors), image_sizes)
     return [
@@ -61,14 +42,6 @@ def propose_batch(
         tf.where(valid, tf.gather_nd(logits, where), 0.0),
         tf.cast(index, tf.int64),
     ]
-
-
-def _place(anchors: tf.Tensor, shift: tf.Tensor, log_scale: tf.Tensor) -> tf.Tensor:
-    low, high = tf.split(anchors, 2, axis=-1)
-    size = high - low
-    centre = low + 0.5 * size + shift * size
-    half = 0.5 * size * tf.exp(log_scale)
-    return tf.concat([centre - half, centre + half], axis=-1)
 
 
 def _select(

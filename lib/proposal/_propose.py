@@ -1,6 +1,6 @@
 """From an RPN's outputs to region proposals, for one image."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from itertools import accumulate, pairwise
 from typing import NamedTuple
@@ -8,7 +8,7 @@ from typing import NamedTuple
 import numpy as np
 
 from proposal._backends import open_backend, require_backend_name
-from proposal._checks import as_float32, require_between, require_count, require_finite
+from proposal._checks import BadResultError, as_float32, require_between, require_count, require_finite
 from proposal._nms import nms
 from proposal.boxes import Floats, Indices, clip, decode
 
@@ -42,6 +42,27 @@ class Proposals(NamedTuple):
     anchor_index: Indices  # (R,) the anchor that each came from
 
 
+class Candidates(NamedTuple):
+    """What one image's proposals are chosen from: each level's best anchors, decoded and clipped."""
+
+    boxes: Floats  # (N, 4), level by level, and best first within a level
+    logits: Floats  # (N,)
+    levels: Indices  # (N,)
+    image_size: tuple[int, int]
+
+
+# choose(candidates, config) -> the rows of the candidates to keep, best first
+Choose = Callable[[Candidates, ProposalConfig], Indices]
+
+
+def choose_by_nms(candidates: Candidates, config: ProposalConfig) -> Indices:
+    """Faster R-CNN's choice: NMS within each level, then the best of all levels."""
+    boxes, logits, levels, _ = candidates
+    return nms(
+        boxes, logits, config.iou_threshold, config.post_nms_top_n, groups=levels, backend=config.backend
+    )
+
+
 def propose(
     logits: Floats,
     deltas: Floats,
@@ -49,6 +70,8 @@ def propose(
     image_size: tuple[int, int],
     config: ProposalConfig,
     level_sizes: Sequence[int] | None = None,
+    *,
+    choose: Choose = choose_by_nms,
 ) -> Proposals:
     """Take each level's best anchors, decode, clip, drop small boxes, suppress, and keep the best.
 
@@ -59,6 +82,8 @@ def propose(
         image_size: (height, width).
         config: How many to keep, and the thresholds.
         level_sizes: The number of anchors in each level, in order. Levels never suppress each other.
+        choose: In place of NMS. It returns rows of the `Candidates`, best first and each at most once. The
+            first `post_nms_top_n` are kept.
 
     Raises:
         ValueError: The shapes disagree, or a row is not finite.
@@ -78,12 +103,31 @@ def propose(
     large = np.flatnonzero((boxes[:, 2:] - boxes[:, :2] > np.float32(config.min_size)).all(axis=1))
     index, boxes = index[large], boxes.take(large, axis=0)
 
-    groups = level[large] if len(best) > 1 else None
-    scores = logits[index]
-    keep = nms(
-        boxes, scores, config.iou_threshold, config.post_nms_top_n, groups=groups, backend=config.backend
-    )
-    return Proposals(boxes.take(keep, axis=0), scores[keep], index[keep])
+    candidates = Candidates(boxes, logits[index], level[large], image_size)
+    keep = (choose if choose is choose_by_nms else _checked(choose))(candidates, config)
+    return Proposals(boxes.take(keep, axis=0), candidates.logits[keep], index[keep])
+
+
+def _checked(choose: Choose) -> Choose:
+    def checked(candidates: Candidates, config: ProposalConfig) -> Indices:
+        # Copies, since the rules' gradients hold only for the boxes and logits as they were decoded.
+        result = choose(Candidates(*(x.copy() for x in candidates[:3]), candidates.image_size), config)
+        count = len(candidates.boxes)
+        rows = np.asarray(result)
+        if rows.ndim != 1 or (rows.size and rows.dtype.kind not in "iu"):
+            problem = f"{rows.dtype} of shape {rows.shape}"
+        elif rows.size and not 0 <= rows.min() <= rows.max() < count:
+            problem = f"rows from {rows.min()} to {rows.max()}"
+        elif len(np.unique(rows)) < len(rows):
+            problem = "a row twice"
+        else:
+            return rows[: config.post_nms_top_n].astype(np.int64)
+        raise BadResultError(
+            f"The choice of proposals must be a vector of distinct rows of the {count} candidates, "
+            f"but it has {problem}."
+        )
+
+    return checked
 
 
 def _decode_rows(deltas: Floats, anchors: Floats, index: Indices, image_size: tuple[int, int]) -> Floats:

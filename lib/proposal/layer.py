@@ -1,32 +1,56 @@
 """The proposal layer: `propose` for a batch, inside a TensorFlow model."""
 
 import dataclasses
-import functools
-from collections.abc import Callable, Sequence
-from typing import Any, NamedTuple, TypeAlias
+from collections.abc import Callable
+from typing import Any, NamedTuple
 
 import keras
 import numpy as np
 import tensorflow as tf
 
 from proposal import _graph
-from proposal._backward import Rule, RuleContext, apply_rule, exact_rule, straight_through_rule
-from proposal._graph import clip, decode
-from proposal._propose import ProposalConfig, Proposals, propose
-from proposal._tensors import as_input, dense
+from proposal._attach import Supervision, attach_built_in, attach_own
+from proposal._backward import Rule, RuleContext, exact_rule, straight_through_rule
+from proposal._inputs import Inputs, LevelSizes, check_values, checked_inputs, shortlist
+from proposal._propose import Choose, ProposalConfig, choose_by_nms, propose
+from proposal.tf_boxes import clip, decode
 
 __all__ = [
     "PaddedProposals",
     "ProposalLayer",
     "Rule",
     "RuleContext",
+    "Supervision",
     "clip",
     "decode",
     "exact_rule",
     "straight_through_rule",
 ]
 
-_LevelSizes: TypeAlias = Sequence[int | tf.Tensor] | tf.Tensor | None
+
+def _propose_in_py_func(
+    inputs: Inputs, config: ProposalConfig, choose: Choose, stateful: bool
+) -> list[tf.Tensor]:
+    """Padded boxes, logits and anchor indices. TensorFlow cannot see into NumPy, so no gradient returns."""
+
+    def in_numpy(*arrays: np.ndarray) -> list[np.ndarray]:
+        logits, deltas, anchors, image_sizes, level_sizes, index = arrays
+        check_values(logits, deltas, index)
+        rows = (len(logits), config.post_nms_top_n)
+        boxes, scores = np.zeros((*rows, 4), np.float32), np.zeros(rows, np.float32)
+        anchor_index = np.full(rows, -1, np.int64)
+        for i, (height, width) in enumerate(image_sizes.tolist()):
+            found = propose(
+                logits[i], deltas[i], anchors[i], (height, width), config, level_sizes, choose=choose
+            )
+            real = np.s_[i, : len(found.boxes)]
+            boxes[real], scores[real], anchor_index[real] = *found[:2], index[i, found.anchor_index]
+        return [boxes, scores, anchor_index]
+
+    best, index = shortlist(inputs, config.pre_nms_top_n)
+    return tf.numpy_function(
+        in_numpy, [*best, index], [tf.float32, tf.float32, tf.int64], stateful, "propose"
+    )
 
 
 class PaddedProposals(NamedTuple):
@@ -56,6 +80,9 @@ class ProposalLayer(keras.layers.Layer):
             gets a `RuleContext` and a row per proposal, and returns a row per anchor, or None for zeros.
         implementation: "py_func", or "graph" for the same layer in TensorFlow ops, which can be exported. Its
             boxes agree to rounding; it has the three built-in rules, and ignores `config.backend`.
+        choose: `choose(candidates, config) -> rows` in place of NMS, in NumPy, for one image. See `propose`.
+        stateful: As for `tf.numpy_function`. False lets replicas call the layer at the same time, and is
+            right whenever `choose` and the rule depend on their arguments alone.
 
     The layer computes in float32 under any dtype policy. Non-finite logits or deltas are an error:
     `ValueError` from NumPy code that runs eagerly, and otherwise `tf.errors.InvalidArgumentError`.
@@ -67,6 +94,8 @@ class ProposalLayer(keras.layers.Layer):
         gradient: str | Rule = "stop",
         implementation: str = "py_func",
         *,
+        choose: Choose = choose_by_nms,
+        stateful: bool = True,
         name: str | None = None,
     ) -> None:
         super().__init__(name=name, dtype="float32")
@@ -78,11 +107,13 @@ class ProposalLayer(keras.layers.Layer):
             )
         if implementation not in ("py_func", "graph"):
             raise ValueError(f"implementation must be 'py_func' or 'graph', not {implementation!r}.")
-        if implementation == "graph" and callable(gradient):
-            raise ValueError("A rule of your own runs in NumPy, so it needs implementation='py_func'.")
+        if implementation == "graph" and (callable(gradient) or choose is not choose_by_nms):
+            raise ValueError("Your own rule or choice runs in NumPy, so it needs implementation='py_func'.")
         self.config = config
         self.gradient = gradient
         self.implementation = implementation
+        self.choose = choose
+        self.stateful = stateful
         # XLA refuses PyFunc, and the graph twin has shapes that depend on values. Unless told so, Keras turns
         # XLA on by itself on a GPU.
         self.supports_jit = False
@@ -95,13 +126,14 @@ class ProposalLayer(keras.layers.Layer):
         deltas: tf.Tensor,
         anchors: tf.Tensor,
         image_sizes: tf.Tensor,
-        level_sizes: _LevelSizes = None,
+        level_sizes: LevelSizes = None,
         **kwargs: Any,
     ) -> PaddedProposals:
         """Propose from logits (B, A), deltas (B, A, 4), anchors (A, 4) and integer image_sizes (B, 2).
 
         `level_sizes` counts the anchors of each pyramid level: integers, scalar tensors, or one vector whose
-        length is known when traced.
+        length is known when traced. For a rule of your own that reads the truth, give the keyword
+        `supervision`, a function from the proposals to a `Supervision`.
         """
         # Keras refuses lists as positional arguments, and lists that mix tensors with numbers.
         if isinstance(image_sizes, list | tuple):
@@ -116,26 +148,25 @@ class ProposalLayer(keras.layers.Layer):
         deltas: tf.Tensor,
         anchors: tf.Tensor,
         image_sizes: tf.Tensor,
-        level_sizes: _LevelSizes = None,
+        level_sizes: LevelSizes = None,
+        supervision: Callable[[PaddedProposals], Supervision] | None = None,
     ) -> PaddedProposals:
-        inputs = _checked_inputs(logits, deltas, anchors, image_sizes, level_sizes)
+        inputs = checked_inputs(logits, deltas, anchors, image_sizes, level_sizes)
         if self.implementation == "graph":
-            outputs = _graph.propose_batch(*inputs, self.config, str(self.gradient))
+            outputs = _graph.propose_batch(inputs, self.config, str(self.gradient))
         else:
-            forward = functools.partial(_forward, self.config)
-            outputs = tf.numpy_function(forward, inputs, [tf.float32, tf.float32, tf.int64], name="propose")
+            outputs = _propose_in_py_func(inputs, self.config, self.choose, self.stateful)
         rows = [inputs.logits.shape[0], self.config.post_nms_top_n]
         for output, shape in zip(outputs, ([*rows, 4], rows, rows), strict=True):
             output.set_shape(shape)
-        if self.implementation == "py_func" and self.gradient != "stop":
-            outputs = _attach(self._rule(), inputs, outputs)
-        boxes, kept_logits, anchor_index = outputs
-        return PaddedProposals(boxes, kept_logits, anchor_index, anchor_index >= 0)
-
-    def _rule(self) -> Rule:
+        valid = outputs[2] >= 0
         if callable(self.gradient):
-            return self.gradient
-        return exact_rule if self.gradient == "exact" else straight_through_rule
+            known = supervision and supervision(PaddedProposals(*outputs, valid))
+            outputs = attach_own(self.gradient, inputs, outputs, known, self.stateful)
+        elif self.implementation == "py_func" and self.gradient != "stop":
+            rule = exact_rule if self.gradient == "exact" else straight_through_rule
+            outputs = attach_built_in(rule, inputs, outputs, self.stateful)
+        return PaddedProposals(outputs[0], outputs[1], outputs[2], valid)
 
     def compute_output_spec(self, logits: keras.KerasTensor, *args: Any, **kwargs: Any) -> PaddedProposals:
         rows = (logits.shape[0], self.config.post_nms_top_n)
@@ -148,6 +179,10 @@ class ProposalLayer(keras.layers.Layer):
             "config": dataclasses.asdict(self.config),
             "gradient": keras.saving.serialize_keras_object(self.gradient),
             "implementation": self.implementation,
+            "choose": None
+            if self.choose is choose_by_nms
+            else keras.saving.serialize_keras_object(self.choose),
+            "stateful": self.stateful,
         }
 
     @classmethod
@@ -156,112 +191,10 @@ class ProposalLayer(keras.layers.Layer):
         if isinstance(gradient, dict):
             gradient = keras.saving.deserialize_keras_object(gradient)
         return cls(
-            ProposalConfig(**config["config"]), gradient, config["implementation"], name=config["name"]
+            ProposalConfig(**config["config"]),
+            gradient,
+            config["implementation"],
+            choose=keras.saving.deserialize_keras_object(config.get("choose")) or choose_by_nms,
+            stateful=config.get("stateful", True),
+            name=config["name"],
         )
-
-
-class _Inputs(NamedTuple):
-    logits: tf.Tensor
-    deltas: tf.Tensor
-    anchors: tf.Tensor
-    image_sizes: tf.Tensor
-    level_sizes: tf.Tensor
-
-
-def _checked_inputs(
-    logits: tf.Tensor, deltas: tf.Tensor, anchors: tf.Tensor, image_sizes: tf.Tensor, level_sizes: _LevelSizes
-) -> _Inputs:
-    """The layer's arguments as tensors, checked as far as their static shapes allow."""
-    floats = [tf.cast(tf.convert_to_tensor(x), tf.float32) for x in (logits, deltas, anchors)]
-    levels = tf.shape(floats[0])[-1:] if level_sizes is None else level_sizes
-    sizes = [tf.convert_to_tensor(x) for x in (image_sizes, levels)]
-    for name, size in zip(("image_sizes", "level_sizes"), sizes, strict=True):
-        if not size.dtype.is_integer:
-            raise TypeError(f"{name} must hold integers, not {size.dtype.name}.")
-    inputs = _Inputs(*floats, *(tf.cast(size, tf.int32) for size in sizes))
-    _check_shapes(*(x.shape for x in inputs[:4]))
-    if level_sizes is None:
-        return inputs._replace(level_sizes=tf.reshape(inputs.level_sizes, [1]))
-    if inputs.level_sizes.shape.rank != 1 or inputs.level_sizes.shape[0] is None:
-        raise ValueError(f"level_sizes must be a vector of known length, not of shape {sizes[1].shape}.")
-    known, count = tf.get_static_value(inputs.level_sizes), inputs.logits.shape[1]
-    if known is not None and count is not None:
-        _check_levels(known, count)
-    return inputs
-
-
-def _check_levels(level_sizes: np.ndarray, count: int) -> None:
-    if level_sizes.sum() != count or (level_sizes < 0).any():
-        raise ValueError(f"level_sizes {level_sizes.tolist()} must add up to the {count} anchors.")
-
-
-def _check_shapes(*shapes: Sequence[int | None]) -> None:
-    logits, deltas, anchors, image_sizes = (tf.TensorShape(shape) for shape in shapes)
-    try:
-        deltas.with_rank(3).merge_with(logits.with_rank(2).concatenate([4]))
-        anchors.merge_with(logits[1:].concatenate([4])).merge_with(deltas[1:])
-        image_sizes.merge_with(logits[:1].concatenate([2]))
-    except ValueError:
-        raise ValueError(
-            "Expected logits (B, A), deltas (B, A, 4), anchors (A, 4) and image_sizes (B, 2), "
-            f"but got {logits}, {deltas}, {anchors} and {image_sizes}."
-        ) from None
-
-
-def _forward(config: ProposalConfig, *arrays: np.ndarray) -> list[np.ndarray]:
-    """The body of the forward PyFunc."""
-    logits, deltas, anchors, image_sizes, level_sizes = arrays
-    _check_shapes(*(x.shape for x in arrays[:4]))
-    _check_levels(level_sizes, len(anchors))
-    for name, values in (("logits", logits), ("deltas", deltas)):
-        if not np.isfinite(values).all():
-            image, anchor = np.argwhere(~np.isfinite(values))[0, :2]
-            raise ValueError(f"The RPN's {name} are not finite, first at image {image}, anchor {anchor}.")
-    rows = (len(logits), config.post_nms_top_n)
-    padded: list[np.ndarray] = [
-        np.zeros((*rows, 4), np.float32),
-        np.zeros(rows, np.float32),
-        np.full(rows, -1, np.int64),
-    ]
-    for image, (height, width) in enumerate(image_sizes.tolist()):
-        found = propose(logits[image], deltas[image], anchors, (height, width), config, level_sizes.tolist())
-        for batch, field in zip(padded, found, strict=True):
-            batch[image, : len(found.boxes)] = field
-    return padded
-
-
-def _backward(rule: Rule, *arrays: np.ndarray) -> list[np.ndarray]:
-    """The body of the backward PyFunc."""
-    # In a graph these share memory with tensors that other ops still read.
-    views = [array.view() for array in arrays]
-    for view in views:
-        view.flags.writeable = False
-    logits, deltas, anchors, image_sizes, level_sizes, boxes, kept_logits, index, d_boxes, d_kept = views
-    d_logits, d_deltas = np.empty_like(logits), np.empty_like(deltas)
-    for image, (height, width) in enumerate(image_sizes.tolist()):
-        real = np.s_[image, : np.count_nonzero(index[image] >= 0)]
-        found = Proposals(boxes[real], kept_logits[real], index[real])
-        levels = tuple(level_sizes.tolist())
-        context = RuleContext(logits[image], deltas[image], anchors, (height, width), levels, found)
-        d_logits[image], d_deltas[image] = apply_rule(
-            rule, context, d_boxes[real].copy(), d_kept[real].copy()
-        )
-    return [d_logits, d_deltas]
-
-
-def _attach(rule: Rule, inputs: _Inputs, outputs: Sequence[tf.Tensor]) -> list[tf.Tensor]:
-    """`outputs`, unchanged, with `rule` as their gradient."""
-
-    @tf.custom_gradient
-    def proposal_rule(*forward: tf.Tensor) -> tuple[Sequence[tf.Tensor], Callable]:
-        def gradient(*upstream: tf.Tensor) -> list[tf.Tensor | None]:
-            arguments = [*forward, *map(dense, upstream[:2], forward[len(inputs) :])]
-            backward = functools.partial(_backward, rule)
-            found = tf.numpy_function(backward, arguments, [tf.float32] * 2, name="propose_backward")
-            for d_input, source in zip(found, inputs[:2], strict=True):
-                d_input.set_shape(source.shape)
-            return [*found, *[None] * (len(forward) - 2)]
-
-        return forward[len(inputs) :], gradient
-
-    return list(proposal_rule(*map(as_input, inputs), *outputs))

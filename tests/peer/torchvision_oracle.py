@@ -3,6 +3,7 @@
 Arguments: a folder that holds inputs.npz, and a ResNet's name. It leaves its results there.
 """
 
+import itertools
 import sys
 from pathlib import Path
 
@@ -85,6 +86,16 @@ def record_sample(stage, sampler):
 model.rpn.fg_bg_sampler = record_sample("anchor", model.rpn.fg_bg_sampler)
 model.roi_heads.fg_bg_sampler = record_sample("region", model.roi_heads.fg_bg_sampler)
 model.rpn.register_forward_hook(lambda module, given, outputs: keep("training_proposals", outputs[0][0]))
+real_relu, relus = torch.nn.functional.relu, itertools.count()
+
+
+def relu(x, inplace=False):
+    """Keep where it opened; for the head, whose rows must first be matched, its whole input."""
+    keep(f"relu{next(relus)}", x > 0 if x.ndim == 4 else x.clone())
+    return real_relu(x, inplace)
+
+
+torch.nn.functional.relu = relu
 truth = {"boxes": tensor("truth"), "labels": tensor("labels").long() + 1}
 losses = model.train()([tensor("training_image").permute(2, 0, 1) / 255], [truth])
 sum(losses.values()).backward()

@@ -23,24 +23,23 @@ def command(recipe: str, repeats: int) -> None:
     import tensorflow as tf
 
     from frcnn.inference.graph import scale_and_pad
-    from frcnn.model.detector import Detector
-    from frcnn.training.forward import training_layer
-    from frcnn.training.initial import initialize
+    from frcnn.jobs.initial_weights import initialize
+    from frcnn.method.create import create_method
+    from frcnn.method.forward import proposal_layer
 
     config = load_config(recipe)
     example = tiled_scene((config.test.short_side, config.test.short_side * 4 // 3))
-    detector = Detector(config.model, 3)
-    initialize(detector, [], config)
-    calls = {
-        name: training_step(detector, load_config(recipe, changes), example) for name, changes in ARMS.items()
-    }
+    methods = {name: create_method(load_config(recipe, changes), 3) for name, changes in ARMS.items()}
+    for method in methods.values():
+        initialize(method.detector, [], config)
+    calls = {name: training_step(method, example) for name, method in methods.items()}
 
     # At the test size, which has no fewer anchors than any that training uses.
     canvas, size = scale_and_pad(tf.constant(example.source), config.test)
     images = config.train.images_per_pass or config.train.batch_size
     sizes = tf.stack([size] * images)
-    rpn = detector.first_stage(tf.concat([canvas] * images, axis=0), sizes)
-    layer = tf.function(training_layer(config), autograph=False)
+    rpn = methods["stop"].detector.first_stage(tf.concat([canvas] * images, axis=0), sizes)
+    layer = tf.function(proposal_layer(methods["stop"], training=True), autograph=False)
     calls["the proposal layer alone"] = lambda: layer(
         rpn.logits, rpn.deltas, rpn.anchors, sizes, rpn.level_sizes
     )

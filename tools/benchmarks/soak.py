@@ -22,18 +22,19 @@ def resident_gb() -> float:
 def command(recipe: str, steps: int, overrides: tuple[str, ...]) -> None:
     """Train RECIPE on 96 images, each of another size. The first tenth of the steps is the warm-up."""
     start_tensorflow()
-    from frcnn.model.detector import Detector
+    from frcnn.jobs.initial_weights import initialize
+    from frcnn.method.create import create_method
+    from frcnn.method.objective import Objective
     from frcnn.training.cluster import Cluster
     from frcnn.training.feed import Feed
-    from frcnn.training.initial import initialize
     from frcnn.training.step import Trainer
 
     config = load_config(recipe, [*overrides, f"train.steps={steps}"])
     sizes = np.random.default_rng(0).integers(200, 700, (96, 2)).tolist()
     examples = [tiled_scene((height, width), first) for first, (height, width) in enumerate(sizes)]
-    detector, cluster = Detector(config.model, 3), Cluster(1)
-    initialize(detector, [], config)
-    trainer = Trainer(detector, config, cluster)
+    method, cluster = create_method(config, 3), Cluster(1)
+    initialize(method.detector, [], config)
+    trainer = Trainer(Objective(method), config.train, cluster)
     feed = Feed(examples, config.train, cluster, trainer.pass_size, 0)
     memory = []
     for step in range(steps):

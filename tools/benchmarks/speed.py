@@ -69,7 +69,7 @@ def command(peer: str, names: tuple[str, ...]) -> None:
 
 def _our_times(case: dict[str, Any], example: Example, weights: Path) -> dict[str, list[float]]:
     from frcnn.inference.predictor import Predictor
-    from frcnn.model.detector import Detector
+    from frcnn.method.create import create_method
 
     state, short_side = read_state(weights), case["size"][0]
     config = with_settings(
@@ -86,12 +86,12 @@ def _our_times(case: dict[str, Any], example: Example, weights: Path) -> dict[st
             "test.post_nms_top_n": case["test_proposals"],
         },
     )
-    detector = Detector(config.model, case["classes"])
-    detector.restore(convert(state, config.model), weights)
-    predictor = Predictor(detector, [Category(label, str(label)) for label in range(case["classes"])], config)
+    method = create_method(config, case["classes"])
+    method.detector.restore(convert(state, config.model), weights)
+    predictor = Predictor(method, [Category(label, str(label)) for label in range(case["classes"])])
     calls = {
         "inference": lambda: predictor.detect(pixels(example)),
-        "training step": training_step(detector, config, example),
+        "training step": training_step(method, example),
     }
     return {
         task: take_turns({task: call}, case["warm_up"], case["repeats"])[task] for task, call in calls.items()

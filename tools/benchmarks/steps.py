@@ -7,13 +7,12 @@ from typing import TYPE_CHECKING
 import cv2
 import numpy as np
 
-from frcnn.config import Config
 from frcnn.data.images import pixels
 from frcnn.data.records import Example
 from frcnn.data.scenes import generate
 
 if TYPE_CHECKING:
-    from frcnn.model.detector import Detector
+    from frcnn.method import Method
 
 
 def tiled_scene(size: tuple[int, int], first: int = 0) -> Example:
@@ -37,15 +36,18 @@ def tiled_scene(size: tuple[int, int], first: int = 0) -> Example:
     )
 
 
-def training_step(detector: "Detector", config: Config, example: Example) -> Callable[[], None]:
+def training_step(method: "Method", example: Example) -> Callable[[], None]:
     """All that the loop does for a step, on one batch that is already loaded."""
     from frcnn.data.batches import make_batch
     from frcnn.data.plan import Planner
+    from frcnn.method.objective import Objective
     from frcnn.training.cluster import Cluster
     from frcnn.training.step import Trainer
 
-    trainer = Trainer(detector, config, Cluster(1))
-    batch = make_batch([example], Planner([example], config.train)(0), range(trainer.pass_size), 0, 0)
+    trainer = Trainer(Objective(method), method.settings.train, Cluster(1))
+    batch = make_batch(
+        [example], Planner([example], method.settings.train)(0), range(trainer.pass_size), 0, 0
+    )
 
     def step() -> None:
         totals = trainer.totals([[batch]], 0)

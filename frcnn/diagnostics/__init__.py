@@ -1,0 +1,1 @@
+"""Looking into a detector: its gradients and its proposals."""

@@ -1,0 +1,31 @@
+"""The detector's method, and the pieces that a method of one's own is built from. See docs/ideas.md.
+
+Shapes use one letter for each dimension: B images, A anchors, R regions, G true boxes, C classes.
+"""
+
+from frcnn.data.batches import Batch
+from frcnn.method.detection import ScoredBoxes, score_boxes, suppress
+from frcnn.method.hooks import Method
+from frcnn.method.losses import mean_over_sample, smooth_l1
+from frcnn.method.records import BACKGROUND, IGNORED, Forward, Labels, Prediction, Pyramid, Sample, Stage
+from frcnn.method.targets import label_by_iou, sample
+
+__all__ = [
+    "BACKGROUND",
+    "IGNORED",
+    "Batch",
+    "Forward",
+    "Labels",
+    "Method",
+    "Prediction",
+    "Pyramid",
+    "Sample",
+    "ScoredBoxes",
+    "Stage",
+    "label_by_iou",
+    "mean_over_sample",
+    "sample",
+    "score_boxes",
+    "smooth_l1",
+    "suppress",
+]

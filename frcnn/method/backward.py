@@ -1,0 +1,76 @@
+"""The gradient of a pass's losses, with what each live cut lets through."""
+
+from collections.abc import Collection, Mapping, Sequence
+from functools import partial
+from typing import Any
+
+import keras
+import tensorflow as tf
+
+from frcnn.data.batches import Batch
+from frcnn.errors import InputError
+from frcnn.method.cuts import Carried, Cut, carry
+from frcnn.method.forward import forward
+from frcnn.method.hooks import Method
+from frcnn.settings.train import BUILT_IN_LOSSES
+
+
+class Recording:
+    """A forward pass on a tape, which can be differentiated for any of its losses."""
+
+    def __init__(self, method: Method, batch: Batch, step: tf.Tensor) -> None:
+        self._method = method
+        with tf.GradientTape(persistent=True) as self.tape:
+            self.forward, self.cuts = forward(method, batch, step, self.tape)
+            self.losses = _checked(method.losses(self.forward), method)
+            weights = {name: method.settings.train.loss_weight(name) for name in self.losses}
+            # A loss of weight 0 is left out of the graph, where it could still change the order of sums.
+            self.weighted = {name: weight * self.losses[name] for name, weight in weights.items() if weight}
+
+    def gradients(
+        self, names: Collection[str], weights: Sequence[keras.Variable]
+    ) -> tuple[list[tf.Tensor | None], dict[str, Carried]]:
+        """The gradient of the named losses for `weights`, and what came across each cut."""
+        targets, upstream, carried = self._bridged(names, self.cuts)
+        if not targets:
+            return [None] * len(weights), carried
+        return self.tape.gradient(targets, [weight.value for weight in weights], upstream), carried
+
+    def _bridged(
+        self, names: Collection[str], cuts: Sequence[Cut]
+    ) -> tuple[list[tf.Tensor], list[tf.Tensor], dict[str, Carried]]:
+        """Where autodiff starts, and from what: at the losses, and before each cut with what it carries."""
+        targets = [loss for name, loss in self.weighted.items() if name in names]
+        upstream, carried = [tf.ones_like(loss) for loss in targets], {}
+        for position, cut in enumerate(cuts):
+            crossing = [name for name in self.weighted if name in names and cut.settings.lets_through(name)]
+            if not crossing:
+                continue
+            # A later stage's loss reaches this cut only across the cuts in between.
+            later, from_later, _ = self._bridged(crossing, cuts[position + 1 :])
+            given = cut.stage.proposals
+            arrived = self.tape.gradient(later, [given.logits, given.boxes], from_later, "zero")
+            random = partial(self._method.random, self.forward.batch, purpose=f"{cut.name} shuffle")
+            carried[cut.name] = carry(cut, *arrived, self.tape, self.forward.step, random)
+            if cut.settings.control != "measure":
+                targets += cut.sources
+                upstream += [carried[cut.name].at_sources[..., 0], carried[cut.name].at_sources[..., 1:]]
+        return targets, upstream, carried
+
+
+def _checked(losses: Any, method: Method) -> dict[str, tf.Tensor]:
+    settings, hook = method.settings, f"{type(method).__name__}.losses"
+    if not isinstance(losses, Mapping) or not losses or not all(isinstance(name, str) for name in losses):
+        raise InputError(f"{hook} must return a dict of scalars by name, not {type(losses).__name__}")
+    losses = {name: tf.cast(loss, tf.float32) for name, loss in losses.items()}
+    for name, loss in losses.items():
+        if loss.shape.rank:
+            raise InputError(
+                f"{hook}: {name} has shape {loss.shape}. Make it a scalar, by a sum over the images"
+            )
+    named = {"train.loss_weights": settings.train.loss_weights.keys() - BUILT_IN_LOSSES}
+    named |= {f"{group}.losses": set(cut.losses or ()) for group, cut in settings.live_cuts.items()}
+    for setting, names in named.items():
+        if unknown := names - losses.keys():
+            raise InputError(f"{setting} names {min(unknown)}, but {hook} gives only {', '.join(losses)}")
+    return losses

@@ -1,0 +1,78 @@
+"""Settings to a method, bound to a new network."""
+
+import inspect
+
+import keras
+import tensorflow as tf
+
+from frcnn.config import Config
+from frcnn.errors import InputError
+from frcnn.import_paths import import_callable
+from frcnn.method.forward import chooses_for_itself
+from frcnn.method.hooks import Method
+from frcnn.model.detector import Detector
+from frcnn.model.layers import seeded_initializers
+
+
+def create_method(config: Config, classes: int, seed: int | None = None, portable: bool = False) -> Method:
+    """Give no `seed` when the weights are about to be restored. `portable` keeps to ops that export."""
+    kind = _method_class(config)
+    detector = Detector(config.model, classes, seed, portable)
+    with seeded_initializers(seed, "method"):
+        method = kind(**config.method.options)
+        method.settings, method.detector = config, detector
+        method.build()
+    method.stages = tuple(method.stages)
+    _check(method)
+    detector.adopt(_own_weights(method))
+    return method
+
+
+def _method_class(config: Config) -> type[Method]:
+    name, options = config.method.name, config.method.options
+    kind = Method if name is None else import_callable(name, "method.name")
+    if not (isinstance(kind, type) and issubclass(kind, Method)):
+        raise InputError(f"method.name: {name} is not a subclass of frcnn.Method")
+    try:
+        inspect.signature(kind).bind(**options)
+    except TypeError as error:
+        raise InputError(
+            f"method.options do not fit {kind.__name__}{inspect.signature(kind)}: {error}"
+        ) from None
+    return kind
+
+
+def _check(method: Method) -> None:
+    name, stages, settings = type(method).__name__, method.stages, method.settings
+    if not stages or len(set(stages)) < len(stages) or "rpn" in stages:
+        raise InputError(f"{name}.stages must be distinct names other than rpn, not {stages}")
+    if unknown := settings.cuts.keys() - stages[1:]:
+        raise InputError(
+            f"cuts.{min(unknown)}: {name} has no such cut. The `gradient` settings govern the one before "
+            f"{stages[0]}, and its later stages are: {', '.join(stages[1:]) or 'none'}"
+        )
+    if chooses_for_itself(method) and settings.proposals.implementation == "graph":
+        raise InputError(f"{name}.choose_proposals runs in NumPy, and needs proposals.implementation=py_func")
+
+
+def _own_weights(method: Method) -> dict[str, keras.Variable]:
+    """Named by attribute and position, since Keras's own names depend on what the process built before."""
+    named, seen = {}, {id(weight) for weight in method.detector.named_weights().values()}
+    for attribute, value in vars(method).items():
+        weights = []
+        for held in tf.nest.flatten(value) if isinstance(value, list | tuple | dict) else [value]:
+            if isinstance(held, keras.layers.Layer) and not held.built:
+                raise InputError(
+                    f"{type(method).__name__}.{attribute} is not built, so its weights are unknown. "
+                    "Call its build(input_shape) in the method's own build"
+                )
+            if isinstance(held, tf.Variable):
+                raise InputError(
+                    f"{type(method).__name__}.{attribute} must be a keras.Variable, not a tf.Variable"
+                )
+            weights += held.weights if isinstance(held, keras.layers.Layer) else [held]
+        for position, weight in enumerate(w for w in weights if isinstance(w, keras.Variable)):
+            if id(weight) not in seen:
+                seen.add(id(weight))
+                named[f"method.{attribute}.{position}"] = weight
+    return named

@@ -1,0 +1,56 @@
+"""Faster R-CNN's four losses.
+
+Each is a mean over an image's sampled boxes, summed over the images. No image's loss depends on another's,
+so a batch can be split over passes and devices without changing its gradient.
+"""
+
+import tensorflow as tf
+
+from frcnn.method.records import Prediction, Sample
+from frcnn.model.detector import FirstStage
+from frcnn.model.head import DELTA_WEIGHTS
+from proposal.tf_boxes import encode
+
+
+def rpn_losses(rpn: FirstStage, sample: Sample, beta: float) -> dict[str, tf.Tensor]:
+    logits, deltas = (tf.gather(x, sample.index, batch_dims=1) for x in (rpn.logits, rpn.deltas))
+    objectness = tf.nn.sigmoid_cross_entropy_with_logits(tf.cast(sample.positive, tf.float32), logits)
+    box = smooth_l1(deltas - encode(sample.truth, sample.boxes, sample.positive), beta)
+    # An output that is not finite must show in a loss, even at an anchor that was not sampled.
+    return {
+        "rpn_objectness": tf.where(
+            all_finite(rpn.logits), mean_over_sample(objectness, sample), float("nan")
+        ),
+        "rpn_box": tf.where(
+            all_finite(rpn.deltas), mean_over_sample(box, sample, sample.positive), float("nan")
+        ),
+    }
+
+
+def head_losses(prediction: Prediction, sample: Sample, beta: float) -> tuple[tf.Tensor, tf.Tensor]:
+    """The class loss and the box loss."""
+    background = prediction.deltas.shape[2]
+    wanted = tf.one_hot(tf.where(sample.positive, sample.label, background), background + 1)
+    classification = -tf.reduce_sum(wanted * tf.nn.log_softmax(prediction.logits), axis=-1)
+    targets = encode(sample.truth, prediction.regions, sample.positive) * DELTA_WEIGHTS
+    box = smooth_l1(prediction.deltas_for(sample.label) - targets, beta)
+    return mean_over_sample(classification, sample), mean_over_sample(box, sample, sample.positive)
+
+
+def smooth_l1(error: tf.Tensor, beta: float) -> tf.Tensor:
+    """Summed over the four coordinates. Quadratic below `beta`; plain L1 when that is 0."""
+    error = tf.abs(error)
+    if beta > 0:
+        error = tf.where(error < beta, 0.5 * error * error / beta, error - 0.5 * beta)
+    return tf.reduce_sum(error, axis=-1)
+
+
+def mean_over_sample(losses: tf.Tensor, sample: Sample, where: tf.Tensor | None = None) -> tf.Tensor:
+    """The sum of `losses` (B, R) `where`, over the size of each image's sample, summed over the images."""
+    sampled = tf.reduce_sum(tf.cast(sample.valid, tf.float32), axis=1, keepdims=True)
+    counted = sample.valid if where is None else where
+    return tf.reduce_sum(tf.where(counted, losses, 0.0) / tf.maximum(sampled, 1.0))
+
+
+def all_finite(outputs: tf.Tensor) -> tf.Tensor:
+    return tf.reduce_all(tf.math.is_finite(outputs))

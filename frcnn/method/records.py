@@ -1,0 +1,93 @@
+"""What passes between the steps of the method. Boxes are in the pixels of the scaled image."""
+
+from collections.abc import Callable
+from typing import NamedTuple
+
+import tensorflow as tf
+
+from frcnn.data.batches import Batch
+from frcnn.model.detector import FirstStage
+from frcnn.model.head import DELTA_WEIGHTS
+from proposal.layer import PaddedProposals
+from proposal.tf_boxes import decode
+
+# A label is a class, from 0, or one of these.
+BACKGROUND = -1
+IGNORED = -2
+
+
+class Labels(NamedTuple):
+    """What each of N boxes would be taught. All (B, N)."""
+
+    match: tf.Tensor  # the row of the object that it overlaps most
+    iou: tf.Tensor  # with that object
+    label: tf.Tensor
+
+
+class Sample(NamedTuple):
+    """The R anchors or regions of each image that the losses look at. Padding is IGNORED."""
+
+    index: tf.Tensor  # (B, R) among the anchors or the proposals; past their end for an added true box
+    boxes: tf.Tensor  # (B, R, 4)
+    truth: tf.Tensor  # (B, R, 4) the matched object's box; meaningful where positive
+    match: tf.Tensor  # (B, R), and the next two, as in `Labels`
+    iou: tf.Tensor
+    label: tf.Tensor
+
+    @property
+    def positive(self) -> tf.Tensor:
+        return self.label > BACKGROUND
+
+    @property
+    def valid(self) -> tf.Tensor:
+        return self.label > IGNORED
+
+    def pick(self, of_proposals: tf.Tensor, otherwise: float) -> tf.Tensor:
+        """Each region's entry of a (B, proposals) tensor; `otherwise` for true boxes and padding."""
+        count = of_proposals.shape[1]
+        picked = tf.gather(of_proposals, tf.minimum(self.index, count - 1), batch_dims=1)
+        return tf.where(self.valid & (self.index < count), picked, tf.cast(otherwise, picked.dtype))
+
+
+class Pyramid(NamedTuple):
+    """The features that a head may read."""
+
+    maps: list[tf.Tensor]  # each (B, height, width, channels), finest first
+    pool: Callable[[tf.Tensor], tf.Tensor]  # RoIAlign, from boxes (B, R, 4) to (B, R, size, size, channels)
+
+
+class Prediction(NamedTuple):
+    """What a head says about R regions."""
+
+    regions: tf.Tensor  # (B, R, 4)
+    valid: tf.Tensor  # (B, R)
+    logits: tf.Tensor  # (B, R, C + 1), with the background last
+    deltas: tf.Tensor  # (B, R, C, 4), times (10, 10, 5, 5)
+
+    def deltas_for(self, label: tf.Tensor | None = None) -> tf.Tensor:
+        """(B, R, 4) for the classes `label` (B, R), or for each region's likeliest."""
+        label = tf.argmax(self.logits[..., :-1], axis=-1) if label is None else label
+        return tf.reduce_sum(self.deltas * tf.one_hot(label, self.deltas.shape[2])[..., None], axis=2)
+
+    def boxes(self, label: tf.Tensor | None = None) -> tf.Tensor:
+        """The regions, moved by those deltas. They are not clipped."""
+        return decode(self.deltas_for(label) / DELTA_WEIGHTS, self.regions)
+
+
+class Stage(NamedTuple):
+    """One head's part of a training pass."""
+
+    proposals: PaddedProposals  # the RPN's, or the boxes of the stage before
+    sample: Sample
+    prediction: Prediction
+
+
+class Forward(NamedTuple):
+    """One training pass, up to the losses."""
+
+    batch: Batch
+    step: tf.Tensor  # how many are finished
+    rpn: FirstStage
+    anchors: Sample
+    proposals: PaddedProposals
+    stages: dict[str, Stage]

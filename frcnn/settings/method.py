@@ -1,0 +1,27 @@
+"""The `method` group of settings."""
+
+from dataclasses import dataclass, field
+from typing import Annotated
+
+from pydantic import AfterValidator, JsonValue
+
+
+def _import_path(text: str) -> str:
+    if ":" not in text:
+        raise ValueError(f"{text!r} must be of the form package.module:Class")
+    return text
+
+
+OwnCode = Annotated[str, AfterValidator(_import_path)]
+
+
+@dataclass(frozen=True)
+class MethodSettings:
+    """Which subclass of `frcnn.Method` is used. Without one, plain Faster R-CNN."""
+
+    name: OwnCode | None = None
+    options: dict[str, JsonValue] = field(default_factory=dict)
+
+    def __post_init__(self) -> None:
+        if self.options and self.name is None:
+            raise ValueError("options are for a method of your own, and need its name")

@@ -1,0 +1,88 @@
+"""A NumPy rule as the gradient of the proposal layer's PyFunc, through a second PyFunc."""
+
+from collections.abc import Callable, Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+import tensorflow as tf
+
+from proposal._backward import Rule, RuleContext, apply_rule
+from proposal._inputs import Inputs
+from proposal._propose import Proposals
+from proposal._tensors import as_input, dense
+
+
+class Supervision(NamedTuple):
+    """What a batch's rules are told beside the forward pass. `RuleContext` describes one image's share."""
+
+    truth: Any  # (B, G, 4)
+    truth_labels: Any  # (B, G); negative for a row that is no object, which rules never see
+    match: Any  # (B, R), a row of `truth`; unused where `iou` is 0
+    iou: Any  # (B, R)
+    label: Any  # (B, R)
+    step: Any  # ()
+
+
+def attach_built_in(
+    rule: Rule, inputs: Inputs, outputs: Sequence[tf.Tensor], stateful: bool
+) -> list[tf.Tensor]:
+    """The built-in rules touch only the chosen anchors, so only those need leave a GPU."""
+    boxes, logits, index = outputs
+    rows = tf.where(index >= 0, tf.range(index.shape[1], dtype=tf.int64), index)
+    chosen = inputs.at(tf.maximum(index, 0))
+    return [*attach_own(rule, chosen, [boxes, logits, rows], None, stateful)[:2], index]
+
+
+def attach_own(
+    rule: Rule, inputs: Inputs, outputs: Sequence[tf.Tensor], known: Supervision | None, stateful: bool
+) -> list[tf.Tensor]:
+    """`outputs`, unchanged, with `rule` as their gradient."""
+
+    @tf.custom_gradient
+    def proposal_rule(*forward: tf.Tensor) -> tuple[Sequence[tf.Tensor], Callable]:
+        found = forward[len(inputs) : len(inputs) + len(outputs)]
+
+        def gradient(*upstream: tf.Tensor) -> list[tf.Tensor | None]:
+            arguments = [*map(dense, upstream[:2], found), *forward]
+            d_inputs = tf.numpy_function(
+                lambda *arrays: _backward(rule, *arrays),
+                arguments,
+                [tf.float32] * 2,
+                stateful,
+                "propose_backward",
+            )
+            for d_input, source in zip(d_inputs, inputs[:2], strict=True):
+                d_input.set_shape(source.shape)
+            return [*d_inputs, *[None] * (len(forward) - 2)]
+
+        return found, gradient
+
+    return list(proposal_rule(*map(as_input, inputs), *outputs, *map(as_input, known or ())))
+
+
+def _backward(rule: Rule, d_boxes: np.ndarray, d_kept: np.ndarray, *arrays: np.ndarray) -> list[np.ndarray]:
+    """The body of the backward PyFunc."""
+    # In a graph these share memory with tensors that other ops still read.
+    views = [np.asarray(array).view() for array in arrays]
+    for view in views:
+        view.flags.writeable = False
+    logits, deltas, anchors, image_sizes, level_sizes, boxes, kept_logits, index, *known = views
+    anchors, levels = np.broadcast_to(anchors, deltas.shape), tuple(level_sizes.tolist())
+    d_logits, d_deltas = np.empty_like(logits), np.empty_like(deltas)
+    for image, (height, width) in enumerate(image_sizes.tolist()):
+        real = np.s_[image, : np.count_nonzero(index[image] >= 0)]
+        found = Proposals(boxes[real], kept_logits[real], index[real])
+        context = RuleContext(logits[image], deltas[image], anchors[image], (height, width), levels, found)
+        if known:
+            _supervise(context, Supervision(*known), image)
+        d_logits[image], d_deltas[image] = apply_rule(
+            rule, context, d_boxes[real].copy(), d_kept[real].copy()
+        )
+    return [d_logits, d_deltas]
+
+
+def _supervise(context: RuleContext, known: Supervision, image: int) -> None:
+    objects, real = known.truth_labels[image] >= 0, np.s_[image, : len(context.proposals.boxes)]
+    context.truth, context.truth_labels = known.truth[image, objects], known.truth_labels[image, objects]
+    context.iou, context.label, context.step = known.iou[real], known.label[real], int(known.step)
+    context.match = np.where(context.iou > 0, (np.cumsum(objects) - 1)[known.match[real]], -1)
