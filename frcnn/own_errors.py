@@ -17,11 +17,12 @@ def own_errors(own_code: Mapping[str, tuple[str, ...]]) -> Iterator[None]:
         yield
     except (InputError, TrainingError):
         raise
-    except Exception as error:
+    except Exception as raised:
+        error = _unwrapped(raised)
         own = {path.partition(":")[0].partition(".")[0] for paths in own_code.values() for path in paths}
         frames = [
             (frame.f_globals.get("__name__", "").partition(".")[0], frame, line)
-            for frame, line in traceback.walk_tb(error.__traceback__)
+            for frame, line in traceback.walk_tb(raised.__traceback__)
         ]
         if not isinstance(error, SyntaxError) and not any(package in own for package, _, _ in frames):
             raise
@@ -32,3 +33,12 @@ def own_errors(own_code: Mapping[str, tuple[str, ...]]) -> Iterator[None]:
         ]
         lines = traceback.StackSummary.extract(shown).format() + traceback.format_exception_only(error)
         raise InputError("".join(["Your own code failed:\n", *lines]).rstrip()) from None
+
+
+def _unwrapped(error: BaseException) -> BaseException:
+    """A Keras layer raises a copy of an error, with all of its own arguments printed in the message."""
+    while (first := error.__context__) and first.__traceback__:
+        if not first.__traceback__.tb_frame.f_globals.get("__name__", "").startswith("keras."):
+            break
+        error = first
+    return error

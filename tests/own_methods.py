@@ -36,10 +36,12 @@ class Sizes(frcnn.Method):
         return super().losses(forward) | {"size": tf.reduce_sum(forward.proposals.boxes)}
 
 
-class FirstClassOnly(frcnn.Method):
+class OddClassesOnly(frcnn.Method):
     def label_regions(self, boxes, batch, stage):
         labels = super().label_regions(boxes, batch, stage)
-        return labels._replace(label=tf.where(labels.label > 0, IGNORED, labels.label))
+        return labels._replace(
+            label=tf.where((labels.label >= 0) & (labels.label % 2 == 0), IGNORED, labels.label)
+        )
 
 
 class EveryOther(frcnn.Method):

@@ -14,6 +14,7 @@ from frcnn.inference.predictor import load_method
 from frcnn.method import targets
 from frcnn.method.forward import forward
 from frcnn.method.objective import Objective
+from frcnn.method.targets import match
 from frcnn.model import roi_align
 from frcnn.runs.checkpoints import read_last
 from frcnn.runs.folder import open_run
@@ -168,6 +169,11 @@ def hold_selection(monkeypatch, run):
     run()
     for (module, name), results in replays.items():
         monkeypatch.setattr(module, name, lambda *_, results=itertools.cycle(results): next(results))  # noqa: B008
+    matches, real_match = {found.iou.shape[1]: found for found in replays[targets, "match"]}, match
+    # A rule of one's own adds a match of the proposals alone, which decides nothing.
+    monkeypatch.setattr(
+        targets, "match", lambda boxes, batch: matches.get(boxes.shape[1]) or real_match(boxes, batch)
+    )
     listed, selected = proposal.layer.shortlist, proposal.layer.propose
 
     def shortlist(inputs, _):

@@ -133,7 +133,10 @@ def test_the_cascade_detects_with_the_mean_score_and_the_second_box(trained):
     method, _ = trained("method.name=cascade:Cascade", "test={vote_iou: null, min_score: 0.3}")
     predictions = {
         stage: Prediction(
-            tf.constant([[box]], tf.float32), [[True]], tf.math.log([[scores]]), tf.zeros((1, 1, 2, 4))
+            tf.constant([[box]], tf.float32),
+            tf.constant([[True]]),
+            tf.math.log([[scores]]),
+            tf.zeros((1, 1, 2, 4)),
         )
         for stage, box, scores in [
             ("head", [0, 0, 9, 9], [0.2, 0.7, 0.1]),

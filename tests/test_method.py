@@ -87,7 +87,7 @@ def test_a_rule_is_told_the_truth_the_matches_the_methods_labels_and_the_step(ba
     batch = batch._replace(is_object=is_object, is_crowd=is_object != batch.is_object)
     own_methods.contexts.clear()
     method = method_of(
-        "method.name=own_methods:FirstClassOnly",
+        "method.name=own_methods:OddClassesOnly",
         "gradient.rule=own_methods:noting_rule",
         "train={region_positive_iou: 0.2, ignore_crowds: false}",
     )
@@ -99,10 +99,10 @@ def test_a_rule_is_told_the_truth_the_matches_the_methods_labels_and_the_step(ba
         table = iou(context.proposals.boxes, context.truth)
         np.testing.assert_allclose(context.iou, table.max(axis=1), atol=1e-6)
         np.testing.assert_array_equal(context.match, np.where(table.any(axis=1), table.argmax(axis=1), -1))
-        of_object = np.where(context.truth_labels[context.match] == 0, 0, -2)
+        of_object = np.array([-2, 1, -2, 3])[context.truth_labels[context.match]]
         np.testing.assert_array_equal(context.label, np.where(context.iou >= 0.2, of_object, -1))
         assert context._replace(logits=None).step == 17 and len(context) == 6
-    assert {label for context in own_methods.contexts for label in context.label} == {0, -1, -2}
+    assert {min(label, 0) for context in own_methods.contexts for label in context.label} == {0, -1, -2}
 
 
 def test_shuffling_works_for_a_rule_that_sends_its_gradient_anywhere(batch):

@@ -5,7 +5,7 @@ import pytest
 import tensorflow as tf
 
 from detector_cases import plain_method, truth_batch
-from frcnn.config import load_config
+from frcnn.config import Config, parse_overrides, with_settings
 from frcnn.method import BACKGROUND, IGNORED, Labels, Prediction, Sample, sample
 from frcnn.method.forward import sample_anchors
 from frcnn.method.losses import head_losses, rpn_losses
@@ -16,7 +16,7 @@ from proposal.layer import PaddedProposals
 
 
 def method(*overrides):
-    return plain_method(None, load_config("r50_fpn_coco_1x", overrides))
+    return plain_method(None, with_settings(Config(), parse_overrides(overrides)))
 
 
 def random_boxes(random, count):

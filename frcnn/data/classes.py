@@ -32,7 +32,7 @@ def without_placeholders(annotations: Annotations, parents: Collection[str]) -> 
 
 
 def with_lookalikes_noted(annotations: Annotations) -> Annotations:
-    """`cat` and `Cat` may be a slip or, as in a set of letters, two classes. They are kept apart, and named."""
+    """`cat` and `Cat` may be a slip or, in a set of letters, two classes. They are kept apart, and named."""
     spellings = defaultdict(list)
     for name in sorted(_used(annotations)):
         plain = unicodedata.normalize("NFKC", name).casefold().rstrip(".")

@@ -7,11 +7,11 @@ from typing import Any
 
 from frcnn.callbacks import Callback
 from frcnn.config import known_settings, load_config, other_data, with_absolute_paths
-from frcnn.data.splits import load_training
 from frcnn.errors import InputError, input_errors
 from frcnn.evaluation.report import Metrics
 from frcnn.import_paths import announce, import_callable
 from frcnn.own_errors import own_errors
+from frcnn.runs.data import load_for_training
 from frcnn.runs.folder import is_run
 
 
@@ -37,7 +37,7 @@ def train(
             announce(config.own_code, Path(recipe).parent)
         if recipe == "demo" and not config.data.generated:
             print("The demo recipe is a toy for 128-pixel images. For real data, try the recipe r18_fpn_cpu.")
-        splits = load_training(config.data)
+        config, *splits = load_for_training(config, Path(out))
         for split in splits:
             boxes = sum(int((~example.crowd).sum()) for example in split.examples)
             size = f"{len(split.examples):,} images, {boxes:,} boxes, {len(split.classes)} classes"

@@ -6,6 +6,7 @@ scope, and applies the same summed gradient to it.
 
 import os
 from collections.abc import Callable, Sequence
+from contextlib import suppress
 from typing import Any
 
 import numpy as np
@@ -98,11 +99,17 @@ def _resolver() -> "tf.distribute.cluster_resolver.TFConfigClusterResolver | Non
 def _claim_devices(count: int) -> list[str]:
     """The first `count` GPUs; on a machine with none, that many logical CPUs."""
     gpus = tf.config.list_physical_devices("GPU")
-    if gpus:
-        if count > len(gpus):
-            raise InputError(f"train.devices is {count}, but TensorFlow sees {len(gpus)} GPU(s)")
-        tf.config.set_visible_devices(gpus[:count], "GPU")
-    elif count > 1:
-        cpu = tf.config.list_physical_devices("CPU")[0]
-        tf.config.set_logical_device_configuration(cpu, [tf.config.LogicalDeviceConfiguration()] * count)
-    return [f"{'GPU' if gpus else 'CPU'}:{index}" for index in range(count)]
+    kind = "GPU" if gpus else "CPU"
+    if gpus and count > len(gpus):
+        raise InputError(f"train.devices is {count}, but TensorFlow sees {len(gpus)} GPU(s)")
+    with suppress(RuntimeError):  # TensorFlow has started, as in a notebook, and its devices are fixed
+        if gpus:
+            tf.config.set_visible_devices(gpus[:count], "GPU")
+        elif count > 1:
+            cpu = tf.config.list_physical_devices("CPU")[0]
+            tf.config.set_logical_device_configuration(cpu, [tf.config.LogicalDeviceConfiguration()] * count)
+    if count > 1 and (fixed := len(tf.config.list_logical_devices(kind))) < count:
+        raise InputError(
+            f"train.devices is {count}, but TensorFlow has already started with {fixed}. Use a new process"
+        )
+    return [f"{kind}:{index}" for index in range(count)]

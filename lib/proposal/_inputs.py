@@ -33,7 +33,7 @@ def checked_inputs(
         if not size.dtype.is_integer:
             raise TypeError(f"{name} must hold integers, not {size.dtype.name}.")
     inputs = Inputs(*floats, *(tf.cast(size, tf.int32) for size in sizes))
-    _check_shapes(*(x.shape for x in inputs[:4]))
+    check_shapes(*(x.shape for x in inputs[:4]))
     if level_sizes is None:
         return inputs._replace(level_sizes=tf.reshape(inputs.level_sizes, [1]))
     if inputs.level_sizes.shape.rank != 1 or inputs.level_sizes.shape[0] is None:
@@ -49,7 +49,7 @@ def _check_levels(level_sizes: np.ndarray, count: int) -> None:
         raise ValueError(f"level_sizes {level_sizes.tolist()} must add up to the {count} anchors.")
 
 
-def _check_shapes(*shapes: Sequence[int | None]) -> None:
+def check_shapes(*shapes: Sequence[int | None]) -> None:
     logits, deltas, anchors, image_sizes = (tf.TensorShape(shape) for shape in shapes)
     try:
         deltas.with_rank(3).merge_with(logits.with_rank(2).concatenate([4]))
@@ -67,13 +67,8 @@ def shortlist(inputs: Inputs, top_n: int) -> tuple[Inputs, tf.Tensor]:
 
     On a GPU this spares copying the rest, over nine tenths, to the host.
     """
-    # Reshaping costs nothing, and fails if shapes that were unknown when traced turn out to disagree.
-    images, count = tf.unstack(tf.shape(inputs.logits))
-    shapes = ([images, count, 4], [count, 4], [images, 2])
-    deltas, anchors, image_sizes = map(tf.reshape, inputs[1:4], shapes)
-    inputs = inputs._replace(deltas=deltas, anchors=anchors, image_sizes=image_sizes)
     # A row that is not finite goes to the front, where `check_values` will see it.
-    finite = tf.math.is_finite(inputs.logits) & tf.reduce_all(tf.math.is_finite(deltas), axis=-1)
+    finite = tf.math.is_finite(inputs.logits) & tf.reduce_all(tf.math.is_finite(inputs.deltas), axis=-1)
     ranked = tf.where(finite, inputs.logits, np.inf)
     levels = tf.split(ranked, inputs.level_sizes, axis=1, num=inputs.level_sizes.shape[0])
     counts, starts = tf.minimum(inputs.level_sizes, top_n), tf.cumsum(inputs.level_sizes, exclusive=True)

@@ -11,7 +11,8 @@ import tensorflow as tf
 from proposal import _graph
 from proposal._attach import Supervision, attach_built_in, attach_own
 from proposal._backward import Rule, RuleContext, exact_rule, straight_through_rule
-from proposal._inputs import Inputs, LevelSizes, check_values, checked_inputs, shortlist
+from proposal._inputs import Inputs, LevelSizes, check_shapes, check_values, checked_inputs, shortlist
+from proposal._placement import beside
 from proposal._propose import Choose, ProposalConfig, choose_by_nms, propose
 from proposal.tf_boxes import clip, decode
 
@@ -34,7 +35,8 @@ def _propose_in_py_func(
     """Padded boxes, logits and anchor indices. TensorFlow cannot see into NumPy, so no gradient returns."""
 
     def in_numpy(*arrays: np.ndarray) -> list[np.ndarray]:
-        logits, deltas, anchors, image_sizes, level_sizes, index = arrays
+        logits, deltas, anchors, image_sizes, level_sizes, index, *shapes = arrays
+        check_shapes(*(shape.tolist() for shape in shapes))  # which may have been unknown when traced
         check_values(logits, deltas, index)
         rows = (len(logits), config.post_nms_top_n)
         boxes, scores = np.zeros((*rows, 4), np.float32), np.zeros(rows, np.float32)
@@ -48,9 +50,8 @@ def _propose_in_py_func(
         return [boxes, scores, anchor_index]
 
     best, index = shortlist(inputs, config.pre_nms_top_n)
-    return tf.numpy_function(
-        in_numpy, [*best, index], [tf.float32, tf.float32, tf.int64], stateful, "propose"
-    )
+    arguments = [*best, index, *tf.shape_n(inputs[:3]), tf.shape(inputs.image_sizes)]
+    return tf.numpy_function(in_numpy, arguments, [tf.float32, tf.float32, tf.int64], stateful, "propose")
 
 
 class PaddedProposals(NamedTuple):
@@ -155,7 +156,9 @@ class ProposalLayer(keras.layers.Layer):
         if self.implementation == "graph":
             outputs = _graph.propose_batch(inputs, self.config, str(self.gradient))
         else:
-            outputs = _propose_in_py_func(inputs, self.config, self.choose, self.stateful)
+            outputs = _propose_in_py_func(
+                inputs, beside(inputs.logits, self.config), self.choose, self.stateful
+            )
         rows = [inputs.logits.shape[0], self.config.post_nms_top_n]
         for output, shape in zip(outputs, ([*rows, 4], rows, rows), strict=True):
             output.set_shape(shape)
