@@ -16,6 +16,8 @@ from pycocotools.cocoeval import COCOeval
 from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
 
 import frcnn as package
+from frcnn.inference.predictor import load_predictor
+from frcnn.runs.folder import open_run
 from frcnn.runs.log import read_log
 from small_runs import CATEGORY_IDS, frcnn, train_arguments
 
@@ -106,7 +108,7 @@ def test_detect_saves_what_evaluation_found_and_survives_a_bad_file(trained_run,
     ]
     expected = [row for row in read(trained_run / "detections.json") if row["image_id"] == 20]
     found = [row for row in read(tmp_path / "out/detections.json") if row["image_id"] == 3]
-    assert [row["category_id"] for row in found] == [row["category_id"] for row in expected]
+    assert [row["category_id"] for row in found] == [row["category_id"] for row in expected] != []
     np.testing.assert_allclose([row["bbox"] for row in found], [row["bbox"] for row in expected], atol=0.01)
 
 
@@ -128,10 +130,16 @@ def test_boxes_are_in_the_pixels_of_the_given_image(predictor, scenes):
     assert (np.diff(small.scores) <= 0).all() and small.scores[0] > 0.5
 
 
+@pytest.fixture(scope="module")
+def eager_to_find(trained_run):
+    return load_predictor(open_run(trained_run, ["test.min_score=0"]))
+
+
 @pytest.mark.parametrize("size", [(1, 1), (8, 8), (60, 1000), (2000, 3)])
-def test_any_size_of_image_works(predictor, size):
-    boxes = predictor.detect(np.random.default_rng(0).integers(0, 256, (*size, 3), np.uint8)).boxes
-    assert boxes.shape[1:] == (4,) and (boxes >= 0).all() and (boxes <= size[::-1] * 2).all()
+def test_any_size_of_image_works(eager_to_find, size):
+    boxes = eager_to_find.detect(np.random.default_rng(0).integers(0, 256, (*size, 3), np.uint8)).boxes
+    assert len(boxes) and (boxes >= 0).all() and (boxes <= size[::-1] * 2).all()
+    assert (boxes[:, 2:] > boxes[:, :2]).all() and (boxes[:, 2:].max(axis=0) > np.divide(size[::-1], 2)).any()
 
 
 @pytest.mark.parametrize(

@@ -1,13 +1,20 @@
+import importlib
+import json
 import re
 import shutil
 import subprocess
 import sys
 from pathlib import Path
 
+import numpy as np
 import pytest
 from PIL import Image
 
-from small_runs import frcnn
+from frcnn.config import load_config
+from frcnn.jobs.initial_weights import initialize
+from frcnn.model.detector import Detector
+from frcnn.runs.log import read_log
+from small_runs import frcnn, train_arguments
 
 ROOT = Path(__file__).parents[1]
 PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md")), *sorted(ROOT.glob("experiments/**/*.md"))]
@@ -31,7 +38,7 @@ def test_links_lead_somewhere(page):
 
 
 def test_every_page_with_python_has_a_test_below():
-    tested = {"README.md", "export.md", "gradients.md", "nms.md", "training.md"}
+    tested = {"README.md", "export.md", "gradients.md", "ideas.md", "nms.md", "training.md"}
     tested |= {"gradient-tools.md"}  # in test_gradients_docs.py
     assert {page.name for page in PAGES if python_blocks(page)} == tested
 
@@ -65,17 +72,44 @@ def test_the_examples_of_loading_and_exporting_run(trained_run, tmp_path, monkey
     Image.new("L", (90, 60)).save("photo.jpg")
     for kind, out in (("saved_model", "demo_model"), ("onnx", "demo.onnx")):
         assert frcnn("export", "runs/demo", "--format", kind, "--out", out).status == 0
-    blocks = python_blocks("README.md") + python_blocks("docs/export.md")
+    blocks = python_blocks("README.md")[1:] + python_blocks("docs/export.md")
     assert len(blocks) >= 4
     subprocess.run([sys.executable, "-c", "\n".join(blocks)], check=True)
 
 
 @pytest.mark.slow
-def test_the_example_backbone_trains(scenes, tmp_path, monkeypatch):
-    (tmp_path / "my_backbone.py").write_text(*python_blocks("docs/training.md"))
+def test_the_examples_of_ideas_run(tmp_path):
+    Image.new("L", (90, 60)).save(tmp_path / "photo.jpg")
+    checks = "assert metrics['AP50'] > 0 and len(boxes) == len(scores) > 0"
+    script = "\n".join([*python_blocks("docs/ideas.md"), checks])
+    subprocess.run([sys.executable, "-c", script], cwd=tmp_path, check=True)
+    assert read_log(tmp_path / "runs/tighter")[-1]["misfit"] > 0
+
+
+def test_the_readmes_idea_is_the_tested_example():
+    assert python_blocks("README.md")[0] in (ROOT / "docs/examples/towards_truth.py").read_text()
+
+
+@pytest.fixture
+def my_backbone(tmp_path, monkeypatch):
+    dead = "def untrained():\n    return efficientnet(None)\n"
+    (tmp_path / "my_backbone.py").write_text(f"{python_blocks('docs/training.md')[0]}\n{dead}")
     monkeypatch.syspath_prepend(tmp_path)
-    own = "model={backbone: 'my_backbone:build', weights: null, frozen_stages: 0}"
-    ended = frcnn(
-        "train", "r18_fpn_cpu", "--data", scenes, "--out", tmp_path / "run", "--steps", 2, "--set", own
-    )
-    assert ended.status == 0, ended.err
+    return importlib.import_module("my_backbone")
+
+
+@pytest.mark.slow
+def test_the_example_backbone_learns(scenes, tmp_path, my_backbone):
+    settings = {"model.backbone": "my_backbone:from_scratch", "train.steps": 300, "train.warmup_steps": 20}
+    ended = frcnn(*train_arguments(scenes, tmp_path / "run", settings))
+    assert ended.status == 0 and "may not learn" not in ended.out
+    assert json.loads((tmp_path / "run/metrics.json").read_text())["AP50"] > 0.7
+
+
+@pytest.mark.slow
+def test_the_keras_application_is_given_pixels_and_is_called_dead_without_weights(my_backbone):
+    config = load_config("demo", ["model.backbone=my_backbone:untrained"])
+    detector, pixels = Detector(config.model, 1), np.random.default_rng(0).uniform(0, 255, (1, 32, 32, 3))
+    standardised = (pixels / 255 - [0.485, 0.456, 0.406]) / [0.229, 0.224, 0.225]
+    np.testing.assert_allclose(detector.backbone.model.layers[1](standardised), pixels, atol=1e-3)
+    assert "may not learn" in initialize(detector, [], config)[0]

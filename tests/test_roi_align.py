@@ -41,7 +41,7 @@ def test_a_ramp_gives_the_centres_of_the_bins(blend):
     ramp = np.broadcast_to((np.arange(8, dtype=np.float32) + 0.5)[:, None] * 16, (1, 8, 8, 1))  # x in pixels
     boxes = tf.constant([[[20.0, 16, 100, 64]]])
     pooled = roi_align(as_features([tf.constant(ramp)]), boxes, ModelSettings(**SINGLE, roi_size=2), blend)
-    np.testing.assert_allclose(pooled[0, :, :, 0], [[40, 80], [40, 80]], rtol=1e-6)
+    np.testing.assert_allclose(pooled[0, 0, :, :, 0], [[40, 80], [40, 80]], rtol=1e-6)
 
 
 @BLENDS
@@ -57,7 +57,7 @@ def test_it_matches_a_plain_loop_on_every_level_and_past_the_border(blend, align
     boxes[0, :3] = [[0, 0, 192, 128], [0, 0, 0, 0], [10, 10, 50, 50]]  # whole, empty, exactly canonical
     pooled = roi_align(as_features(list(map(tf.constant, maps))), tf.constant(boxes), settings, blend)
     expected = [plain_roi_align([x[i] for x in maps], box, settings) for i in range(2) for box in boxes[i]]
-    np.testing.assert_allclose(pooled, expected, atol=2e-5)
+    np.testing.assert_allclose(np.concatenate(pooled), expected, atol=2e-5)
 
 
 @BLENDS

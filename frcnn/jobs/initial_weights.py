@@ -9,6 +9,7 @@ import numpy as np
 from frcnn.config import Config
 from frcnn.data.records import Category
 from frcnn.errors import InputError
+from frcnn.model.backbones import OwnBackbone
 from frcnn.model.detector import Detector
 from frcnn.model.pretrained import pretrained_weights
 from frcnn.runs.checkpoints import read_weights
@@ -28,6 +29,11 @@ def initialize(detector: Detector, classes: Sequence[Category], config: Config) 
     if config.model.frozen_stages and not config.model.weights and ":" not in config.model.backbone:
         return [
             "The backbone has stages frozen at random values. Set model.weights, or model.frozen_stages=0"
+        ]
+    if isinstance(detector.backbone, OwnBackbone) and detector.backbone.is_dead():
+        return [
+            f"The maps of {config.model.backbone} hardly depend on the image, so it may not learn. "
+            "Its batch norm is not trained here: load pretrained weights, or do without batch norm"
         ]
     return []
 

@@ -55,6 +55,12 @@ class OwnBackbone(Module):
             )
         self.channels = [x.shape[-1] for x in maps]
 
+    def is_dead(self) -> bool:
+        """Whether what tells two images apart has faded to nothing by the last map."""
+        noise = tf.random.stateless_normal((2, 64, 64, 3), (0, 0))
+        first, second = self.call(noise)[-1]
+        return bool(tf.reduce_max(tf.abs(first - second)) < 1e-4)
+
     def call(self, images: tf.Tensor) -> list[tf.Tensor]:
         maps = tf.nest.flatten(self.model(images, training=False))
         return [tf.cast(x, images.dtype) for x in maps[: self.stages]]
