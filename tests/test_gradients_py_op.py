@@ -160,3 +160,48 @@ def test_straight_through_a_numpy_function(run):
 def test_says_what_was_declared_and_what_came(run, fn, Tout, rule, message):
     with pytest.raises(ERRORS, match=message):
         run(py_op(fn, Tout, rule), X)
+
+
+@every_mode
+def test_keywords_are_constants_and_the_rule_gets_those_that_it_names(run):
+    op = py_op(
+        lambda x, factor, offset: factor * x + offset, tf.float32, lambda i, o, up, factor: factor * up[0]
+    )
+    value, (gradient,) = run(lambda x: op(x, factor=3, offset=np.float32([0, 0, 1])), X)
+    assert (value.tolist(), gradient.tolist()) == ([3, 6, 10], [3, 3, 3])
+
+
+@pytest.mark.parametrize(("dtype", "rtol"), [(np.float32, 2e-4), (np.float64, 1e-9)])
+def test_finite_differences_give_the_gradient_at_two_calls_an_entry(dtype, rtol):
+    calls = []
+
+    def black_box(x, k, scale):
+        calls.append(1)
+        return scale * np.exp(x[:k]), np.argmax(x), np.full(2, np.inf, dtype)
+
+    op = py_op(black_box, [dtype, tf.int64, dtype], "finite_differences")
+    _, (for_x, for_scale) = eager(lambda x, s: op(x, 2, s)[0] * dtype([1, -2]), dtype(X), dtype(500))
+    np.testing.assert_allclose(for_x, 500 * np.exp(dtype(X)) * [1, -2, 0], rtol=rtol)
+    np.testing.assert_allclose(for_scale, np.e - 2 * np.e**2, rtol=rtol)
+    assert len(calls) == 1 + 2 * 4
+
+
+def test_finite_differences_of_complex_numbers_follow_tensorflows_convention():
+    z = tf.Variable([1 + 2j, -0.5j])
+    gradients = []
+    for square in (tf.square, py_op(np.square, tf.complex128, "finite_differences")):
+        with tf.GradientTape() as tape:
+            loss = tf.math.real(square(z) * (2 - 3j))
+        gradients.append(tape.gradient(loss, z))
+    np.testing.assert_allclose(*gradients, rtol=1e-8)
+
+
+def test_finite_differences_at_the_edge_of_the_domain_and_in_half_precision():
+    root = py_op(np.sqrt, tf.float32, "finite_differences")
+    assert eager(root, np.float32(0.0025))[1][0] == pytest.approx(10, rel=1e-3)
+    with pytest.raises(ValueError, match=r"sqrt is not finite around entry \[1\] of input 0"):
+        eager(root, np.float32([1, 0]))
+    with pytest.raises(TypeError, match="Half precision"):
+        eager(py_op(np.sqrt, tf.float16, "finite_differences"), np.float16(X))
+    with pytest.raises(TypeError, match='or grad="finite_differences"'):
+        py_op(np.sqrt, tf.float32, "numeric")

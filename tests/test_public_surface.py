@@ -18,8 +18,8 @@ NAMES = {
     "proposal.tf_boxes": "area clip decode encode intersection iou",
     "proposal.layer": "PaddedProposals ProposalLayer Rule RuleContext clip decode "
     "exact_rule straight_through_rule Supervision",
-    "proposal.gradients": "Blocker Finding Report check_gradient custom_gradient explain override_gradient "
-    "py_op straight_through surrogate",
+    "proposal.gradients": "Blocker Finding InconclusiveError PyOp Report check_gradient custom_gradient explain "
+    "override_gradient py_op straight_through surrogate",
     "proposal.legacy": "generate_anchors proposal_layer",
 }
 FLAGS = {

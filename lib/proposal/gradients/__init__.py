@@ -3,6 +3,7 @@
 from proposal.gradients._check import check_gradient
 from proposal.gradients._custom import custom_gradient
 from proposal.gradients._explain import explain
+from proposal.gradients._layer import PyOp
 from proposal.gradients._override import override_gradient
 from proposal.gradients._py_op import py_op
 from proposal.gradients._report import Blocker, Finding, Report
@@ -11,6 +12,7 @@ from proposal.gradients._surrogate import straight_through, surrogate
 __all__ = [
     "Blocker",
     "Finding",
+    "PyOp",
     "Report",
     "check_gradient",
     "custom_gradient",

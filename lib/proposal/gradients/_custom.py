@@ -7,9 +7,10 @@ from typing import Any
 
 import numpy as np
 import tensorflow as tf
-from tensorflow.python.ops.custom_gradient import Bind
 
-from proposal._tensors import as_input, dense, is_differentiable, name_of, shaped_like
+from proposal._tensors import as_input, is_differentiable, name_of, shaped_like
+from proposal.gradients import _internals
+from proposal.gradients._rule import Tensors, attach, refusal
 
 
 def custom_gradient(fn: Callable | None = None) -> Callable:
@@ -23,6 +24,8 @@ def custom_gradient(fn: Callable | None = None) -> Callable:
     - The number, dtypes and shapes of the returned gradients are checked.
     - Keyword arguments work in graphs too. They are settings, and get no gradient.
     - Python values stay Python values in graphs.
+    - Forward mode obeys `grad`, and `tf.vectorized_map` raises where it would drop it.
+    - `grad` may read variables inside a branch or a loop.
     """
     if fn is None:
         return custom_gradient
@@ -40,25 +43,26 @@ def custom_gradient(fn: Callable | None = None) -> Callable:
         # `grad` answers for Python values too, as TensorFlow expects, but not for `self`.
         answered = [i for i, x in enumerate(leaves) if i in places or np.isscalar(x)]
 
-        @tf.custom_gradient
-        def with_gradient(*inputs: tf.Tensor) -> tuple[Any, Callable]:
-            tensors = dict(zip(places, inputs, strict=True))
-            arguments = tf.nest.pack_sequence_as(args, [tensors.get(i, x) for i, x in enumerate(leaves)])
+        tensors = {i: as_input(leaves[i]) for i in places}
+        arguments = tf.nest.pack_sequence_as(args, [tensors.get(i, x) for i, x in enumerate(leaves)])
+        with _internals.VariableWatcher() as watcher:
             value, grad = _value_and_rule(fn(*arguments, **kwargs), name)
+        # In the order that `tf.custom_gradient` gives them in a graph.
+        variables = sorted(watcher.watched_variables(), key=lambda variable: variable.name)
 
-            def backward(*upstream: Any, variables: Sequence[tf.Variable] | None = None) -> Any:
-                filled = [dense(u, y) for u, y in zip(upstream, tf.nest.flatten(value), strict=True)]
-                if variables:
-                    returned, for_variables = _with_variables(grad, filled, variables, name)
-                else:
-                    returned = grad(*filled)
-                checked = _checked(returned, [tensors.get(i) for i in answered], name, "positional argument")
-                for_inputs = [g for i, g in zip(answered, checked, strict=True) if i in tensors]
-                return (for_inputs, for_variables) if variables else for_inputs
+        def rule(_: Tensors, __: Tensors, upstream: Tensors) -> list[Any]:
+            returned, for_variables = (
+                _with_variables(grad, upstream, variables, name) if variables else (grad(*upstream), [])
+            )
+            checked = _checked(returned, [tensors.get(i) for i in answered], name, "positional argument")
+            return [g for i, g in zip(answered, checked, strict=True) if i in tensors] + for_variables
 
-            return value, backward
-
-        return with_gradient(*(as_input(leaves[i]) for i in places))
+        unmapped = refusal(
+            f"The grad of {name} belongs to one example, so no gradient can pass through tf.vectorized_map. "
+            "Use tf.map_fn, take the gradient inside the mapped function, or use surrogate or py_op."
+        )
+        outputs = attach(rule, [*tensors.values(), *variables], tf.nest.flatten(value), unmapped)
+        return tf.nest.pack_sequence_as(value, outputs)
 
     call.__dict__["_has_custom_gradient"] = True
     return call
@@ -66,7 +70,7 @@ def custom_gradient(fn: Callable | None = None) -> Callable:
 
 def _is_decorated(fn: Callable) -> bool:
     def marked(layer: Callable) -> bool:
-        return isinstance(layer, Bind) or hasattr(layer, "_has_custom_gradient")
+        return _internals.has_tf_custom_gradient(layer) or hasattr(layer, "_has_custom_gradient")
 
     return marked(inspect.unwrap(fn, stop=marked))
 

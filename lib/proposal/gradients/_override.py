@@ -6,8 +6,8 @@ from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
 import tensorflow as tf
-from tensorflow.python.eager import record
-from tensorflow.python.framework import op_callbacks
+
+from proposal.gradients import _internals
 
 # `stateful=False` makes the second, which a map keyed by the first would miss.
 _PY_FUNCS = ("PyFunc", "PyFuncStateless")
@@ -44,11 +44,11 @@ def override_gradient(op_type: str, grad: Callable) -> Iterator[None]:
             return
         if graph is own_graph:
             built = True
-            if record.should_record_backprop(inputs):
+            if _internals.on_a_tape(inputs):
                 raise RuntimeError(
                     f"A GradientTape ignores gradient overrides; tf.gradients does not. {_ADVICE}"
                 )
-        elif graph.building_function and not graph._gradient_override_map:
+        elif graph.building_function and not _internals.overrides_gradients(graph):
             raise RuntimeError(
                 f"TensorFlow ignores the override for a {op_type} in a nested function, branch or loop. "
                 "Move the `with` block inside it."
@@ -58,12 +58,8 @@ def override_gradient(op_type: str, grad: Callable) -> Iterator[None]:
     def dense_grad(op: tf.Operation, *upstream: Any) -> Any:
         return grad(op, *(u if u is None else tf.convert_to_tensor(u) for u in upstream))
 
-    op_callbacks.add_op_callback(watch)
-    try:
-        with own_graph.gradient_override_map(dict.fromkeys(op_types, name)):
-            yield
-    finally:
-        op_callbacks.remove_op_callback(watch)
+    with _internals.watching_ops(watch), own_graph.gradient_override_map(dict.fromkeys(op_types, name)):
+        yield
     if not built:
         raise RuntimeError(
             f"No {op_type} op was built inside the block, so TensorFlow would ignore the override. "

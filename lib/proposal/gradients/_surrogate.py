@@ -7,6 +7,7 @@ import numpy as np
 import tensorflow as tf
 
 from proposal._tensors import is_differentiable, name_of, named_after, shaped_like
+from proposal.gradients._rule import Tensors, attach
 
 
 def surrogate(forward: Callable, backward: Callable) -> Callable:
@@ -62,11 +63,9 @@ def _redirect(value: Any, sources: Sequence[Any], name: str, source_name: str) -
             continue
         source = tf.cast(tf.convert_to_tensor(sources[i]), output.dtype)
         problem = f"Output {i} of {name} must have the shape of {source_name}"
-        outputs[i] = _credit(shaped_like(output, source, problem), source)
+        (outputs[i],) = attach(_hand_on, [source], [shaped_like(output, source, problem)])
     return tf.nest.pack_sequence_as(value, outputs)
 
 
-@tf.custom_gradient
-def _credit(value: tf.Tensor, source: tf.Tensor) -> tuple[tf.Tensor, Callable]:
-    """`value` to the bit, with its gradient handed to `source`."""
-    return value, lambda upstream: (None, upstream)
+def _hand_on(sources: Tensors, values: Tensors, upstream: Tensors) -> Tensors:
+    return upstream
