@@ -1,11 +1,14 @@
 """`explain`: who gets a gradient, and what blocks the rest."""
 
+import contextlib
 import json
 import linecache
+import site
 
 import keras
 import numpy as np
 import pytest
+import scipy.linalg
 import tensorflow as tf
 
 from layer_cases import CONFIG, loss, rpn_outputs
@@ -234,3 +237,103 @@ def test_leaves_a_traced_function_as_it_was(w):
 def test_bad_arguments_are_named(w, arguments, message):
     with pytest.raises((TypeError, ValueError), match=message):
         explain(*arguments(w))
+
+
+@pytest.mark.parametrize(
+    "call",
+    [
+        lambda fn: tf.numpy_function(fn, [], tf.float32),  # here
+        lambda fn: tf.py_function(fn, [], tf.float32),  # here
+        lambda fn: py_op(lambda x: fn(), tf.float32, lambda i, o, up: None)(1.0),  # here
+        lambda fn: tf.function(lambda: tf.numpy_function(fn, [], tf.float32, stateful=False))(),  # here
+    ],
+)
+def test_finds_a_variable_that_python_code_reads(w, call):
+    weight, unused, frozen = keras.Variable(2.0), tf.Variable(1.0), tf.Variable(1.0, trainable=False)
+
+    def loss_fn():
+        return call(lambda: w.numpy().sum() * weight.numpy() * frozen.numpy()) + w
+
+    report = explain(loss_fn, [w, weight, unused, frozen])
+    assert [(f.status, f.depends) for f in report] == [
+        ("live", True),
+        ("missing", True),
+        ("missing", False),
+        ("missing", None),
+    ]
+    for finding in list(report)[:2]:
+        assert [line for _, line in blamed(finding)] == ["here"]
+        assert "pass it as an argument" in str(finding)
+
+
+def test_python_code_that_did_not_run_may_read_anything(w):
+    def loss_fn():
+        read = lambda: tf.numpy_function(w.numpy, [], tf.float32)  # noqa: E731
+        return tf.cond(tf.timestamp() < 0, read, lambda: tf.ones(2))
+
+    assert explain(loss_fn, [w])[0].depends is None
+
+
+@pytest.mark.parametrize(
+    "layer",
+    [
+        keras.layers.BatchNormalization,
+        keras.layers.LayerNormalization,
+        lambda: keras.layers.GroupNormalization(1),
+        lambda: keras.layers.Lambda(lambda x: tf.reduce_logsumexp(x, -1)),
+    ],
+)
+def test_a_stopped_gradient_that_cancels_is_not_blamed(layer):
+    model = keras.Sequential([keras.Input((2,)), keras.layers.Dense(4), layer()])
+    report = explain(lambda: model(tf.eye(3, 2), training=True)[0] ** 3, model.trainable_weights)
+    assert [f.blockers for f in report] == [()] * len(report)
+
+
+def test_a_stopped_gradient_that_keras_makes_for_the_user_is_blamed(w):
+    def moments(x):
+        return keras.ops.stop_gradient(x)  # here
+
+    layer = keras.layers.Lambda(keras.ops.stop_gradient)
+    assert blamed(explain(lambda: moments(w), [w])[0]) == [("StopGradient", "here")]
+    assert explain(lambda: layer(2 * w), [w])[0].blockers[0].op_type == "StopGradient"
+
+
+@pytest.mark.parametrize("finish", [tf.identity, lambda y: y + y.numpy(), lambda y: 1 / 0])
+def test_leaves_every_variable_as_it_was(finish):
+    layers = [keras.layers.Dense(3), keras.layers.BatchNormalization(), keras.layers.Dropout(0.5)]
+    model = keras.Sequential([keras.Input((2,)), *layers])
+    calls, generator = tf.Variable(0), tf.random.Generator.from_seed(0)
+    state = [*model.variables, calls, generator.state]
+    before = [v.numpy().tolist() for v in state]
+
+    def loss_fn():
+        tf.numpy_function(lambda: calls.assign_add(1).numpy(), [], tf.int32)
+        return finish(model(generator.normal((4, 2)), training=True))
+
+    with contextlib.suppress(ZeroDivisionError):
+        explain(loss_fn, model.trainable_weights)
+    assert [v.numpy().tolist() for v in state] == before
+
+
+@pytest.mark.parametrize("library", [np.linalg.norm, scipy.linalg.norm])
+def test_an_error_inside_a_library_names_the_users_line(w, library):
+    def loss_fn():
+        return tf.constant(library(2 * w))
+
+    assert f"at {__file__}:{loss_fn.__code__.co_firstlineno + 1} " in explain(loss_fn, [w])[0].note
+
+
+def test_an_installed_users_line_is_named_and_not_the_script_that_called_it(w):
+    installed, names = f"{site.getsitepackages()[0]}/mine/loss.py", {"tf": tf, "w": w}
+    exec(compile("\nloss_fn = lambda: tf.round(w)", installed, "exec"), names)
+    (blocker,) = explain(names["loss_fn"], [w])[0].blockers
+    assert (blocker.file, blocker.line) == (installed, 2)
+
+
+def test_sees_into_vectorized_map(w):
+    square = py_op(np.square, tf.float32, lambda i, o, up: 2 * i[0] * up[0])
+    for fn in (square, straight_through(tf.round)):
+        (finding,) = explain(lambda fn=fn: tf.vectorized_map(fn, w, warn=False), [w])
+        assert (finding.status, finding.blockers, finding.note) == ("live", (), "")
+    (finding,) = explain(lambda: tf.vectorized_map(rounded, w), [w])
+    assert [b.op_type for b in finding.blockers] == ["Round"]

@@ -9,10 +9,11 @@ import numpy as np
 import tensorflow as tf
 
 from proposal._tensors import dense, is_differentiable
+from proposal.gradients._blame import users_line
 from proposal.gradients._eager import run_eagerly
 from proposal.gradients._flow import Paths, follow
-from proposal.gradients._probe import users_line
 from proposal.gradients._report import Finding, Report
+from proposal.gradients._state import variables_kept
 
 # A gradient's norm, None for no gradient, or what the backward pass raised.
 _Measured = float | Exception | None
@@ -23,8 +24,8 @@ def explain(loss_fn: Callable[[], tf.Tensor], variables: Iterable[Any] | Mapping
     """Report for each variable whether its gradient is live, all zero or missing, and which ops block it.
 
     `loss_fn` takes no arguments. It is run once under a tape, for the gradients, and traced once, for the
-    reasons. If it holds a `tf.py_function`, the trace is run too. `variables` are TensorFlow's or Keras's; a
-    dict gives them names of your own.
+    reasons. If it calls Python or NumPy from the graph, the trace is run too. Any variable that it assigns
+    is put back. `variables` are TensorFlow's or Keras's; a dict gives them names of your own.
     """
     if not callable(loss_fn):
         raise TypeError(f"loss_fn must be a function that computes the loss, not {type(loss_fn).__name__}.")
@@ -34,13 +35,18 @@ def explain(loss_fn: Callable[[], tf.Tensor], variables: Iterable[Any] | Mapping
         raise TypeError(
             "explain needs values, which a tf.compat.v1 graph's variables have only in a Session."
         )
-    measured = run_eagerly(_measure, loss_fn, sources)
-    traced: Sequence[Paths | Exception]
-    try:
-        traced = run_eagerly(follow, loss_fn, sources)
-    except Exception as error:  # Eager code fails to trace in many ways; the measurements still hold.
-        traced = [error] * len(sources)
-    return Report(tuple(map(_finding, names, given, measured, traced)))
+    return Report(tuple(map(_finding, names, given, *run_eagerly(_examine, loss_fn, sources))))
+
+
+def _examine(
+    loss_fn: Callable[[], tf.Tensor], variables: list[tf.Variable]
+) -> tuple[list[_Measured], Sequence[Paths | Exception]]:
+    with variables_kept() as restore:
+        measured = _measure(loss_fn, variables, restore)
+        try:
+            return measured, follow(loss_fn, variables)
+        except Exception as error:  # Eager code fails to trace in many ways; the measurements still hold.
+            return measured, [error] * len(variables)
 
 
 def _named(variables: Iterable[Any] | Mapping[str, Any]) -> tuple[list[str], list[Any]]:
@@ -56,7 +62,9 @@ def _named(variables: Iterable[Any] | Mapping[str, Any]) -> tuple[list[str], lis
     return list(variables) if isinstance(variables, Mapping) else names, given
 
 
-def _measure(loss_fn: Callable[[], tf.Tensor], variables: list[tf.Variable]) -> list[_Measured]:
+def _measure(
+    loss_fn: Callable[[], tf.Tensor], variables: list[tf.Variable], restore: Callable[[], None]
+) -> list[_Measured]:
     # A tape differentiates all that it watches, so other variables would cost time, and could make it fail.
     with tf.GradientTape(watch_accessed_variables=False) as tape:
         tape.watch([v for v in variables if _is_trainable(v)])
@@ -66,11 +74,13 @@ def _measure(loss_fn: Callable[[], tf.Tensor], variables: list[tf.Variable]) -> 
     try:
         gradients = tape.gradient(loss, variables)
     except Exception as error:  # A broken gradient may raise anything, and is what there is to explain.
+        restore()
         if len(variables) == 1:
             return [error]
         # Halve until the variables that the failure does not touch have their answers.
         half = len(variables) // 2
-        return _measure(loss_fn, variables[:half]) + _measure(loss_fn, variables[half:])
+        return _measure(loss_fn, variables[:half], restore) + _measure(loss_fn, variables[half:], restore)
+    restore()
     return [None if g is None else _norm(dense(g, v)) for g, v in zip(gradients, variables, strict=True)]
 
 
@@ -102,7 +112,9 @@ def _finding(name: str, variable: Any, measured: _Measured, paths: Paths | Excep
         notes.append(f"cannot tell what blocks a path, because tracing loss_fn raises {_summary(paths)}")
         known = True if status == "live" else None
         return Finding(name, status, norm, known, known, (), "; ".join(notes))
-    if not paths.depends and status != "live":
+    if paths.depends is None and status != "live":
+        notes.append("cannot tell whether the loss depends on it: only a Python function could read it")
+    elif not paths.depends and status != "live":
         notes.append("the loss does not depend on it")
     elif status == "zero":
         notes.append(
@@ -116,7 +128,7 @@ def _finding(name: str, variable: Any, measured: _Measured, paths: Paths | Excep
         notes.append("cannot tell how: the traced graph has no open path, so a graph may get no gradient")
     if paths.unprobed:
         notes.append(f"cannot tell whether a gradient passes {', '.join(paths.unprobed)}")
-    depends, open_path = (found or status == "live" for found in (paths.depends, paths.differentiable))
+    depends, open_path = status == "live" or paths.depends, status == "live" or paths.differentiable
     return Finding(name, status, norm, depends, open_path, paths.blockers, "; ".join(notes))
 
 

@@ -6,8 +6,10 @@ from typing import Any, NamedTuple
 
 import tensorflow as tf
 
-from proposal.gradients import _probe
+from proposal.gradients import _internals, _probe
+from proposal.gradients._blame import cancels, users_line
 from proposal.gradients._report import Blocker
+from proposal.gradients._rule import carries_gradient
 
 # A tensor, by the chain of calls that leads to it and its name: one function may be called from many places.
 _Calls = tuple[tuple[tf.Operation, int], ...]
@@ -24,12 +26,13 @@ _SHAPE_ONLY = {
     "TensorListLength",
 }
 _FALSE_ZERO = "the body of this tf.py_function leaves TensorFlow, which gives a false zero in place of None"
+_READ_INSIDE = "its Python function reads the variable unseen by TensorFlow; pass it as an argument"
 
 
 class Paths(NamedTuple):
     """How one variable is connected to the loss."""
 
-    depends: bool  # by some path
+    depends: bool | None  # by some path; None if Python code may read it unseen
     differentiable: bool  # by a path on which nothing blocks
     blockers: tuple[Blocker, ...]
     unprobed: tuple[str, ...]  # types of ops on its paths that could not be probed, and were taken to pass
@@ -47,7 +50,7 @@ class _Edge(NamedTuple):
 def follow(loss_fn: Callable[[], tf.Tensor], variables: Sequence[tf.Variable]) -> list[Paths]:
     """Trace `loss_fn` and find each variable's paths to its result."""
     function, loss, handles = _trace(loss_fn, variables)
-    edges = _Edges(function)
+    edges = _Edges(function, {v.ref(): handle for v, handle in zip(variables, handles, strict=True)})
     # Sets of variables are bit masks, so that one sweep of the graph serves them all.
     starts: dict[_Node, int] = defaultdict(int)
     for i, handle in enumerate(handles):
@@ -71,9 +74,20 @@ def follow(loss_fn: Callable[[], tf.Tensor], variables: Sequence[tf.Variable]) -
             blockers[_blocker(edge.op, edge.source[0], edge.blocked)] |= affected
         elif affected and edge.op in edges.unprobed:
             unprobed[edge.op.type] |= affected
+
+    def depends(i: int) -> bool | None:
+        if value[loss] >> i & 1:
+            return True
+        # Reads are noted only of trainable variables, and only in functions that ran.
+        unseen = edges.not_run if variables[i].trainable else edges.callbacks
+        return (
+            None if any(feeds_loss[y] for op, calls in unseen for y in _nodes(calls, op.outputs)) else False
+        )
+
+    feeds_loss = _spread({loss: -1}, ((e.target, e.source, -1) for e in edges.all))
     return [
         Paths(
-            bool(value[loss] >> i & 1),
+            depends(i),
             bool(gradient[loss] >> i & 1),
             tuple(blocker for blocker, mask in blockers.items() if mask >> i & 1),
             tuple(op_type for op_type, mask in unprobed.items() if mask >> i & 1),
@@ -125,7 +139,7 @@ def _ends_in_discrete_values(edge: _Edge) -> bool:
 
 def _blocker(op: tf.Operation, calls: _Calls, reason: str) -> Blocker:
     for candidate in (op, *(call for call, _ in reversed(calls))):
-        if place := _probe.users_line(candidate.traceback or ()):
+        if place := users_line(candidate.traceback or ()):
             return Blocker(op.type, reason, *place)
     return Blocker(op.type, reason, None, None)
 
@@ -133,24 +147,30 @@ def _blocker(op: tf.Operation, calls: _Calls, reason: str) -> Blocker:
 class _Edges:
     """The edges from each op's inputs to its outputs, with every call inlined."""
 
-    def __init__(self, function: Any) -> None:
+    def __init__(self, function: Any, handles: dict[Any, _Node]) -> None:
         self.all: list[_Edge] = []
         self.unprobed: set[tf.Operation] = set()
         self._answers: dict[tuple, list[str | None] | None] = {}
-        self._py_functions: list[tuple[tf.Operation, _Calls]] = []
+        self.callbacks: list[tuple[tf.Operation, _Calls]] = []
         self._add_graph(function.graph, ())
-        if self._py_functions:
-            cut = _probe.false_zeros(function, [op for op, _ in self._py_functions])
-            for op, calls in self._py_functions:
-                if op not in cut:
+        ran = _probe.run_callbacks(function, [op for op, _ in self.callbacks]) if self.callbacks else {}
+        self.not_run = [(op, calls) for op, calls in self.callbacks if op not in ran]
+        for op, calls in self.callbacks:
+            reads, cuts = ran.get(op, _probe.Callback(set(), None))
+            for read in reads & handles.keys():
+                self.all += [_Edge(handles[read], y, op, _READ_INSIDE) for y in _nodes(calls, op.outputs)]
+            if op.type == "EagerPyFunc":
+                if cuts is None:
                     self.unprobed.add(op)
                 self._add_op(
-                    op, calls, [_FALSE_ZERO if c else None for c in cut.get(op, [False] * len(op.inputs))]
+                    op, calls, [_FALSE_ZERO if c else None for c in cuts or [False] * len(op.inputs)]
                 )
 
     def _add_graph(self, graph: Any, calls: _Calls) -> None:
         for op in graph.get_operations():
-            if not op.inputs or op.type in _SHAPE_ONLY:
+            if op.type in _probe.CALLBACKS:
+                self.callbacks.append((op, calls))
+            if not op.inputs or op.type in _SHAPE_ONLY or op.type == "EagerPyFunc" or cancels(op):
                 continue
             inputs, outputs = _nodes(calls, op.inputs), _nodes(calls, op.outputs)
             if op.type in ("PartitionedCall", "StatefulPartitionedCall"):
@@ -161,8 +181,6 @@ class _Edges:
                 self.all += [_Edge(inputs[0], y, op, "it only chooses the branch") for y in outputs]
             elif op.type in ("While", "StatelessWhile"):
                 self._add_loop(op, calls)
-            elif op.type == "EagerPyFunc":
-                self._py_functions.append((op, calls))
             elif op.type in ("AssignVariableOp", "AssignAddVariableOp", "AssignSubVariableOp"):
                 self.all.append(_Edge(inputs[1], inputs[0], op, "an assignment has no gradient"))
             elif op.type == "IdentityN" and _probe.custom_gradient_name(op) is None:
@@ -179,7 +197,7 @@ class _Edges:
     ) -> list[tuple[list[_Node], list[_Node]]]:
         """Add the graphs that `op` calls, and return the inputs and outputs of each."""
         ends = []
-        for i, graph in enumerate(_probe.called_graphs(op, *attributes)):
+        for i, graph in enumerate(_internals.called_graphs(op, *attributes)):
             inner = (*calls, (op, i))
             self._add_graph(graph, inner)
             ends.append((_nodes(inner, graph.inputs), _nodes(inner, graph.outputs)))
@@ -206,9 +224,7 @@ class _Edges:
         if op.type == "IdentityN":
             bypass = tuple(x for x, reason in zip(inputs, blocked, strict=True) if reason is None)
         for y in op.outputs:
-            discrete = (
-                None if _probe.carries_gradient(y.dtype) else f"its {y.dtype.name} output has no gradient"
-            )
+            discrete = None if carries_gradient(y.dtype) else f"its {y.dtype.name} output has no gradient"
             for x, reason in zip(inputs, blocked, strict=True):
                 # An op with no gradient at all gives one reason, not another for each discrete output.
                 why = reason or discrete
@@ -216,7 +232,7 @@ class _Edges:
 
     def _blocked_inputs(self, op: tf.Operation) -> Sequence[str | None]:
         inputs, outputs = (tuple(t.dtype for t in tensors) for tensors in (op.inputs, op.outputs))
-        if not any(map(_probe.carries_gradient, outputs)):
+        if not any(map(carries_gradient, outputs)):
             return [None] * len(inputs)  # Each output's dtype is the reason.
         # A model has thousands of ops but about a hundred kinds.
         kind = (op.type, _probe.custom_gradient_name(op), inputs, outputs)

@@ -1,22 +1,17 @@
-"""Questions about a single op of a traced graph: what it calls, who wrote it, and what its gradient skips.
+"""Questions about a single op of a traced graph: what its gradient skips, and what its Python code reads."""
 
-TensorFlow has no public way to ask most of them, so `explain` uses its internals, in this file only.
-"""
+import contextlib
+import functools
+from collections.abc import Iterable, Iterator
+from typing import Any, NamedTuple
 
-import sysconfig
-from collections.abc import Iterable, Sequence
-from pathlib import Path
-from typing import Any
-
-import keras
 import tensorflow as tf
-from tensorflow.python.framework import ops
-from tensorflow.python.ops import script_ops
 
 from proposal._tensors import is_differentiable
+from proposal.gradients import _internals
+from proposal.gradients._rule import carries_gradient
 
-_LIBRARIES = (Path(tf.__file__).parent, Path(keras.__file__).parent, Path(__file__).parents[1])
-_STANDARD_LIBRARY = Path(sysconfig.get_path("stdlib"))
+CALLBACKS = ("PyFunc", "PyFuncStateless", "EagerPyFunc")
 _REASONS = {
     "PyFunc": "TensorFlow cannot differentiate NumPy code; give it a rule",
     "PyFuncStateless": "TensorFlow cannot differentiate NumPy code; give it a rule",
@@ -24,9 +19,13 @@ _REASONS = {
 }
 
 
-def carries_gradient(dtype: tf.DType) -> bool:
-    """Besides numbers, variable handles do, and so do the tensor lists of loops."""
-    return is_differentiable(dtype) or dtype in (tf.resource, tf.variant)
+class Callback(NamedTuple):
+    """What a run showed of an op that calls Python."""
+
+    reads: set[Any]  # the `ref()` of each trainable variable that its function read
+    # For a `tf.py_function`, which inputs its body cuts off from its outputs. Its gradient turns those into
+    # 0.0, so only the tape that it keeps for itself knows them from true zeros.
+    cuts: list[bool] | None
 
 
 def custom_gradient_name(op: tf.Operation) -> bytes | None:
@@ -36,23 +35,6 @@ def custom_gradient_name(op: tf.Operation) -> bytes | None:
         return None
 
 
-def called_graphs(op: tf.Operation, *attributes: str) -> list[Any]:
-    """The graphs of the functions that these attributes of `op` name, as they were traced."""
-    functions = tf.nest.flatten([op.get_attr(attribute) for attribute in attributes])
-    return [op.graph._get_function(function.name).graph for function in functions]
-
-
-def users_line(frames: Iterable[Any]) -> tuple[str, int] | None:
-    """The innermost frame that is outside TensorFlow, Keras, this package and the standard library."""
-    for frame in reversed(list(frames)):
-        path = Path(frame.filename)
-        standard = path.is_relative_to(_STANDARD_LIBRARY) and "site-packages" not in path.parts
-        generated = path.name.startswith(("__autograph_generated", "<frozen"))
-        if not (standard or generated or any(path.is_relative_to(root) for root in _LIBRARIES)):
-            return frame.filename, frame.lineno
-    return None
-
-
 def blocked_inputs(op: tf.Operation) -> list[str | None]:
     """For each input, why `op` gives it no gradient, or None if it does.
 
@@ -60,7 +42,7 @@ def blocked_inputs(op: tf.Operation) -> list[str | None]:
     called, as `tf.gradients` would call it, but in a scratch graph that leaves the user's own unchanged.
     """
     try:
-        gradient_function = ops.get_gradient_function(op)
+        gradient_function = _internals.gradient_function(op)
     except LookupError:
         return ["no gradient is registered for it, so TensorFlow raises"] * len(op.inputs)
     custom = custom_gradient_name(op) is not None
@@ -73,19 +55,33 @@ def blocked_inputs(op: tf.Operation) -> list[str | None]:
     return [reason if gradient is None else None for gradient in gradients]
 
 
-def false_zeros(function: Any, py_functions: Sequence[tf.Operation]) -> dict[tf.Operation, list[bool]]:
-    """For each `tf.py_function` that runs in `function`, which inputs its body cuts off from its outputs.
+def run_callbacks(function: Any, ops: Iterable[tf.Operation]) -> dict[tf.Operation, Callback]:
+    """Run `function`, and report on each of `ops` that it called."""
+    reads: dict[bytes, set[Any]] = {}
+    # `tf.vectorized_map` copies an op, token and all.
+    tokens = {op: op.get_attr("token") for op in ops}
+    distinct = {token: op for op, token in tokens.items()}
 
-    Its gradient turns those into 0.0, so only the tape that it keeps for itself knows them from true zeros.
-    """
-    tokens = {op: op.get_attr("token") for op in py_functions}
-    for token in tokens.values():
-        script_ops._py_funcs.get(token.decode()).set_support_graph_mode_gradient()
-    function()
-    found = {}
-    for op, token in tokens.items():
-        if token in script_ops.tape_cache:
-            tape, inputs, outputs = script_ops.tape_cache.pop(token)
-            floats = [y for y in tf.nest.flatten(outputs) if y is not None and is_differentiable(y.dtype)]
-            found[op] = [gradient is None for gradient in tape.gradient(floats, list(inputs))]
-    return found
+    @contextlib.contextmanager
+    def noting(token: bytes) -> Iterator[None]:
+        with _internals.VariableWatcher() as watcher:
+            yield
+        reads.setdefault(token, set()).update(variable.ref() for variable in watcher.watched_variables())
+
+    with contextlib.ExitStack() as stack:
+        for token, op in distinct.items():
+            stack.enter_context(_internals.wrapped_callback(op, functools.partial(noting, token)))
+            if op.type == "EagerPyFunc":
+                _internals.keep_tape(op)
+        with contextlib.suppress(tf.errors.OpError):  # What did not run is then reported as unknown.
+            function()
+    cuts = {token: _cuts(op) for token, op in distinct.items()}
+    return {op: Callback(reads[token], cuts[token]) for op, token in tokens.items() if token in reads}
+
+
+def _cuts(op: tf.Operation) -> list[bool] | None:
+    if not (kept := _internals.take_tape(op)):
+        return None
+    tape, inputs, outputs = kept
+    floats = [y for y in tf.nest.flatten(outputs) if y is not None and is_differentiable(y.dtype)]
+    return [gradient is None for gradient in tape.gradient(floats, list(inputs))]

@@ -11,7 +11,7 @@ class Blocker:
 
     op_type: str  # as in tf.raw_ops, such as "PyFunc", "StopGradient", "Cast" or "Round"
     reason: str
-    file: str | None  # the innermost caller outside TensorFlow, Keras and this package; None if unrecorded
+    file: str | None  # the innermost caller in the user's own code; None if unrecorded
     line: int | None
 
     def __str__(self) -> str:
