@@ -6,6 +6,7 @@ import click
 
 # Each subcommand, and the module that holds its `command`.
 MODULES = {
+    "check-gradient": "check_gradient",
     "data-scale": "data_scale",
     "gradient": "gradient_cost",
     "nms": "nms",

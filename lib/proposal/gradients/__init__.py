@@ -1,6 +1,6 @@
 """Give a gradient to what TensorFlow cannot differentiate, and find out whether it arrives. For any model."""
 
-from proposal.gradients._check import check_gradient
+from proposal.gradients._check import InconclusiveError, check_gradient
 from proposal.gradients._custom import custom_gradient
 from proposal.gradients._explain import explain
 from proposal.gradients._layer import PyOp
@@ -12,6 +12,7 @@ from proposal.gradients._surrogate import straight_through, surrogate
 __all__ = [
     "Blocker",
     "Finding",
+    "InconclusiveError",
     "PyOp",
     "Report",
     "check_gradient",

@@ -1,26 +1,24 @@
 """A gradient against finite differences."""
 
 from collections.abc import Callable, Sequence
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 import tensorflow as tf
 
-from proposal._tensors import dense, name_of
+from proposal._tensors import dense, is_differentiable, name_of
+from proposal.gradients._differences import Claim
 from proposal.gradients._eager import run_eagerly
+from proposal.gradients._verdict import Refuted, Undecided, judge
 
 
-class _Entry(NamedTuple):
-    argument: int
-    position: tuple[int, ...]
-    gradient: float
-    numeric: float
-    doubt: float  # how far off the finite difference itself may be
+class InconclusiveError(AssertionError):
+    """Finite differences are too uncertain at this point to call the gradient right or wrong."""
 
 
 @tf.autograph.experimental.do_not_convert
 def check_gradient(fn: Callable, *inputs: Any, rtol: float | None = None, max_entries: int = 100) -> None:
-    """Compare the gradient of `fn(*inputs)` with central differences, for every float input.
+    """Compare the gradient of `fn(*inputs)` with central differences, for every float or complex input.
 
     The outputs are weighted by fixed random numbers of both signs, so a rule that ignores its upstream
     gradient fails. A gradient of `None` counts as zero. `fn` must be repeatable, and smooth near `inputs`.
@@ -29,10 +27,11 @@ def check_gradient(fn: Callable, *inputs: Any, rtol: float | None = None, max_en
         fn: Returns a tensor or a structure of them. To check a variable, pass it as an input.
         inputs: Tensors, variables, arrays or numbers. float64 gives a far sharper check than float32.
         rtol: The relative error allowed beyond that of the differences: by default 2e-3, or 1e-6 in float64.
-        max_entries: How many entries of each input to check. A larger input is sampled, repeatably.
+        max_entries: How many entries of each input to check one by one. Whole directions cover the rest.
 
     Raises:
         AssertionError: With the worst entry.
+        InconclusiveError: The differences cannot tell. This is an AssertionError too.
     """
     if max_entries < 1:
         raise ValueError(f"max_entries must be at least 1, not {max_entries}.")
@@ -44,46 +43,54 @@ def check_gradient(fn: Callable, *inputs: Any, rtol: float | None = None, max_en
 def _check(fn: Callable, inputs: list[tf.Tensor], rtol: float | None, max_entries: int) -> None:
     def floats(arguments: Sequence[tf.Tensor]) -> list[tf.Tensor]:
         outputs = map(tf.convert_to_tensor, tf.nest.flatten(fn(*arguments)))
-        return [y for y in outputs if y.dtype.is_floating]
+        parts = ([tf.math.real(y), tf.math.imag(y)] if y.dtype.is_complex else [y] for y in outputs)
+        return [y for pair in parts for y in pair if y.dtype.is_floating]
 
-    varied = [i for i, x in enumerate(inputs) if x.dtype.is_floating and x.shape.num_elements()]
+    varied = [i for i, x in enumerate(inputs) if is_differentiable(x.dtype) and x.shape.num_elements()]
     outputs = floats(inputs)
-    if not varied or not _joined(outputs).size:
+    values = _joined(outputs)
+    if not varied or not values.size:
         raise ValueError(f"{name_of(fn)} needs a float input and a float output for there to be a gradient.")
-    dtypes = {x.dtype for x in (*outputs, *(inputs[i] for i in varied))}
+    dtypes = {x.dtype.real_dtype for x in (*outputs, *(inputs[i] for i in varied))}
     if not dtypes <= {tf.float32, tf.float64}:
         raise TypeError("Half precision is too coarse for finite differences. Check in float32 or float64.")
-    if not np.isfinite(_joined(outputs)).all():
+    if not np.isfinite(values).all():
         raise ValueError(f"{name_of(fn)} is not finite at these inputs.")
     eps = float(np.finfo(np.float32 if tf.float32 in dtypes else np.float64).eps)
-    if not np.allclose(_joined(floats(inputs)), _joined(outputs), rtol=1e3 * eps, atol=1e3 * eps):
+    if not np.allclose(_joined(floats(inputs)), values, rtol=1e3 * eps, atol=1e3 * eps):
         raise ValueError(f"{name_of(fn)} gave two results for the same inputs. Hold its randomness fixed.")
     if rtol is None:
         rtol = 2e-3 if tf.float32 in dtypes else 1e-6
 
-    rng, count = np.random.default_rng(0), _joined(outputs).size
-    weights = rng.uniform(0.5, 1.5, (2, count)) * rng.choice([-1, 1], count) * [[1], [-1]]
+    rng = np.random.default_rng(0)
+    weights = rng.uniform(0.5, 1.5, (2, values.size)) * rng.choice([-1, 1], values.size) * [[1], [-1]]
     gradients = [_backpropagate(floats, inputs, varied, row) for row in weights]
-    failures = []
+    undecided = []
     for i in varied:
-        x = inputs[i].numpy()
-        entries = []
-        for flat in rng.permutation(x.size)[:max_entries]:
-            position = tuple(map(int, np.unravel_index(flat, x.shape)))
-            numeric, doubt = _differentiate(
-                _along(floats, inputs, i, position), x[position], weights, eps, rtol
-            )
-            for row, gradient in enumerate(gradients):
-                value = 0.0 if gradient[i] is None else float(gradient[i][position])
-                entries.append(_Entry(i, position, value, numeric[row], doubt))
-        failures += _failures(entries, rtol)
-    if failures:
-        worst = max(failures, key=lambda e: np.nan_to_num(abs(e.gradient - e.numeric), nan=np.inf))
-        raise AssertionError(_describe(name_of(fn), worst, missing=gradients[0][worst.argument] is None))
+        x = _reals(inputs[i])
+        claimed = np.array([0 * x if row[i] is None else _reals(row[i]) for row in gradients], np.float64)
+        verdict = judge(
+            Claim(_varying(floats, inputs, i, values), x, weights, claimed, eps), rtol, max_entries
+        )
+        if isinstance(verdict, Refuted):
+            raise AssertionError(_describe(name_of(fn), verdict, i, inputs[i], gradients[0][i] is None))
+        if isinstance(verdict, Undecided):
+            undecided.append(f"for input {i}, {verdict.reason}")
+    if undecided:
+        raise InconclusiveError(
+            f"Finite differences are too uncertain to judge the gradient of {name_of(fn)}: {undecided[0]}. "
+            "Try float64, a smaller input, or a smoother point."
+        )
 
 
 def _joined(tensors: Sequence[tf.Tensor]) -> np.ndarray:
     return np.concatenate([np.zeros(0), *(np.ravel(x) for x in tensors)])
+
+
+def _reals(x: Any) -> np.ndarray:
+    """A complex number counts as two."""
+    flat = np.ravel(x)
+    return flat.view(flat.real.dtype)
 
 
 def _backpropagate(
@@ -107,60 +114,29 @@ def _backpropagate(
     return gradients
 
 
-def _along(floats: Callable, inputs: list[tf.Tensor], i: int, position: tuple[int, ...]) -> Callable:
-    """All outputs, as a function of one entry of one input."""
+def _varying(floats: Callable, inputs: list[tf.Tensor], i: int, values: np.ndarray) -> Callable:
+    """All outputs, as a function of one input's reals. They are NaN where it cannot be computed."""
 
-    def at(value: float) -> np.ndarray:
-        moved = np.array(inputs[i])
-        moved[position] = value
-        return _joined(floats([*inputs[:i], tf.constant(moved), *inputs[i + 1 :]]))
+    def outputs(reals: np.ndarray) -> np.ndarray:
+        moved = tf.constant(reals.view(inputs[i].dtype.as_numpy_dtype).reshape(inputs[i].shape))
+        try:
+            found = _joined(floats([*inputs[:i], moved, *inputs[i + 1 :]]))
+        except Exception:  # A step may leave the function's domain, which it may refuse in any way.
+            return values * np.nan
+        return found if found.shape == values.shape else values * np.nan
 
-    return at
-
-
-def _differentiate(
-    at: Callable, x: np.floating, weights: np.ndarray, eps: float, rtol: float
-) -> tuple[np.ndarray, float]:
-    """The derivative of each weighted sum by Richardson's extrapolation, and an estimate of its error."""
-
-    def central(step: float) -> tuple[np.ndarray, float]:
-        high, low = x + step, x - step  # rounded to the dtype of x
-        above, below, width = at(high), at(low), float(high) - float(low)
-        rounding = eps * (np.linalg.norm(above[above != below]) + np.abs(above).max())
-        return weights @ (above - below) / width, 4 * float(rounding) / width
-
-    best, least = np.full(len(weights), np.nan), np.inf
-    # Smaller steps serve near a kink or the edge of the domain, and where the function turns fast.
-    for shrink in (1, 16, 256):
-        step = eps ** (1 / 3) * max(1.0, abs(float(x))) / shrink
-        with np.errstate(all="ignore"):
-            (coarse, _), (fine, rounding) = central(step), central(step / 2)
-            doubt = float(np.abs(fine - coarse).max()) + rounding
-        if doubt < least:
-            best, least = fine + (fine - coarse) / 3, doubt
-        if least <= rtol * np.abs(best).max():
-            break
-    return best, least
+    return outputs
 
 
-def _failures(entries: list[_Entry], rtol: float) -> list[_Entry]:
-    scale = max((abs(e.numeric) for e in entries if np.isfinite(e.numeric)), default=0.0)
-    # Without a cap, noisy differences would excuse any gradient.
-    most_doubt = max(0.05 * scale, rtol)
-    return [
-        e
-        for e in entries
-        if not abs(e.gradient - e.numeric) <= rtol * (abs(e.numeric) + 0.1 * scale) + min(e.doubt, most_doubt)
-    ]
-
-
-def _describe(name: str, worst: _Entry, missing: bool) -> str:
-    gradient = "None" if missing else f"{worst.gradient:.7g}"
-    message = (
+def _describe(name: str, found: Refuted, i: int, x: tf.Tensor, missing: bool) -> str:
+    if found.entry is None:
+        place = f"Along a whole direction of input {i}"
+    else:
+        entry, imaginary = divmod(found.entry, 2 if x.dtype.is_complex else 1)
+        position = list(map(int, np.unravel_index(entry, x.shape)))
+        place = f"The worst entry is {position} of input {i}{', in its imaginary part' * imaginary}"
+    return (
         f"The gradient of {name} disagrees with finite differences. "
-        f"The worst entry is {list(worst.position)} of input {worst.argument}: the gradient is {gradient}, "
-        f"but the differences give {worst.numeric:.7g} (for a randomly weighted sum of the outputs)."
+        f"{place}: the gradient is {'None' if missing else f'{found.claimed:.7g}'}, "
+        f"but the differences give {found.measured:.7g} (for a randomly weighted sum of the outputs)."
     )
-    if not abs(worst.gradient - worst.numeric) > worst.doubt:
-        message += " The differences are too uncertain here to judge: try float64, or a smoother point."
-    return message

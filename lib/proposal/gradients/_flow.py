@@ -65,11 +65,25 @@ def follow(loss_fn: Callable[[], tf.Tensor], variables: Sequence[tf.Variable]) -
         return mask
 
     needed = _spread({loss: -1}, ((e.target, e.source, not_bypassed(e)) for e in edges.all))
+    feeds_loss = _spread({loss: -1}, ((e.target, e.source, -1) for e in edges.all))
     blockers: dict[Blocker, int] = defaultdict(int)
     unprobed: dict[str, int] = defaultdict(int)
-    # Comparisons and indices come last: they are many, and were seldom meant to pass a gradient.
+    # Comparisons and indices are many, and were seldom meant to pass a gradient. They come last, and not at
+    # all where they only feed an op that blocks the same variable anyway.
+    # So it is with the indices that come out of an op whose values have been given a rule.
+    blocks: dict[tf.Operation, int] = defaultdict(int)
+    ruled: dict[tf.Operation, int] = defaultdict(int)
+    for edge in edges.all:
+        if edge.blocked and not _ends_in_discrete_values(edge):
+            blocks[edge.op] |= gradient[edge.source]
+            ruled[edge.op] |= feeds_loss[edge.target] & ~needed[edge.target]
+    past_blocks = _spread(
+        {loss: -1}, ((e.target, e.source, not_bypassed(e) & ~blocks[e.op]) for e in edges.all)
+    )
     for edge in sorted(edges.all, key=_ends_in_discrete_values):
-        affected = gradient[edge.source] & needed[edge.target] & not_bypassed(edge)
+        discrete = _ends_in_discrete_values(edge)
+        wanted = past_blocks[edge.target] & ~ruled[edge.op] if discrete else needed[edge.target]
+        affected = gradient[edge.source] & wanted & not_bypassed(edge)
         if affected and edge.blocked:
             blockers[_blocker(edge.op, edge.source[0], edge.blocked)] |= affected
         elif affected and edge.op in edges.unprobed:
@@ -84,7 +98,6 @@ def follow(loss_fn: Callable[[], tf.Tensor], variables: Sequence[tf.Variable]) -
             None if any(feeds_loss[y] for op, calls in unseen for y in _nodes(calls, op.outputs)) else False
         )
 
-    feeds_loss = _spread({loss: -1}, ((e.target, e.source, -1) for e in edges.all))
     return [
         Paths(
             depends(i),
@@ -170,7 +183,7 @@ class _Edges:
         for op in graph.get_operations():
             if op.type in _probe.CALLBACKS:
                 self.callbacks.append((op, calls))
-            if not op.inputs or op.type in _SHAPE_ONLY or op.type == "EagerPyFunc" or cancels(op):
+            if op.type in _SHAPE_ONLY or op.type == "EagerPyFunc" or cancels(op):
                 continue
             inputs, outputs = _nodes(calls, op.inputs), _nodes(calls, op.outputs)
             if op.type in ("PartitionedCall", "StatefulPartitionedCall"):
@@ -185,7 +198,7 @@ class _Edges:
                 self.all.append(_Edge(inputs[1], inputs[0], op, "an assignment has no gradient"))
             elif op.type == "IdentityN" and _probe.custom_gradient_name(op) is None:
                 self._link(inputs, outputs, op)
-            else:
+            elif op.inputs:
                 self._add_op(op, calls, self._blocked_inputs(op))
 
     def _link(self, sources: list[_Node], targets: list[_Node], op: tf.Operation) -> None:
