@@ -30,7 +30,7 @@ FLAGS = {
     "gradients": "--plot --replay --set --json",
     "import-weights": "--out --preset --set",
     "export": "--format --out --checkpoint --set",
-    "ablate": "--data --out --jobs --shard --report-only --set",
+    "ablate": "--data --out --jobs --shard --report-only --pool-versions --last-weights-only --set",
     "doctor": "",
 }
 

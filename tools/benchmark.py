@@ -9,6 +9,7 @@ MODULES = {
     "check-gradient": "check_gradient",
     "data-scale": "data_scale",
     "gradient": "gradient_cost",
+    "intervals": "intervals",
     "nms": "nms",
     "roi-align": "roi_align",
     "soak": "soak",

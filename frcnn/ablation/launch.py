@@ -1,69 +1,111 @@
-"""Training a study's runs, each in a process of its own."""
+"""Doing a study's runs, each in a process of its own."""
 
+import json
 import os
-import signal
 import subprocess
 import sys
 import time
-from collections.abc import Sequence
+from collections.abc import Generator, Sequence
+from contextlib import closing
 from pathlib import Path
+from typing import NamedTuple
 
-from frcnn.ablation.results import SHARED_MARK, status_of
+from frcnn.ablation.devices import least_busy, share_of_machine, visible_gpus
+from frcnn.ablation.progress import Progress
+from frcnn.ablation.results import SHARED_MARK, due_evaluations, status_of, training_status
 from frcnn.ablation.study import Trial
 from frcnn.config import to_yaml
 from frcnn.errors import StoppedError
+from frcnn.files import write_text
+from frcnn.settings.data import LOCATION_FIELDS
 from frcnn.signals import deferred_signals
 
+WORKER = (sys.executable, "-P", "-m", "frcnn.commands.trial")
 
-def run_trials(trials: Sequence[Trial], out: Path, jobs: int) -> list[str]:
-    """Train those that have not ended, `jobs` at a time. Returns a message for each that failed."""
-    waiting = [trial for trial in trials if status_of(trial.folder(out)) == "incomplete"]
-    running: dict[subprocess.Popen, Trial] = {}
-    failures = []
-    with deferred_signals() as signals:
-        while (waiting or running) and not signals:
-            if waiting and len(running) < jobs:
-                trial = waiting.pop(0)
-                running[_start(trial, out, jobs)] = trial
-            time.sleep(0.05)
-            for process in [process for process in running if process.poll() is not None]:
-                folder = running.pop(process).folder(out)
-                status = status_of(folder)
-                if status == "incomplete":
-                    status, said = "failed", (folder / "output.txt").read_text(errors="replace").splitlines()
-                    failures.append(
-                        f"{folder / 'output.txt'}, status {process.returncode}: {''.join(said[-1:])}"
-                    )
-                print(f"{folder}: {status}. {len(waiting) + len(running)} to go", flush=True)
-        for process in running:
-            process.send_signal(signal.SIGTERM)
-        for process in running:
-            process.wait()
+
+class Ended(NamedTuple):
+    trial: Trial
+    failure: str | None  # where to look, and the last thing that it said
+
+
+class _Running(NamedTuple):
+    trial: Trial
+    gpus: list[str]
+
+
+def run_trials(trials: Sequence[Trial], out: Path, jobs: int) -> Generator[Ended, None, None]:
+    """Run `jobs` at a time, and yield each as it ends. Closing the generator stops those that are running."""
+    if not trials:
+        return
+    waiting, gpus = list(trials), visible_gpus() if jobs > 1 else []
+    running: dict[subprocess.Popen, _Running] = {}
+    with deferred_signals() as signals, closing(Progress(trials, out)) as progress:
+        try:
+            while (waiting or running) and not signals:
+                if waiting and len(running) < jobs:
+                    trial, in_use = waiting.pop(0), [gpu for each in running.values() for gpu in each.gpus]
+                    own = least_busy(gpus, in_use, trial.config.train.devices)
+                    running[_start(trial, out, jobs, own)] = _Running(trial, own)
+                time.sleep(0.05)
+                progress.show(each.trial for each in running.values())
+                for process in [process for process in running if process.poll() is not None]:
+                    trial = running.pop(process).trial
+                    failure = _failure(process, trial, out)
+                    status = "failed" if failure else status_of(trial, out)
+                    progress.ended(trial, status, (each.trial for each in running.values()))
+                    yield Ended(trial, failure)
+        finally:
+            _stop(list(running))
     if signals:
         raise StoppedError("Stopped. The same command resumes the study", signals[0])
-    return failures
 
 
-def _start(trial: Trial, out: Path, jobs: int) -> subprocess.Popen:
+def _start(trial: Trial, out: Path, jobs: int, gpus: list[str]) -> subprocess.Popen:
     folder = trial.folder(out)
-    folder.mkdir(parents=True, exist_ok=True)
-    (folder / "recipe.yaml").write_bytes(to_yaml(trial.config).encode())
+    write_text(folder / "recipe.yaml", to_yaml(trial.config))
     # The trainer must find the very modules that the caller would: its own rules and methods, and frcnn.
     environment = os.environ | {"PYTHONPATH": os.pathsep.join(str(Path(p).absolute()) for p in sys.path)}
     if jobs > 1:
-        (folder / SHARED_MARK).touch()
-        threads = str(max((os.cpu_count() or 1) // jobs, 1))
-        environment = {"TF_NUM_INTRAOP_THREADS": threads, "TF_NUM_INTEROP_THREADS": threads} | environment
-    command = [
-        sys.executable,
-        "-P",
-        "-m",
-        "frcnn",
-        "train",
-        str(folder / "recipe.yaml"),
-        "--out",
-        str(folder),
+        environment |= share_of_machine(jobs, gpus)
+        if training_status(folder) == "incomplete":
+            (folder / SHARED_MARK).touch()
+    evaluations = [
+        {
+            "split": each.split,
+            "checkpoint": each.checkpoint,
+            "out": str(trial.folder(out, each.name)),
+            # The data may have moved since the run was trained.
+            "settings": each.changes
+            | {f"data.{key}": getattr(each.config.data, key) for key in LOCATION_FIELDS},
+        }
+        for each in due_evaluations(trial, out)
     ]
+    command = [*WORKER, str(folder), json.dumps(evaluations, default=str)]
     with (folder / "output.txt").open("ab") as output:
-        # In a group of its own, so that Ctrl-C reaches it once, through us.
-        return subprocess.Popen(command, env=environment, stdout=output, stderr=output, process_group=0)
+        # In a group of its own, so that Ctrl-C reaches it once, through us. Nothing is sent down the pipe:
+        # the system closes it however this process ends, and the worker then stops.
+        return subprocess.Popen(
+            command, env=environment, stdin=subprocess.PIPE, stdout=output, stderr=output, process_group=0
+        )
+
+
+def _failure(process: subprocess.Popen, trial: Trial, out: Path) -> str | None:
+    process.communicate()  # closes the pipe
+    if status_of(trial, out) != "incomplete":
+        return None
+    output = trial.folder(out) / "output.txt"
+    said = output.read_text(errors="replace").splitlines()
+    return f"{output}, status {process.returncode}: {''.join(said[-1:])}"
+
+
+def _stop(processes: list[subprocess.Popen]) -> None:
+    """Each saves its step first, unless a second Ctrl-C ends the wait."""
+    try:
+        for process in processes:
+            process.terminate()
+        for process in processes:
+            process.wait()
+    finally:
+        for process in processes:
+            process.kill()
+            process.communicate()

@@ -1,75 +1,115 @@
 """What each run of a study came to, read from its folder."""
 
 import json
+from collections.abc import Iterable
 from pathlib import Path
 from typing import Any, NamedTuple
 
 import numpy as np
 
-from frcnn.ablation.study import Study, Trial
+from frcnn.ablation.metrics import Metric, computed_value, stated_value
+from frcnn.ablation.study import Evaluation, Study, Trial
+from frcnn.config import Flat
 from frcnn.errors import InputError
-from frcnn.runs.folder import check_continuation, is_run, open_run
+from frcnn.evaluation.resampling import read_evidence
+from frcnn.runs.folder import FREE_SETTINGS
 from frcnn.runs.log import read_log
+from frcnn.runs.provenance import EVALUATION_RECORD
 
-SCORES = ("AP", "AP50", "AP75", "proposal_recall")
 SHARED_MARK = "shared_machine"  # a file, left in a run whose step times do not count
+# The columns that every results.csv has, from the evaluation that ends training.
+_COLUMNS = {
+    "AP": Metric(None, ("AP",)),
+    "AP50": Metric(None, ("AP50",)),
+    "AP75": Metric(None, ("AP75",)),
+    "proposal_recall": Metric(None, ("proposal_recall", "100")),
+}
 
 
 class Result(NamedTuple):
-    """A row of results.csv."""
-
-    arm: str
-    seed: int
+    trial: Trial
     status: str  # finished, diverged or incomplete
-    AP: float | None = None
-    AP50: float | None = None
-    AP75: float | None = None
-    proposal_recall: float | None = None  # in the best 100
-    step_seconds: float | None = None  # the median
-    clipped_steps: float | None = None  # the share on which train.clip_norm acted
-    steps: int = 0
+    scores: dict[Metric, float | None]  # all None unless it has finished
+    step_seconds: float | None  # the median
+    clipped_steps: float | None  # the share on which train.clip_norm acted
+    steps: int
 
-
-def status_of(folder: Path) -> str:
-    if (folder / "metrics.json").exists():
-        return "finished"
-    return "diverged" if (folder / "divergence.npz").exists() else "incomplete"
-
-
-def check_poolable(study: Study, out: Path) -> None:
-    """Refuse a run with other settings than the study gives it, or other data than its fellows."""
-    first_with: dict[Any, Path] = {}
-    for trial in study.trials:
-        folder = trial.folder(out)
-        check_continuation(folder, trial.config, {})
-        if is_run(folder):
-            first = first_with.setdefault(trial.config.data, folder)
-            if open_run(first).data != open_run(folder).data:
-                raise InputError(
-                    f"{first} and {folder} saw different images or annotations, and cannot be pooled"
-                )
-
-
-def read_result(trial: Trial, out: Path) -> Result:
-    folder = trial.folder(out)
-    result, log = Result(trial.arm, trial.seed, status_of(folder)), read_log(folder)
-    if log:
-        alone = not (folder / SHARED_MARK).exists()
-        result = result._replace(
-            step_seconds=float(np.median([line["seconds"] for line in log])) if alone else None,
-            clipped_steps=float(np.mean([line["gradient_clipped"] for line in log])),
-            steps=log[-1]["step"],
+    def row(self) -> dict[str, Any]:
+        """Its line of results.csv."""
+        return (
+            {"arm": self.trial.arm, "seed": self.trial.seed, "status": self.status}
+            | {column: self.scores[metric] for column, metric in _COLUMNS.items()}
+            | {"step_seconds": self.step_seconds, "clipped_steps": self.clipped_steps, "steps": self.steps}
+            | {metric.name: score for metric, score in self.scores.items() if metric not in _COLUMNS.values()}
         )
-    if result.status != "finished":
-        return result
-    metrics = json.loads((folder / "metrics.json").read_bytes())
-    if metrics["AP"] is None:
-        raise InputError(f"{folder} has no AP, because its validation split has no objects")
-    scores = {key: metrics[key] for key in SCORES} | {"proposal_recall": metrics["proposal_recall"]["100"]}
-    return result._replace(**scores)
 
 
-def scores_by_seed(results: list[Result], arm: str, score: str) -> dict[int, float]:
-    """A diverged run counts as 0: leaving it out would flatter an unstable arm."""
-    ended = [result for result in results if result.arm == arm and result.status != "incomplete"]
-    return {result.seed: getattr(result, score) or 0.0 for result in ended}
+def training_status(run: Path) -> str:
+    """A run that a callback ended early has its metrics, and so has finished."""
+    if (run / "metrics.json").exists():
+        return "finished"
+    return "diverged" if (run / "divergence.npz").exists() else "incomplete"
+
+
+def status_of(trial: Trial, out: Path) -> str:
+    status = training_status(trial.folder(out))
+    return "incomplete" if status == "finished" and due_evaluations(trial, out) else status
+
+
+def due_evaluations(trial: Trial, out: Path) -> list[Evaluation]:
+    return [each for each in trial.evaluations if evaluation_record(trial, each, out) is None]
+
+
+def evaluation_record(trial: Trial, evaluation: Evaluation, out: Path) -> dict[str, Any] | None:
+    """None unless it has been made, and as the study now defines it."""
+    path = trial.folder(out, evaluation.name) / EVALUATION_RECORD
+    if not path.exists():
+        return None
+    record = _read_json(path)
+    made = record["split"], record["checkpoint"], _decisive(record["settings"])
+    return (
+        record if made == (evaluation.split, evaluation.checkpoint, _decisive(evaluation.changes)) else None
+    )
+
+
+def read_result(study: Study, trial: Trial, out: Path) -> Result:
+    status, log = status_of(trial, out), read_log(trial.folder(out))
+    scores: dict[Metric, float | None] = dict.fromkeys([*_COLUMNS.values(), *study.metrics])
+    if status == "finished":
+        scores = {metric: _score(metric, trial.folder(out, metric.evaluation)) for metric in scores}
+        if scores[study.metrics[0]] is None:
+            raise InputError(
+                f"{trial.folder(out)} has no {study.metrics[0].name}. "
+                "Its split has no objects of that kind, or it was scored before frcnn had that metric"
+            )
+    alone = log and not (trial.folder(out) / SHARED_MARK).exists()
+    seconds = float(np.median([line["seconds"] for line in log])) if alone else None
+    clipped = float(np.mean([line["gradient_clipped"] for line in log])) if log else None
+    return Result(trial, status, scores, seconds, clipped, log[-1]["step"] if log else 0)
+
+
+def scores_by_seed(results: Iterable[Result], arm: str, metric: Metric) -> dict[int, float]:
+    """A diverged run gets the worst score: leaving it out would flatter an unstable arm."""
+    scores = {
+        result.trial.seed: metric.worst if result.status == "diverged" else result.scores[metric]
+        for result in results
+        if result.trial.arm == arm
+    }
+    return {seed: score for seed, score in scores.items() if score is not None}
+
+
+def _score(metric: Metric, folder: Path) -> float | None:
+    stated = stated_value(metric, _read_json(folder / "metrics.json"))
+    return computed_value(metric, read_evidence(folder)) if stated is None else stated
+
+
+def _decisive(settings: Flat) -> str:
+    kept = {key: value for key, value in settings.items() if key not in FREE_SETTINGS}
+    return json.dumps(kept, sort_keys=True, default=str)
+
+
+def _read_json(path: Path) -> dict[str, Any]:
+    try:
+        return json.loads(path.read_bytes())
+    except ValueError as error:
+        raise InputError(f"{path} is damaged ({error}). Remove it, and the study makes it again") from None

@@ -1,17 +1,54 @@
-"""A study file, to the settings of each of its runs."""
+"""A study file, to the settings of each of its runs and the metrics that compare them."""
 
+import math
+from collections import Counter
+from dataclasses import replace
 from pathlib import Path
 from typing import Annotated, Any, NamedTuple
 
-from pydantic import BaseModel, ConfigDict, Field, NonNegativeInt, ValidationError
+from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, NonNegativeInt, ValidationError
 
-from frcnn.config import Config, Flat, find_yaml, known_settings, load_config, with_absolute_paths
+from frcnn.ablation.grid import crossed
+from frcnn.ablation.metrics import EVALUATION_NAME, Metric, parse_metric
+from frcnn.config import (
+    Config,
+    Flat,
+    find_yaml,
+    known_settings,
+    load_config,
+    with_absolute_paths,
+    with_settings,
+)
 from frcnn.errors import InputError
+from frcnn.runs.checkpoints import checkpoint_name
 from frcnn.yaml_files import read_yaml
 
-ArmName = Annotated[
-    str, Field(pattern=r"^[A-Za-z0-9][A-Za-z0-9_.-]*$")
-]  # it names a folder and a table's row
+MAX_RUNS = 10_000
+_USUAL_METRICS = ("AP", "AP50", "AP75", "proposal_recall.100")
+_TRAINING_GROUPS = ("train", "gradient", "cuts", "model")
+
+_ArmName = Annotated[str, Field(pattern=r"^[A-Za-z0-9][A-Za-z0-9_.-]*$", max_length=100)]  # it names a folder
+_EvaluationName = Annotated[str, Field(pattern=f"^{EVALUATION_NAME}$", max_length=100)]
+_Grid = dict[str, Annotated[list[Any], Field(min_length=1)]]
+_MAY_BE_EMPTY = BeforeValidator(lambda given: {} if given is None else given)
+
+
+class _Changes(BaseModel):
+    """Its other keys are settings."""
+
+    model_config = ConfigDict(extra="allow", coerce_numbers_to_str=True)
+
+    def settings(self, source: str) -> Flat:
+        return known_settings(self.model_extra or {}, source)
+
+
+class _Arm(_Changes):
+    grid: _Grid = {}
+
+
+class _Evaluation(_Changes):
+    split: str | None = None
+    checkpoint: str = "last"
 
 
 class _StudyFile(BaseModel):
@@ -20,9 +57,24 @@ class _StudyFile(BaseModel):
     recipe: str
     settings: dict[str, Any] | None = None
     seeds: Annotated[list[NonNegativeInt], Field(min_length=1)]
-    baseline: str
-    arms: Annotated[dict[ArmName, dict[str, Any] | None], Field(min_length=2)]
+    baseline: str | None = None
+    arms: dict[_ArmName, Annotated[_Arm, _MAY_BE_EMPTY]] = {}
+    grid: _Grid = {}
     planned: list[str] = []
+    evaluations: dict[_EvaluationName, Annotated[_Evaluation, _MAY_BE_EMPTY]] = {}
+    metric: str = "AP"
+    secondary: list[str] | None = None
+    margin: Annotated[float, Field(gt=0, lt=1)] | None = None
+
+
+class Evaluation(NamedTuple):
+    """A further scoring of a finished run."""
+
+    name: str
+    split: str | None  # None for the run's validation split
+    checkpoint: str
+    changes: Flat
+    config: Config  # the run's, with the changes
 
 
 class Trial(NamedTuple):
@@ -31,9 +83,12 @@ class Trial(NamedTuple):
     arm: str
     seed: int
     config: Config
+    evaluations: tuple[Evaluation, ...]
 
-    def folder(self, out: Path) -> Path:
-        return out / "runs" / self.arm / f"seed{self.seed}"
+    def folder(self, out: Path, evaluation: str | None = None) -> Path:
+        """The run's, which holds its own evaluation, or that of a further one."""
+        run = out / "runs" / self.arm / f"seed{self.seed}"
+        return run / "evaluations" / f"study-{evaluation}" if evaluation else run
 
 
 class Study(NamedTuple):
@@ -41,41 +96,113 @@ class Study(NamedTuple):
     arms: dict[str, Flat]  # what each changes; the baseline comes first
     planned: tuple[str, ...]  # the arms whose comparison with the baseline was fixed beforehand
     trials: list[Trial]  # seed by seed, so that a study stopped early has whole pairs
+    metrics: tuple[Metric, ...]  # the primary one comes first
+    margin: float | None  # a difference in the primary metric that is too small to matter
+
+    @property
+    def baseline(self) -> str:
+        return next(iter(self.arms))
 
 
 def load_study(name: str, overrides: Flat) -> Study:
     """`overrides` apply to every arm, under the arm's own settings."""
     path = find_yaml(name, Path(), "studies")
+    tree = read_yaml(path)
     try:
-        file = _StudyFile.model_validate(read_yaml(path))
+        return _study(_StudyFile.model_validate(tree), path, overrides)
     except ValidationError as error:
         first = error.errors()[0]
         raise InputError(f"{path}: {'.'.join(map(str, first['loc']))}: {first['msg']}") from None
-    for arm in (file.baseline, *file.planned):
-        if arm not in file.arms:
-            raise InputError(f"{path}: {arm} is not one of the arms {', '.join(file.arms)}")
-    for what, values in (("seeds", file.seeds), ("baseline and planned", [file.baseline, *file.planned])):
-        if len(set(values)) < len(values):
-            raise InputError(f"{path}: something is listed twice in {what}")
+    except InputError as error:
+        raise InputError(f"{path}: {error}") from None
 
-    recipe = find_yaml(file.recipe, path.parent)
-    shared = known_settings(file.settings or {}, f"{path}, settings") | overrides
-    arms = {
-        arm: known_settings(file.arms[arm] or {}, f"{path}, arm {arm}") for arm in (file.baseline, *file.arms)
-    }
+
+def _study(file: _StudyFile, path: Path, overrides: Flat) -> Study:
+    arms, planned = _arms(file)
+    shared = known_settings(file.settings or {}, "settings") | overrides
     if any("train.seed" in changes for changes in (shared, *arms.values())):
-        raise InputError(f"{path}: train.seed comes from seeds, which is what pairs the arms")
+        raise InputError("train.seed comes from seeds, which is what pairs the arms")
+    _refuse_repeats("seeds", file.seeds)
+    _refuse_repeats("evaluations", list(file.evaluations))
 
-    def trial(arm: str, seed: int) -> Trial:
+    recipe, first = find_yaml(file.recipe, path.parent), []
+    for arm, changes in arms.items():
         try:
-            return Trial(
-                arm,
-                seed,
-                with_absolute_paths(load_config(recipe, (), shared | arms[arm] | {"train.seed": seed})),
-            )
+            config = with_absolute_paths(load_config(recipe, (), shared | changes))
+            evaluations = tuple(_evaluation(*entry, config) for entry in file.evaluations.items())
         except InputError as error:
-            raise InputError(f"{path}, arm {arm}: {error}") from None
+            raise InputError(f"arm {arm}: {error}") from None
+        first.append(Trial(arm, 0, config, evaluations))
+    trials = [
+        trial._replace(seed=seed, config=replace(trial.config, train=replace(trial.config.train, seed=seed)))
+        for seed in file.seeds
+        for trial in first
+    ]
+    return Study(path.stem, arms, planned, trials, _metrics(file), file.margin)
 
-    return Study(
-        path.stem, arms, tuple(file.planned), [trial(arm, seed) for seed in file.seeds for arm in arms]
-    )
+
+def _arms(file: _StudyFile) -> tuple[dict[str, Flat], tuple[str, ...]]:
+    """Every arm, with the baseline first, and those that are planned."""
+    written = file.arms | ({"grid": _Arm(grid=file.grid)} if file.grid else {})
+    if file.grid and "grid" in file.arms:
+        raise InputError("the name grid stands for the arms of the grid: call the arm something else")
+    runs = len(file.seeds) * sum(math.prod(map(len, arm.grid.values())) for arm in written.values())
+    if runs > MAX_RUNS:
+        raise InputError(f"its seeds and arms make {runs:,} runs, and a study may have {MAX_RUNS:,}")
+
+    families: dict[str, list[str]] = {}
+    arms: dict[str, Flat] = {}
+    for family, arm in written.items():
+        own, prefix = arm.settings(f"arm {family}"), family * (family in file.arms)
+        for label, changes in crossed(arm.grid):
+            name = "_".join(filter(None, [prefix, label]))
+            families.setdefault(family, []).append(name)
+            arms[name] = own | known_settings(changes, "grid")
+    _refuse_repeats("the arms", [name for family in families.values() for name in family])
+    if len(arms) < 2:
+        raise InputError("a study compares at least 2 arms, from arms or from grid")
+
+    baseline = file.baseline or next(iter(arms))
+    # The name of an arm with a grid stands for all that come from it.
+    planned = [
+        arm
+        for name in file.planned
+        for arm in families.get(name, [name])
+        if arm != baseline or name == baseline
+    ]
+    for name in (baseline, *planned):
+        if name not in arms:
+            raise InputError(f"{name} is not one of the arms {', '.join(arms)}")
+    _refuse_repeats("baseline and planned", [baseline, *planned])
+    return {baseline: arms[baseline]} | arms, tuple(planned)
+
+
+def _evaluation(name: str, written: _Evaluation, config: Config) -> Evaluation:
+    changes = written.settings(f"evaluation {name}")
+    for key in changes:
+        if key.partition(".")[0] in _TRAINING_GROUPS:
+            raise InputError(f"evaluation {name}: {key} is fixed by training. Change it in an arm")
+    checkpoint = checkpoint_name(written.checkpoint)
+    if checkpoint == "best" and not config.train.evaluate_every:
+        raise InputError(f"evaluation {name}: a best checkpoint is kept only with train.evaluate_every")
+    changed = with_absolute_paths(with_settings(config, changes))
+    return Evaluation(name, written.split, checkpoint, changes, changed)
+
+
+def _metrics(file: _StudyFile) -> tuple[Metric, ...]:
+    primary = parse_metric(file.metric, file.evaluations)
+    if file.secondary is None:
+        secondary = [
+            parse_metric(name, ())._replace(evaluation=primary.evaluation) for name in _USUAL_METRICS
+        ]
+        secondary += [primary._replace(evaluation=name) for name in file.evaluations]
+    else:
+        secondary = [parse_metric(name, file.evaluations) for name in file.secondary]
+    return tuple(dict.fromkeys([primary, *secondary]))
+
+
+def _refuse_repeats(where: str, values: list[Any]) -> None:
+    """Case is ignored, as some file systems do."""
+    for value, count in Counter(str(value).lower() for value in values).items():
+        if count > 1:
+            raise InputError(f"{value} is listed twice in {where}")

@@ -6,7 +6,6 @@ import click
 
 from frcnn.commands import options
 from frcnn.config import parse_overrides
-from frcnn.jobs.ablate import ablate
 
 
 @click.command("ablate")
@@ -18,6 +17,10 @@ from frcnn.jobs.ablate import ablate
     "--shard", type=(click.IntRange(0), int), default=(0, 1), metavar="I N", help="Only share I of N, from 0."
 )
 @click.option("--report-only", is_flag=True, help="Train nothing.")
+@click.option("--pool-versions", is_flag=True, help="Pool runs that different versions of the code made.")
+@click.option(
+    "--last-weights-only", is_flag=True, help="Delete finished runs' other checkpoints, to save disk."
+)
 @options.overrides
 def command(
     name: str,
@@ -26,11 +29,24 @@ def command(
     jobs: int,
     shard: tuple[int, int],
     report_only: bool,
+    pool_versions: bool,
+    last_weights_only: bool,
     overrides: tuple[str, ...],
 ) -> None:
     """Train every arm of STUDY at every seed, and compare them. The same command again resumes.
 
     STUDY is a YAML file, or the name of a shipped study, such as demo_gradient.
     """
-    settings = parse_overrides(overrides)
-    ablate(name, out=out, data=data, settings=settings, jobs=jobs, shard=shard, report_only=report_only)
+    from frcnn.jobs.ablate import ablate  # SciPy and matplotlib are slow to import
+
+    ablate(
+        name,
+        out=out,
+        data=data,
+        settings=parse_overrides(overrides),
+        jobs=jobs,
+        shard=shard,
+        report_only=report_only,
+        pool_versions=pool_versions,
+        last_weights_only=last_weights_only,
+    )

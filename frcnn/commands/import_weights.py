@@ -50,7 +50,7 @@ def command(checkpoint: Path, out: Path, preset: str, overrides: tuple[str, ...]
 
     Detector(config.model, count).restore(weights, checkpoint)
     save_checkpoint(out, Checkpoint(0, weights, {}), config.train.keep_checkpoints)
-    start = provenance(step=0, imported=checkpoint.name, preset=preset)
+    start = provenance(config, step=0, imported=checkpoint.name, preset=preset)
     record_start(out, with_settings(config, {"data.classes": None}), classes, {}, start)
     click.echo(f"Imported a {config.model.backbone} FPN with {count} classes to {out}")
     if config.data.classes is None:

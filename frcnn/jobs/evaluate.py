@@ -1,5 +1,6 @@
 """Scoring a run on a split, or a results file against its annotations."""
 
+import json
 import os
 import sys
 from collections.abc import Mapping
@@ -7,6 +8,7 @@ from pathlib import Path
 from typing import Any
 
 from frcnn.config import Config, Flat, known_settings, other_data, to_yaml, with_settings
+from frcnn.data.splits import fingerprint
 from frcnn.errors import InputError, input_errors
 from frcnn.evaluation import report
 from frcnn.evaluation.report import EVALUATION_FILES, Metrics
@@ -16,6 +18,7 @@ from frcnn.outputs import claim
 from frcnn.runs.checkpoints import checkpoint_name
 from frcnn.runs.data import load_for_scoring
 from frcnn.runs.folder import is_run, open_run
+from frcnn.runs.provenance import EVALUATION_RECORD, provenance
 
 RECORD = "evaluated_with.yaml"
 
@@ -67,16 +70,21 @@ def _evaluate_run(
     out = out or path / "evaluations" / (split.name if checkpoint == "last" else f"{split.name}-{checkpoint}")
     inputs = [Path(getattr(run.config.data, key) or "") for key in ("train_annotations", "val_annotations")]
     inputs += [example.source for example in split.examples if isinstance(example.source, Path)]
-    writing = claim(out, (RECORD, *EVALUATION_FILES), by="evaluate", inputs=inputs)
+    writing = claim(out, (RECORD, EVALUATION_RECORD, *EVALUATION_FILES), by="evaluate", inputs=inputs)
     for note in split.notes:
         print(note, file=sys.stderr)
     from frcnn.inference.predictor import load_predictor  # only now is TensorFlow needed
     from frcnn.inference.split import detect_all
 
+    made = provenance(
+        run.config, split=name, checkpoint=checkpoint, settings=changes, data=fingerprint(split)
+    )
     outputs = detect_all(load_predictor(run, checkpoint), split.examples)
     with writing:
+        (out / EVALUATION_RECORD).unlink(missing_ok=True)  # it is written last, and so vouches for the rest
         heading = f"# The checkpoint {checkpoint}, on the split {split.name!r}."
         write_text(out / RECORD, f"{heading}\n{to_yaml(run.config)}")
         metrics = report.evaluate(split, outputs.detections, outputs.proposals, out, run.config.test.scorer)
+        write_text(out / EVALUATION_RECORD, json.dumps(made, indent=2, default=str) + "\n")
     print(f"Saved in {out}", file=sys.stderr)
     return metrics

@@ -98,7 +98,7 @@ def _set_up(
         kind = "GPU" if tf.config.get_visible_devices("GPU") else "CPU"
         threads = int(os.environ.get("TF_NUM_INTRAOP_THREADS", 0)) or os.cpu_count()
         start = provenance(
-            step=step, nms_backend=backend, device=kind, replicas=cluster.replicas, threads=threads
+            config, step=step, nms_backend=backend, device=kind, replicas=cluster.replicas, threads=threads
         )
         record_start(out, config, train_split.classes, data, start)
         title = f"{config.model.backbone} on {cluster.replicas} {kind}, NMS back end {backend}"

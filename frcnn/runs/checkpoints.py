@@ -88,6 +88,23 @@ def save_if_best(run: Path, step: int, weights: Arrays, ap: float) -> None:
     write_arrays(path, weights=weights, score={"AP": np.array(ap), "step": np.array(step)})
 
 
+def last_step(run: Path) -> int:
+    """Of the newest checkpoint, or 0."""
+    return max((step for step, _ in _saved(run)), default=0)
+
+
+def keep_last_weights(run: Path) -> None:
+    """Drop a finished run's other checkpoints and its optimizer's state, if its last weights are whole."""
+    paths = [path for _, path in _saved(run)]
+    if not paths:
+        return
+    weights, optimizer = read_arrays(paths[0], "weights", "optimizer")
+    if optimizer:
+        write_arrays(paths[0], weights=weights)
+    for path in (*paths[1:], run / "checkpoints" / "best.npz"):
+        path.unlink(missing_ok=True)
+
+
 def checkpoint_name(which: str | int) -> str:
     """One spelling of "last", "best" or a step."""
     name = str(which)

@@ -1,0 +1,105 @@
+"""A metric as a study file names it, and its value in an evaluation."""
+
+import re
+from collections.abc import Collection
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from frcnn.data.records import Split
+from frcnn.detections import Detections
+from frcnn.errors import InputError
+from frcnn.evaluation.mistakes import ERRORS
+from frcnn.evaluation.proposal_recall import LIMITS, proposal_coverage
+from frcnn.evaluation.records import results_of, truth_of
+from frcnn.evaluation.report import Metrics, score
+from frcnn.evaluation.resampling import COCO_METRICS, Evidence, Scores, Weights, coco_scores, proposal_scores
+
+EVALUATION_NAME = r"[A-Za-z0-9][A-Za-z0-9_-]*"
+
+_BY_CLASS = (*COCO_METRICS, "VOC_11point", "VOC_area")
+_PARTS = {
+    "proposal_recall": tuple(map(str, LIMITS)),
+    "proposal_AR": tuple(map(str, LIMITS)),
+    "errors": tuple(ERRORS),
+    "best_f1": ("F1", "precision", "recall"),
+}
+
+
+class Metric(NamedTuple):
+    """Written [EVALUATION:]KEY, where KEY leads through metrics.json with dots."""
+
+    evaluation: str | None  # None for the one that ends training
+    path: tuple[str, ...]
+
+    @property
+    def name(self) -> str:
+        return ":".join(filter(None, [self.evaluation, ".".join(self.path)]))
+
+    @property
+    def lower_is_better(self) -> bool:
+        return self.path[0] == "errors"
+
+    @property
+    def worst(self) -> float:
+        return float(self.lower_is_better)
+
+
+def parse_metric(name: str, evaluations: Collection[str]) -> Metric:
+    prefix = re.match(f"({EVALUATION_NAME}):", name)
+    evaluation, key = (prefix[1], name[prefix.end() :]) if prefix else (None, name)
+    if evaluation and evaluation not in evaluations:
+        raise InputError(f"the metric {name} names {evaluation}, which is not under evaluations")
+    first, _, rest = key.partition(".")
+    class_name, _, last = rest.rpartition(".")  # a class's name may hold dots
+    if key in _BY_CLASS:
+        return Metric(evaluation, (key,))
+    if rest in _PARTS.get(first, ()):
+        return Metric(evaluation, (first, rest))
+    if first == "per_class" and class_name and last in _BY_CLASS:
+        return Metric(evaluation, (first, class_name, last))
+    parted = ", ".join(f"{group}.{'|'.join(parts)}" for group, parts in _PARTS.items())
+    raise InputError(
+        f"there is no metric {name}. There are {', '.join(_BY_CLASS)}; "
+        f"any of those for one class, as in per_class.cat.AP; and {parted}"
+    )
+
+
+def stated_value(metric: Metric, metrics: Metrics) -> float | None:
+    value: Any = metrics
+    for key in metric.path:
+        value = (value or {}).get(key)
+    return value
+
+
+def computed_value(metric: Metric, evidence: Evidence | None) -> float | None:
+    """For those that metrics.json leaves out, such as one size of one class."""
+    if evidence is None:
+        return None
+    scores = resampled(metric, evidence, np.ones((len(evidence.truth.images), 1), np.int32))
+    return None if scores is None or np.isnan(scores[0]) else float(scores[0])
+
+
+def resampled(metric: Metric, evidence: Evidence, weights: Weights) -> Scores | None:
+    """The metric on each draw of the images; None if it cannot be had from this evidence."""
+    first, last = metric.path[0], metric.path[-1]
+    if last in COCO_METRICS:
+        return coco_scores(evidence, last, weights, metric.path[1] if first == "per_class" else None)
+    if first in ("proposal_recall", "proposal_AR") and evidence.coverage:
+        return proposal_scores(evidence.coverage, first, int(last), weights)
+    return None
+
+
+def check_defined(metrics: Collection[Metric], split: Split) -> None:
+    """Before anything is trained: refuse a metric that no detector would get on this split."""
+    boxes = [np.zeros((0, 4), np.float32)] * len(split.examples)
+    nothing = [Detections(none, np.zeros(0, np.float32), np.zeros(0, np.int64), []) for none in boxes]
+    stated = score(split, nothing, boxes)
+    evidence = Evidence(truth_of(split), results_of(split, nothing), proposal_coverage(split.examples, boxes))
+    for metric in metrics:
+        if stated_value(metric, stated) is None and computed_value(metric, evidence) is None:
+            names = [name for name, row in stated["per_class"].items() if row["boxes"]]
+            raise InputError(
+                f"the metric {metric.name} is undefined on the split '{split.name}', "
+                f"which has no objects of that kind. It has objects of: {', '.join(names) or 'no class'}"
+            )

@@ -1,0 +1,67 @@
+"""How far a study's runs have come, and the time that is left."""
+
+import json
+import os
+import sys
+from collections.abc import Iterable, Sequence
+from pathlib import Path
+from time import monotonic
+
+from tqdm import tqdm
+
+from frcnn.ablation.study import Trial
+from frcnn.runs.checkpoints import last_step
+
+_TAIL = 1 << 14  # bytes, which hold several lines of a log
+
+
+class Progress:
+    """The time left assumes that the steps to come cost what the past ones did, evaluations included."""
+
+    def __init__(self, trials: Sequence[Trial], out: Path) -> None:
+        self._out, self._started, self._runs = out, monotonic(), len(trials)
+        self._first = {trial.folder(out): last_step(trial.folder(out)) for trial in trials}
+        self._total = sum(map(self._work, trials))
+        self._ended: list[Trial] = []
+        # A job's log file does not want every frame.
+        self._interval, self._shown = 1 if sys.stderr.isatty() else 60, self._started
+        self._bar = tqdm(total=self._total, bar_format="{percentage:3.0f}% |{bar:20}| {desc}", leave=False)
+
+    def show(self, running: Iterable[Trial]) -> None:
+        if monotonic() - self._shown >= self._interval:
+            self._bar.set_description_str(
+                f"{len(self._ended)} of {self._runs} runs{self._time_left(running)}"
+            )
+            self._shown = monotonic()
+
+    def ended(self, trial: Trial, status: str, running: Iterable[Trial]) -> None:
+        self._ended.append(trial)
+        to_go = self._runs - len(self._ended)
+        left = self._time_left(running) if to_go else ""
+        self._bar.set_description_str(f"{len(self._ended)} of {self._runs} runs{left}", refresh=False)
+        tqdm.write(f"{trial.folder(self._out)}: {status}. {to_go} to go{left}")
+        sys.stdout.flush()
+
+    def close(self) -> None:
+        self._bar.close()
+
+    def _work(self, trial: Trial) -> int:
+        """Its steps to come, and one for its evaluations."""
+        return trial.config.train.steps - self._first[trial.folder(self._out)] + 1
+
+    def _time_left(self, running: Iterable[Trial]) -> str:
+        folders = [trial.folder(self._out) for trial in running]
+        done = sum(max(_logged_step(folder) - self._first[folder], 0) for folder in folders)
+        self._bar.n = done = done + sum(map(self._work, self._ended))
+        seconds = (monotonic() - self._started) * (self._total - done) / max(done, 1)
+        return f", about {tqdm.format_interval(seconds)} left" if done else ""
+
+
+def _logged_step(run: Path) -> int:
+    """From the end alone, since the log is long and is asked often."""
+    try:
+        with (run / "log.jsonl").open("rb") as file:
+            file.seek(max(file.seek(0, os.SEEK_END) - _TAIL, 0))
+            return json.loads(file.read().split(b"\n")[-2])["step"]
+    except (OSError, IndexError, ValueError):
+        return 0

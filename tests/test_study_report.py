@@ -1,0 +1,175 @@
+"""What a study reports, on runs whose scores are made up."""
+
+import csv
+import re
+import shutil
+import subprocess
+from pathlib import Path
+
+import numpy as np
+import PIL.Image
+import pytest
+
+from frcnn import ablate
+from frcnn.ablation import report
+from frcnn.ablation.study import load_study
+from study_folders import STUDY, made_up_evaluation, make_up, make_up_study, markdown_rows, write_log
+
+SCORES = {
+    "stop": [0.3, 0.4, 0.5, 0.3, 0.5],
+    "up": [0.39, 0.5, 0.61, 0.39, 0.61],
+    "same": [0.31, None, 0.49, 0.3, 0.5],
+}
+AWKWARD = '[50%] a|b `c` $\\x{ #1 & ~^_<>"--é猫'
+
+
+@pytest.fixture
+def figures(tmp_path, monkeypatch):
+    """Each figure by its file's name. They are kept and not drawn, which is most of a report's time."""
+    monkeypatch.chdir(tmp_path)
+    kept = {}
+    monkeypatch.setattr(report, "save_figure", lambda figure, path: kept.update({path.name: figure}))
+    return kept
+
+
+@pytest.fixture
+def study(figures, scenes):
+    Path("s.yaml").write_text(f"{STUDY}settings: {{data.root: {scenes}, train.steps: 2}}\n")
+    make_up_study("s.yaml", Path("out"), SCORES)
+
+
+def reported(name="s.yaml"):
+    """What is returned, and the rows of report.md's tables."""
+    tables = ablate(name, out="out", report_only=True)
+    return tables, markdown_rows(Path("out/report.md").read_text(encoding="utf-8"))
+
+
+def test_the_report_by_hand(study, figures):
+    tables, rows = reported()
+    # Differences of 0.1 with a deviation of 0.01: a half-width of 2.776 * 0.01 / sqrt(5).
+    assert rows[1][:6] == ["`up`", "planned", "5", "+0.1000", "+0.0876 to +0.1124", "seeds only"]
+    assert rows[1][-1] == "better"
+    assert (
+        rows[2][:4] == ["`same`", "exploratory", "5", "-0.0800"] and rows[2][-1] == "no detectable difference"
+    )
+    assert ["`AP75`", "`up`", "5", "+0.1000", "+0.0876 to +0.1124", "seeds only"] in rows  # with no verdict
+    assert rows[-3][:4] == ["`stop`", "5", "0", "0.4000 ± 0.1000"] and rows[-1][:3] == ["`same`", "4", "1"]
+    assert [row["verdict"] for row in tables["effects"] if row["metric"] != "AP"] == [None] * 6
+    for name, file in (("runs", "results.csv"), ("effects", "effects.csv")):
+        as_text = [
+            {key: "" if value is None else str(value) for key, value in row.items()} for row in tables[name]
+        ]
+        assert list(csv.DictReader(Path("out", file).read_text().splitlines())) == as_text
+    assert [
+        (row["arm"], row["seed"], row["AP"]) for row in tables["runs"] if row["status"] != "finished"
+    ] == [("same", 1, None)]
+    scores, differences = (
+        [line.get_xdata() for line in axes.lines if line.get_marker() == "."]
+        for axes in figures["effects.png"].axes
+    )
+    np.testing.assert_allclose(scores, [SCORES["stop"], SCORES["up"], [0.31, 0, 0.49, 0.3, 0.5]])
+    np.testing.assert_allclose(differences[0], [0.09, 0.1, 0.11, 0.09, 0.11])
+
+
+def test_an_arm_with_a_missing_run_gets_no_verdict_yet(study, capsys):
+    shutil.rmtree("out/runs/up/seed2")
+    _, rows = reported()
+    assert "1 of 15 runs have not ended" in capsys.readouterr().out
+    assert (rows[1][2:4], rows[1][-1], rows[2][-1]) == (
+        ["4", "+0.0975"],
+        "pending",
+        "no detectable difference",
+    )
+
+
+def test_logs_give_the_step_times_and_a_curve_for_whatever_they_hold(study, figures):
+    for seed, (seconds, clipped) in enumerate([(0.1, 0), (0.3, 1), (9.0, 1)]):
+        lines = [
+            {"seconds": seconds, "gradient_clipped": clipped * step, "$mine": seed + step} for step in (0, 1)
+        ]
+        write_log(Path(f"out/runs/up/seed{seed}"), lines)
+    write_log(Path("out/runs/stop/seed0"), [{}])  # ended early
+    Path("out/runs/up/seed2/shared_machine").touch()
+    tables, rows = reported()
+    assert rows[-2][-2:] == [
+        "0.33 ± 0.29",
+        "200 ± 141",
+    ]  # of the shares 0, 0.5 and 0.5, and of 100 and 300 ms
+    assert (tables["runs"][0]["status"], tables["runs"][0]["steps"]) == ("finished", 1)
+    (panel,) = (axes for axes in figures["training.png"].axes if axes.get_title() == "$mine")
+    mean, ends = (line.get_xydata().tolist() for line in panel.lines)
+    assert (mean, ends) == ([[1, 1], [2, 2]], [[2, 1], [2, 2], [2, 3]])
+    assert set(map(tuple, panel.collections[0].get_paths()[0].vertices)) == {(1, 0), (1, 2), (2, 1), (2, 3)}
+
+
+def with_evidence(name, text, blurs, seeds=5):
+    Path(name).write_text(f"recipe: demo\nseeds: {list(range(seeds))}\n{text}", encoding="utf-8")
+    for trial in load_study(name, {}).trials:
+        make_up(trial.folder(Path("out")), trial.config, 0)
+        made_up_evaluation(trial.folder(Path("out")), 12, blurs[trial.arm], trial.seed, (AWKWARD, "dog"))
+
+
+def test_intervals_cover_the_images_where_the_evidence_allows(figures):
+    text = "arms: {stop: , twin: , blurred: }\nmargin: 0.01\nsecondary: [errors.Loc, per_class.dog.APlarge]"
+    with_evidence("s.yaml", text, {"stop": 2, "twin": 2, "blurred": 8})
+    tables, rows = reported()
+    twin, blurred, _, errors, _, dog = tables["effects"]
+    assert (twin["verdict"], twin["low"], twin["high"]) == ("equivalent", 0, 0)  # as both share each draw
+    assert blurred["verdict"] == "worse" and blurred["image_error"] > 0.01
+    half = np.hypot(
+        2.7764 * blurred["seed_error"], 2.2010 * blurred["image_error"]
+    )  # t for 5 seeds, 12 images
+    assert blurred["high"] - blurred["difference"] == pytest.approx(half, rel=1e-4)
+    assert errors["image_error"] is None and dog["image_error"] > 0
+    assert [row[5] for row in rows[1:3] + rows[4:6]] == ["seeds, images"] * 2 + ["seeds only"] * 2
+
+    shutil.copy("out/runs/blurred/seed0/detections.json", "out/runs/twin/seed0")
+    Path("s.yaml").write_text("recipe: demo\nseeds: [0, 1]\narms: {stop: , twin: , blurred: }\nsecondary: []")
+    with pytest.warns(UserWarning, match="twin/seed0 no longer give its AP"):
+        assert [row[5] for row in reported()[1][1:3]] == ["seeds only", "seeds, images"]
+
+
+@pytest.fixture
+def awkward(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    name = "50% of $x_{1 \\end \n`y`.yaml"
+    with_evidence(
+        name,
+        f"arms: {{a_b: , c--d: }}\nmetric: 'per_class.{AWKWARD}.AP'\nsecondary: [AP]",
+        {"a_b": 2, "c--d": 4},
+        2,
+    )
+    write_log(Path("out/runs/a_b/seed0"), [{AWKWARD: 1}])
+    return name
+
+
+@pytest.mark.filterwarnings("ignore:No installed font")
+def test_names_stay_text_in_markdown_and_in_plots(awkward):
+    _, rows = reported(awkward)
+    assert rows[-3][3] == "`` per_class." + AWKWARD.replace("|", r"\|") + ".AP ``" and len(rows[-3]) == len(
+        rows[-1]
+    )
+    assert (
+        Path("out/report.md")
+        .read_text(encoding="utf-8")
+        .startswith("# Study `` 50% of $x_{1 \\end  `y` ``\n")
+    )
+    for name in ("effects", "secondary", "training"):
+        assert np.asarray(PIL.Image.open(f"out/{name}.png")).std() > 10
+        assert Path(f"out/{name}.pdf").read_bytes().startswith(b"%PDF")
+
+
+@pytest.mark.slow
+@pytest.mark.filterwarnings("ignore:No installed font")
+def test_the_latex_table_compiles_and_shows_the_names(awkward, figures):
+    from frcnn.ablation.latex import escape
+
+    tables, _ = reported(awkward)
+    everything = "\n\n".join(escape(chr(code)) for code in range(0x250))
+    body = rf"\hoffset=-4cm \tiny \input{{out/table}} \clearpage {everything}"
+    Path("paper.tex").write_text(rf"\documentclass{{article}} \begin{{document}} {body} \end{{document}}")
+    subprocess.run(["pdflatex", "-halt-on-error", "paper.tex"], check=True, stdin=subprocess.DEVNULL)
+    shown = subprocess.run(["pdftotext", "-layout", "paper.pdf", "-"], capture_output=True, text=True).stdout
+    shown = re.sub(r"\s", "", shown)
+    assert "[50%]a|b" in shown and "$\\x{#1&" in shown and "[U+732B].AP" in shown and "c--d" in shown
+    assert f"{-tables['effects'][0]['difference']:.3f}[" in shown
