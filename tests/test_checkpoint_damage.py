@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 from frcnn.errors import InputError
-from frcnn.runs.checkpoints import read_arrays, write_arrays
+from frcnn.array_files import read_arrays, write_arrays
 
 
 @pytest.mark.parametrize("groups", [("weights",), ("weights", "optimizer")])

@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING
 
 import click
 
+from frcnn.array_files import read_arrays
 from frcnn.commands import options
 from frcnn.config import Config, load_config
 from frcnn.data.plan import Planner
@@ -19,7 +20,6 @@ from frcnn.errors import InputError
 from frcnn.import_paths import announce
 from frcnn.outputs import claim_file
 from frcnn.own_errors import own_errors
-from frcnn.runs.checkpoints import read_arrays
 from frcnn.runs.folder import Run, is_run, open_run
 from frcnn.runtime import start_tensorflow
 
@@ -68,17 +68,19 @@ def command(source: str, plot: Path | None, replay: bool, overrides: tuple[str, 
 
 
 def _replayed(run: Run) -> tuple["Method", "Batch", int]:
-    import tensorflow as tf
-
     from frcnn.data.batches import Batch
     from frcnn.diagnostics.gradient_table import worst_image
     from frcnn.inference.predictor import method_with
 
-    weights, arrays, at = read_arrays(run.path / "divergence.npz", "weights", "batch", "at")
-    method, batch, step = method_with(run, weights), Batch(**arrays), int(at["step"])
+    weights, arrays, maps, at = read_arrays(run.path / "divergence.npz", "weights", "batch", "maps", "at")
+    method, batch, step = (
+        method_with(run, weights),
+        Batch(**arrays, maps=tuple(maps.values())),
+        int(at["step"]),
+    )
     image = worst_image(method, batch, step)
     click.echo(f"Step {step + 1}, image {image + 1} of its batch", err=True)
-    return method, Batch(*(tf.constant(field[image : image + 1]) for field in batch)), step
+    return method, batch.only(image), step
 
 
 def _ordinary(run: Run | None, config: Config) -> tuple["Method", "Batch", int]:

@@ -1,18 +1,21 @@
 """Planned views to padded batches, loaded ahead on threads."""
 
+import math
 from collections import deque
 from collections.abc import Callable, Generator, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, TypeVar
 
 import numpy as np
 import tensorflow as tf
 
 from frcnn.data.images import pixels
-from frcnn.data.plan import StepPlan
-from frcnn.data.records import Example
+from frcnn.data.plan import Size, StepPlan, View
+from frcnn.data.records import Example, Image
 from frcnn.data.transforms import MIN_VISIBLE_SHARE, view_boxes, view_image
 from frcnn.randomness import stream
+
+Loaded = TypeVar("Loaded")
 
 
 class Batch(NamedTuple):
@@ -25,9 +28,22 @@ class Batch(NamedTuple):
     is_object: Any  # bool (B, G)
     is_crowd: Any  # bool (B, G); padding is neither
     seeds: Any  # int32 (B, 2), each image's key for the random draws inside the step
+    maps: Any = ()  # a frozen backbone's, each (B, height, width, channels), where it ran ahead of the step
+
+    def only(self, image: int) -> "Batch":
+        """One image, as a batch of tensors."""
+        return tf.nest.map_structure(lambda field: tf.convert_to_tensor(field[image : image + 1]), self)
 
 
-def batch_spec(images: int) -> Batch:
+# Gives a view's pixels, and any maps (height, width, channels) of it.
+Show = Callable[[Example, View], tuple[Image, Sequence[np.ndarray]]]
+
+
+def show_pixels(example: Example, view: View) -> tuple[Image, Sequence[np.ndarray]]:
+    return view_image(pixels(example), view), ()
+
+
+def batch_spec(images: int, maps: Sequence[tf.TensorSpec] = ()) -> Batch:
     """One signature for every image size and box count, so that the step is traced once."""
     return Batch(
         tf.TensorSpec((images, None, None, 3), tf.uint8),
@@ -37,15 +53,22 @@ def batch_spec(images: int) -> Batch:
         tf.TensorSpec((images, None), tf.bool),
         tf.TensorSpec((images, None), tf.bool),
         tf.TensorSpec((images, 2), tf.int32),
+        tuple(tf.TensorSpec((images, *spec.shape[1:]), spec.dtype) for spec in maps),
     )
 
 
-def make_batch(examples: Sequence[Example], plan: StepPlan, slots: range, seed: int, step: int) -> Batch:
+def make_batch(
+    examples: Sequence[Example], plan: StepPlan, slots: range, seed: int, step: int, show: Show = show_pixels
+) -> Batch:
     """Load the images at `slots` of a step's plan."""
     views = [plan.views[slot] for slot in slots]
     shape = (len(views), max(1, *(len(examples[view.example].boxes) for view in views)))
+    images, maps = zip(*(show(examples[view.example], view) for view in views), strict=True)
     batch = Batch(
-        images=np.zeros((len(views), *plan.canvas, 3), np.uint8),
+        images=_stacked(images, plan.canvas),
+        maps=tuple(
+            _stacked(level, _cells(plan.canvas, views[0], level[0])) for level in zip(*maps, strict=True)
+        ),
         sizes=np.array([view.size for view in views], np.int32),
         boxes=np.zeros((*shape, 4), np.float32),
         labels=np.zeros(shape, np.int32),
@@ -57,7 +80,6 @@ def make_batch(examples: Sequence[Example], plan: StepPlan, slots: range, seed: 
     )
     for row, view in enumerate(views):
         example = examples[view.example]
-        batch.images[row, : view.size[0], : view.size[1]] = view_image(pixels(example), view)
         count = len(example.boxes)
         batch.boxes[row, :count], visible = view_boxes(example.boxes, example.size, view)
         batch.labels[row, :count] = example.labels
@@ -66,13 +88,26 @@ def make_batch(examples: Sequence[Example], plan: StepPlan, slots: range, seed: 
     return batch
 
 
-def load_ahead(load: Callable[[int], Batch], numbers: range, workers: int) -> Generator[Batch, None, None]:
+def _cells(canvas: Size, view: View, own: np.ndarray) -> Size:
+    """The size of a map of the whole canvas, given that of one view, which was padded to a multiple of 32."""
+    stride = math.ceil(view.size[0] / 32) * 32 // len(own)
+    return canvas[0] // stride, canvas[1] // stride
+
+
+def _stacked(arrays: Sequence[np.ndarray], size: Size) -> np.ndarray:
+    stack = np.zeros((len(arrays), *size, arrays[0].shape[2]), arrays[0].dtype)
+    for row, array in zip(stack, arrays, strict=True):
+        row[: array.shape[0], : array.shape[1]] = array
+    return stack
+
+
+def load_ahead(load: Callable[[int], Loaded], numbers: range, workers: int) -> Generator[Loaded, None, None]:
     """`load(number)` for each of `numbers`, in order, on `workers` threads.
 
     tf.data would load one at a time under op determinism, and keep only the text of an error.
     """
     with ThreadPoolExecutor(workers) as threads:
-        waiting: deque[Future[Batch]] = deque()
+        waiting: deque[Future[Loaded]] = deque()
         try:
             for number in numbers:
                 waiting.append(threads.submit(load, number))

@@ -77,7 +77,8 @@ class Planner:
         flip = random.random() < 0.5 and settings.flip
         short_side = random.integers(*settings.short_side, endpoint=True)
         scale = min(short_side / min(example.size), settings.max_side / max(example.size))
-        scaled = np.maximum(np.rint(np.multiply(example.size, scale)), 1).astype(int)
+        unit = 32 if settings.stretch else 1
+        scaled = np.maximum(np.rint(np.multiply(example.size, scale) / unit), 1).astype(int) * unit
         size = scaled
         if settings.crop:
             size = np.minimum(scaled, settings.crop[::-1] if self._upright[index] else settings.crop)

@@ -54,7 +54,7 @@ def worst_image(method: Method, batch: Batch, step: int) -> int:
     """The image whose losses and gradients are largest, or not finite. One at a time, to fit in memory."""
     totals = []
     for image in range(len(batch.images)):
-        table = gradient_table(method, Batch(*(tf.constant(x[image : image + 1]) for x in batch)), step)
+        table = gradient_table(method, batch.only(image), step)
         norms = [norm or 0 for row in table.norms.values() for norm in row.values()]
         totals.append(sum(table.losses.values()) + sum(norms))
     return int(np.argmax(totals))  # which takes NaN for the largest

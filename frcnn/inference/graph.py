@@ -1,5 +1,6 @@
 """One image of any size to its detections, as TensorFlow ops."""
 
+from collections.abc import Sequence
 from functools import partial
 from typing import NamedTuple
 
@@ -27,11 +28,11 @@ class Found(NamedTuple):
     proposals: tf.Tensor  # (R, 4), as many as recall is measured on
 
 
-def find(method: Method, image: tf.Tensor) -> Found:
-    """Detect in an RGB image."""
+def find(method: Method, image: tf.Tensor, maps: Sequence[tf.Tensor] = ()) -> Found:
+    """Detect in an RGB image. `maps` are the backbone's, where those are already known."""
     count = method.settings.test.post_nms_top_n
     canvas, size = scale_and_pad(image, method.settings.test)
-    rpn = method.detector.first_stage(canvas, size[None], method.score_anchors)
+    rpn = method.detector.first_stage(canvas, size[None], method.score_anchors, maps)
     many = proposals_of(
         method, rpn, size, count if method.detector.portable else max(count, RECALL_PROPOSALS)
     )
@@ -73,7 +74,10 @@ def scale_and_pad(image: tf.Tensor, test: InferenceSettings) -> tuple[tf.Tensor,
     """A batch of one, scaled to the test size and padded to a multiple of 32, and its size before padding."""
     original = tf.cast(tf.shape(image)[:2], tf.float64)
     scale = tf.minimum(test.short_side / tf.reduce_min(original), test.max_side / tf.reduce_max(original))
-    size = tf.maximum(tf.cast(original * scale, tf.int32), 1)
+    if test.stretch:
+        size = tf.maximum(tf.cast(tf.round(original * scale / 32), tf.int32), 1) * 32
+    else:
+        size = tf.maximum(tf.cast(original * scale, tf.int32), 1)
     padding = (size + 31) // 32 * 32 - size
     scaled = tf.image.resize(tf.cast(image[None], tf.float32), size)
     return tf.pad(scaled, [[0, 0], [0, padding[0]], [0, padding[1]], [0, 0]]), size

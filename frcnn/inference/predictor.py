@@ -55,18 +55,22 @@ class Predictor:
         """The proposals that the head is given, best first, in the image's pixels."""
         return _for_each(rgb_image, lambda image: Proposed(*self._run(self._propose, image)))
 
-    def _detect_and_propose(self, rgb_image: Image) -> tuple[Detections, NDArray[np.float32]]:
-        boxes, scores, labels, proposals = self._run(self._find, rgb_image)
+    def _detect_and_propose(
+        self, rgb_image: Image, graph: Any = None, *maps: np.ndarray
+    ) -> tuple[Detections, NDArray[np.float32]]:
+        boxes, scores, labels, proposals = self._run(graph or self._find, rgb_image, *maps)
         return Detections(boxes, scores, labels, [self.class_names[label] for label in labels]), proposals
 
-    def _run(self, graph: Any, image: Image) -> list[np.ndarray]:
+    def _run(self, graph: Any, image: Image, *maps: np.ndarray) -> list[np.ndarray]:
         if image.dtype != np.uint8 or image.shape[2:] != (3,) or not image.size:
             raise InputError(
                 f"detect takes a uint8 RGB array of shape (height, width, 3), or a path, "
                 f"not {image.dtype} of shape {image.shape}"
             )
         with input_errors(), own_errors(self._method.settings.own_code):
-            found = run_or_explain(lambda: graph(image), lambda: graph.python_function(tf.constant(image)))
+            found = run_or_explain(
+                lambda: graph(image, *maps), lambda: graph.python_function(*map(tf.constant, (image, *maps)))
+            )
         return [tensor.numpy() for tensor in found]
 
 

@@ -1,17 +1,25 @@
 """Running a detector over a whole split."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from contextlib import closing
+from pathlib import Path
 from typing import NamedTuple
 
 import numpy as np
+import tensorflow as tf
 from numpy.typing import NDArray
 from tqdm import tqdm
 
+from frcnn.data.batches import load_ahead
 from frcnn.data.images import pixels
 from frcnn.data.records import Example, Image
 from frcnn.detections import Detections
 from frcnn.drawing import draw_boxes
+from frcnn.features.frozen import FrozenFeatures, frozen_features
+from frcnn.features.store import is_store
+from frcnn.inference.graph import IMAGE_SPEC, find, scale_and_pad
 from frcnn.inference.predictor import Predictor
+from frcnn.method.hooks import Method
 
 
 class Outputs(NamedTuple):
@@ -21,10 +29,49 @@ class Outputs(NamedTuple):
     proposals: list[NDArray[np.float32]]
 
 
-def detect_all(predictor: Predictor, examples: Sequence[Example], progress: bool = True) -> Outputs:
-    shown = tqdm(examples, "Detecting", unit="image", leave=False, disable=None if progress else True)
-    found = [predictor._detect_and_propose(pixels(example)) for example in shown]
+def features_for_scoring(method: Method) -> FrozenFeatures | None:
+    """The run's cache, if it is on this machine. A stranger's run must not choose a new folder to fill."""
+    train = method.settings.train
+    if train.feature_cache and is_store(Path(train.feature_cache).expanduser()):
+        return frozen_features(method.detector, train)
+    return None
+
+
+def detect_all(
+    predictor: Predictor,
+    examples: Sequence[Example],
+    features: FrozenFeatures | None = None,
+    progress: bool = True,
+) -> Outputs:
+    method, graph = predictor._method, None
+    if features:
+        signature = [IMAGE_SPEC, *features.specs]
+        graph = tf.function(lambda image, *maps: find(method, image, maps), signature, autograph=False)
+    inputs = load_inputs(method, examples, features, "Detecting" if progress else None)
+    found = [predictor._detect_and_propose(image, graph, *maps) for image, *maps in inputs]
     return Outputs([detections for detections, _ in found], [proposals for _, proposals in found])
+
+
+def load_inputs(
+    method: Method, examples: Sequence[Example], features: FrozenFeatures | None, title: str | None
+) -> Iterator[list[np.ndarray]]:
+    """Each example's pixels, and then any maps from `features`. A `title` brings a progress bar."""
+    test = method.settings.test
+
+    def load(number: int) -> list[np.ndarray]:
+        image = pixels(examples[number])
+        if features is None:
+            return [image]
+        scaling = test.short_side, test.max_side, test.stretch
+        maps = features.of_test_image(
+            examples[number], scaling, lambda: scale_and_pad(tf.constant(image), test)
+        )
+        return [image, *(x[None] for x in maps)]
+
+    with closing(load_ahead(load, range(len(examples)), min(method.settings.train.workers, 2))) as loaded:
+        yield from tqdm(
+            loaded, title, len(examples), unit="image", leave=False, disable=None if title else True
+        )
 
 
 def draw_detections(image: Image, found: Detections, min_score: float) -> Image:

@@ -74,12 +74,13 @@ def _evaluate_run(
     for note in split.notes:
         print(note, file=sys.stderr)
     from frcnn.inference.predictor import load_predictor  # only now is TensorFlow needed
-    from frcnn.inference.split import detect_all
+    from frcnn.inference.split import detect_all, features_for_scoring
 
     made = provenance(
         run.config, split=name, checkpoint=checkpoint, settings=changes, data=fingerprint(split)
     )
-    outputs = detect_all(load_predictor(run, checkpoint), split.examples)
+    predictor = load_predictor(run, checkpoint)
+    outputs = detect_all(predictor, split.examples, features_for_scoring(predictor._method))
     with writing:
         (out / EVALUATION_RECORD).unlink(missing_ok=True)  # it is written last, and so vouches for the rest
         heading = f"# The checkpoint {checkpoint}, on the split {split.name!r}."

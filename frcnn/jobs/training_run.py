@@ -10,9 +10,11 @@ from tqdm import tqdm
 
 from frcnn.callbacks import Callback, State
 from frcnn.config import Config
+from frcnn.data.batches import show_pixels
 from frcnn.data.records import Split
 from frcnn.data.splits import fingerprint
 from frcnn.evaluation.report import Metrics, evaluate, format_metrics, score
+from frcnn.features.frozen import FrozenFeatures, frozen_features
 from frcnn.inference.predictor import Predictor
 from frcnn.jobs.initial_weights import initialize
 from frcnn.jobs.validation import detect_together
@@ -23,6 +25,7 @@ from frcnn.runs.curves import plot_curves
 from frcnn.runs.folder import check_continuation, is_run, locked, open_run, record_start
 from frcnn.runs.log import VALIDATION, Line, Log, read_log
 from frcnn.runs.provenance import provenance
+from frcnn.settings.train import TrainSettings
 from frcnn.training.agreement import agree
 from frcnn.training.cluster import Cluster
 from frcnn.training.feed import Feed
@@ -42,37 +45,40 @@ def run_training(
         tf.config.experimental.enable_op_determinism()
     cluster = Cluster(config.train.devices)
     with plain_errors(), locked(out) if cluster.is_chief else nullcontext():
-        trainer, predictor, step = _set_up(config, train_split, val_split, out, cluster)
-        last_step = (open_run(out).ended_at if is_run(out) else None) or config.train.steps
+        trainer, predictor, features, step = _set_up(config, train_split, val_split, out, cluster)
+        last_step = (open_run(out).ended_at if is_run(out) else None) or config.train.length
         state = State(step, {}, out, config, predictor, trainer.weights)
 
         def validate() -> Line:
-            outputs = detect_together(predictor, val_split, cluster)
+            outputs = detect_together(predictor, val_split, cluster, features)
             if not cluster.is_chief:
                 return {}
             return _validation_line(score(val_split, outputs.detections, None, config.test.scorer), state)
 
-        feed = Feed(train_split.examples, config.train, cluster, trainer.pass_size, step)
+        show = features.of_view if features else show_pixels
+        feed = Feed(train_split.examples, config.train, cluster, trainer.pass_size, step, show)
         with closing(feed), closing(Log(out, step)) if cluster.is_chief else nullcontext() as log:
             run_steps(
                 Loop(config.train, out, cluster, trainer, feed, log, callbacks, state), last_step, validate
             )
-            outputs = detect_together(predictor, val_split, cluster)
+            outputs = detect_together(predictor, val_split, cluster, features)
             if not log:
                 return {}
             metrics = evaluate(val_split, outputs.detections, outputs.proposals, out, config.test.scorer)
             if config.train.evaluate_every and not (state.stop_requested and "val_AP" in state.log):
                 log.write_validation(_validation_line(metrics, state))
         _draw_curves(out)
-        if state.step < config.train.steps:
-            print(f"A callback ended the run at step {state.step} of {config.train.steps}")
+        if features and (store := features.store):
+            print(f"{store.describe()}. Read {store.hits:,} entries, and computed {store.misses:,}")
+        if state.step < config.train.length:
+            print(f"A callback ended the run at step {state.step} of {config.train.length}")
         print(f"\n{format_metrics(metrics)}\n\nSaved in {out}. Look at detections.png and losses.png.")
         return metrics
 
 
 def _set_up(
     config: Config, train_split: Split, val_split: Split, out: Path, cluster: Cluster
-) -> tuple[Trainer, Predictor, int]:
+) -> tuple[Trainer, Predictor, FrozenFeatures | None, int]:
     """Also returns how many steps are already done. Nothing is written until all of it has loaded."""
     data = {"train": fingerprint(train_split), "val": fingerprint(val_split)}
     check_continuation(out, config, data)
@@ -86,7 +92,10 @@ def _set_up(
     else:
         method.detector.restore(checkpoint.weights, out)
         step, notes = checkpoint.step, [f"Resuming from step {checkpoint.step}"]
-    trainer = Trainer(Objective(method), config.train, cluster)
+    features = frozen_features(method.detector, config.train)
+    if features and features.store:
+        notes += [features.store.describe(), *_cache_advice(config.train)]
+    trainer = Trainer(Objective(method), config.train, cluster, features.specs if features else ())
     if checkpoint is not None:
         trainer.restore_optimizer(checkpoint)
     predictor = Predictor(method, train_split.classes)
@@ -103,7 +112,16 @@ def _set_up(
         record_start(out, config, train_split.classes, data, start)
         title = f"{config.model.backbone} on {cluster.replicas} {kind}, NMS back end {backend}"
         print(f"{title}, gradient {config.gradient.rule}", *notes, sep="\n", flush=True)
-    return trainer, predictor, step
+    return trainer, predictor, features, step
+
+
+def _cache_advice(train: TrainSettings) -> list[str]:
+    sizes = len(range(train.short_side[0], train.short_side[1] + 1, 32 if train.stretch else 1))
+    if train.crop or sizes > 8:
+        return [
+            "With train.crop, or a wide range in train.short_side, a view seldom repeats: the cache will not help"
+        ]
+    return []
 
 
 def _validation_line(metrics: Metrics, state: State) -> Line:

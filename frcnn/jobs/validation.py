@@ -4,16 +4,19 @@ import numpy as np
 
 from frcnn.data.records import Split
 from frcnn.detections import Detections
+from frcnn.features.frozen import FrozenFeatures
 from frcnn.inference.predictor import Predictor
 from frcnn.inference.split import Outputs, detect_all
 from frcnn.training.cluster import Cluster
 
 
-def detect_together(predictor: Predictor, split: Split, cluster: Cluster) -> Outputs:
+def detect_together(
+    predictor: Predictor, split: Split, cluster: Cluster, features: FrozenFeatures | None
+) -> Outputs:
     """The outputs for the whole split. Every worker must call this."""
     total = len(split.examples)
     mine = slice(total * cluster.worker // cluster.workers, total * (cluster.worker + 1) // cluster.workers)
-    outputs = detect_all(predictor, split.examples[mine], progress=cluster.is_chief)
+    outputs = detect_all(predictor, split.examples[mine], features, progress=cluster.is_chief)
     if cluster.workers == 1:
         return outputs
 

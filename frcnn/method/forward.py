@@ -22,7 +22,7 @@ def forward(
     method: Method, batch: Batch, step: tf.Tensor, tape: tf.GradientTape | None = None
 ) -> tuple[Forward, list[Cut]]:
     """Given the recording `tape`, the graph is severed at each live cut, for `carry` to bridge."""
-    rpn = method.detector.first_stage(batch.images, batch.sizes, method.score_anchors)
+    rpn = method.detector.first_stage(batch.images, batch.sizes, method.score_anchors, batch.maps)
     anchors = sample_anchors(method, rpn.anchors, batch)
     # The layer refuses non-finite input. A diverged RPN should instead be reported by the name of its loss.
     logits, deltas = (tf.where(all_finite(x), x, 0.0) for x in (rpn.logits, rpn.deltas))

@@ -1,12 +1,13 @@
-"""Backbones: normalised images to maps at strides 4, 8, 16 and, for a pyramid, 32."""
+"""Backbones: normalised images to maps, of which the last has stride 16, or 32 for an FPN."""
 
 import tensorflow as tf
 
 from frcnn.errors import InputError
 from frcnn.import_paths import import_callable
+from frcnn.model.dinov2 import DINOv2
 from frcnn.model.layers import Conv, Module, seeded_initializers
 from frcnn.model.resnet import ResNet
-from frcnn.settings.model import BACKBONE_STRIDES, RESNET_LAYOUTS, ModelSettings
+from frcnn.settings.model import BACKBONE_STRIDES, DINOV2_WIDTHS, RESNET_LAYOUTS, ModelSettings
 
 
 class Tiny(Module):
@@ -66,10 +67,12 @@ class OwnBackbone(Module):
         return [tf.cast(x, images.dtype) for x in maps[: self.stages]]
 
 
-def build_backbone(settings: ModelSettings, seed: int | None) -> ResNet | Tiny | OwnBackbone:
+def build_backbone(settings: ModelSettings, seed: int | None) -> Module:
     stages = 4 if settings.neck == "fpn" else 3
     if settings.backbone in RESNET_LAYOUTS:
         return ResNet(settings.backbone, stages, settings.frozen_stages, seed or 0)
+    if settings.backbone in DINOV2_WIDTHS:
+        return DINOv2(settings.backbone, settings.dinov2_layers, settings.frozen_stages, seed or 0)
     if settings.backbone == "tiny":
         return Tiny(stages, settings.frozen_stages, seed or 0)
     return OwnBackbone(settings.backbone, stages, settings.frozen_stages == 5, seed)

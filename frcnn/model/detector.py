@@ -3,7 +3,7 @@
 Shapes use one letter for each dimension: B images, A anchors, R regions, G true boxes, C classes.
 """
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -15,8 +15,9 @@ from frcnn.errors import InputError
 from frcnn.model.anchors import pyramid_anchors
 from frcnn.model.backbones import OwnBackbone, build_backbone
 from frcnn.model.head import Head
-from frcnn.model.layers import Module, compute_dtype
-from frcnn.model.neck import FPN, Features, SingleMap, as_features
+from frcnn.model.layers import Module
+from frcnn.model.neck import Features, as_features, build_neck
+from frcnn.model.precision import compute_dtype
 from frcnn.model.roi_align import blend_by_gather, blend_by_sparse_product, roi_align
 from frcnn.model.rpn import RPN
 from frcnn.settings.model import ModelSettings
@@ -45,10 +46,8 @@ class Detector(Module):
         self.settings, self.classes, self.portable = settings, classes, portable
         self.precision = compute_dtype(settings)
         self.backbone = build_backbone(settings, seed)
-        inputs, self._seed = self.backbone.channels, seed or 0
-        self.neck = (
-            FPN(inputs, settings.channels, self._seed) if settings.neck == "fpn" else SingleMap(inputs)
-        )
+        self._seed = seed or 0
+        self.neck = build_neck(settings, self.backbone.channels, self._seed)
         anchors_per_cell = len(settings.anchor_sizes[0]) * len(settings.anchor_ratios)
         self.rpn = RPN(self.neck.channels, settings.channels, anchors_per_cell, self._seed)
         self.head = self.new_head("head")
@@ -57,13 +56,22 @@ class Detector(Module):
     def new_head(self, name: str) -> Head:
         return Head(self.settings, self.neck.channels, self.classes, self._seed, name)
 
-    def first_stage(
-        self, images: tf.Tensor, sizes: tf.Tensor, score_anchors: Callable[[Features], Any] | None = None
-    ) -> FirstStage:
+    def backbone_maps(self, images: tf.Tensor, sizes: tf.Tensor) -> list[tf.Tensor]:
         """`images` are RGB from 0 to 255, of `sizes` (B, 2), and padded to a multiple of 32."""
+        return self.backbone(tf.cast(_normalise(images, sizes), self.precision))
+
+    def first_stage(
+        self,
+        images: tf.Tensor,
+        sizes: tf.Tensor,
+        score_anchors: Callable[[Features], Any] | None = None,
+        maps: Sequence[tf.Tensor] = (),
+    ) -> FirstStage:
+        """`maps` are `backbone_maps(images, sizes)`, where those are already known."""
         canvas = tf.shape(images)[1:3]
         normalised = tf.cast(_normalise(images, sizes), self.precision)
-        features = as_features(self.neck(self.backbone(normalised)))
+        maps = [tf.cast(x, self.precision) for x in maps or self.backbone(normalised)]
+        features = as_features(self.neck(maps, normalised))._replace(base=maps[-1])
         logits, deltas = (score_anchors or self.rpn)(features)
         anchors = pyramid_anchors(self.settings, features.shapes, canvas)
         level_sizes = features.shapes[:, 0] * features.shapes[:, 1] * self.rpn.anchors_per_cell

@@ -2,7 +2,8 @@
 
 import tensorflow as tf
 
-from frcnn.model.layers import Dense, Module, compute_dtype
+from frcnn.model.layers import Dense, Module
+from frcnn.model.precision import compute_dtype
 from frcnn.model.resnet import Stage, stage_channels
 from frcnn.settings.model import ModelSettings
 

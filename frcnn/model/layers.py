@@ -1,4 +1,4 @@
-"""The two kinds of layer that hold the detector's weights.
+"""The kinds of layer that hold the detector's weights.
 
 A weight's name is its whole path, such as "rpn.conv.kernel". Checkpoints are keyed by it, and its initial
 value depends only on it and the seed. Weights are float32; a layer computes in the dtype of its input.
@@ -14,11 +14,6 @@ import numpy as np
 import tensorflow as tf
 
 from frcnn.randomness import stream
-from frcnn.settings.model import ModelSettings
-
-
-def compute_dtype(settings: ModelSettings) -> tf.DType:
-    return tf.bfloat16 if settings.precision == "mixed_bfloat16" else tf.float32
 
 
 @contextmanager
@@ -99,3 +94,20 @@ class Dense(Module):
 
     def call(self, x: tf.Tensor) -> tf.Tensor:
         return tf.nn.bias_add(tf.matmul(x, tf.cast(self.kernel, x.dtype)), tf.cast(self.bias, x.dtype))
+
+
+class LayerNorm(Module):
+    """Over the last axis."""
+
+    def __init__(self, name: str, width: int) -> None:
+        super().__init__(name)
+        self.scale, self.bias = (
+            self.constant_weight("scale", width, 1.0),
+            self.constant_weight("bias", width, 0.0),
+        )
+
+    def call(self, x: tf.Tensor) -> tf.Tensor:
+        wide = tf.cast(x, tf.float32)
+        centred = wide - tf.reduce_mean(wide, axis=-1, keepdims=True)
+        inverse = tf.math.rsqrt(tf.reduce_mean(tf.square(centred), axis=-1, keepdims=True) + 1e-6)
+        return tf.cast(centred * inverse * self.scale + self.bias, x.dtype)

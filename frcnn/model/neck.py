@@ -6,6 +6,7 @@ from typing import NamedTuple
 import tensorflow as tf
 
 from frcnn.model.layers import Conv, Module
+from frcnn.settings.model import ModelSettings
 
 
 class Features(NamedTuple):
@@ -15,6 +16,7 @@ class Features(NamedTuple):
     table: tf.Tensor  # float32 (B, cells, channels), cells in (level, row, column) order
     shapes: tf.Tensor  # int32 (L, 2)
     starts: tf.Tensor  # int32 (L,), each level's first cell
+    base: tf.Tensor | None = None
 
 
 def as_features(maps: Sequence[tf.Tensor]) -> Features:
@@ -37,7 +39,7 @@ class FPN(Module):
             Conv(f"neck.smooth{i}", (3, channels, channels), seed, gain=1 / 3) for i in range(len(inputs))
         ]
 
-    def call(self, maps: Sequence[tf.Tensor]) -> list[tf.Tensor]:
+    def call(self, maps: Sequence[tf.Tensor], images: tf.Tensor) -> list[tf.Tensor]:
         merged = [lateral(x) for lateral, x in zip(self.laterals, maps, strict=True)]
         for level in reversed(range(len(merged) - 1)):
             merged[level] += _doubled(merged[level + 1])
@@ -52,8 +54,14 @@ class SingleMap(Module):
         super().__init__("neck")
         self.channels = inputs[-1]
 
-    def call(self, maps: Sequence[tf.Tensor]) -> list[tf.Tensor]:
+    def call(self, maps: Sequence[tf.Tensor], images: tf.Tensor) -> list[tf.Tensor]:
         return [maps[-1]]
+
+
+def build_neck(settings: ModelSettings, inputs: Sequence[int], seed: int) -> Module:
+    if settings.neck == "single":
+        return SingleMap(inputs)
+    return FPN(inputs, settings.channels, seed)
 
 
 def _doubled(x: tf.Tensor) -> tf.Tensor:

@@ -1,5 +1,6 @@
-"""ResNet weights as PyTorch saves them, to this project's names and layouts."""
+"""Backbones' weights as PyTorch saves them, to this project's names and layouts."""
 
+import math
 import re
 from collections.abc import Iterable, Mapping
 from pathlib import Path
@@ -10,7 +11,7 @@ from safetensors import SafetensorError
 from safetensors.numpy import load_file
 
 from frcnn.errors import InputError
-from frcnn.settings.model import ModelSettings
+from frcnn.settings.model import DINOV2_WIDTHS, ModelSettings
 
 Arrays = Mapping[str, np.ndarray]
 
@@ -24,7 +25,10 @@ def pretrained_weights(
     state = read_safetensors(_fetch(settings.weights))
     wanted = [name for name in shapes if re.match(r"backbone\.|head\.layer4\.", name)]
     try:
-        values = resnet_weights(state, wanted, settings.norm_epsilon)
+        if settings.backbone in DINOV2_WIDTHS:
+            values = dinov2_weights(state, max(settings.dinov2_layers))
+        else:
+            values = resnet_weights(state, wanted, settings.norm_epsilon)
     except KeyError as error:
         raise InputError(
             f"model.weights {settings.weights} is not a {settings.backbone}: it has no {error}"
@@ -51,6 +55,35 @@ def resnet_weights(state: Arrays, names: Iterable[str], epsilon: float) -> dict[
     return values
 
 
+def dinov2_weights(state: Arrays, blocks: int) -> dict[str, np.ndarray]:
+    """From the state dict of transformers' Dinov2Model, or of a classifier built on one."""
+    state = {name.removeprefix("dinov2."): value for name, value in state.items()}
+    positions, patches = state["embeddings.position_embeddings"][0], "embeddings.patch_embeddings.projection"
+    values = {
+        "embedding.first": state["embeddings.cls_token"][0, 0] + positions[0],
+        "embedding.kernel": positions[1:].reshape(math.isqrt(len(positions) - 1), -1),
+        "patches.kernel": state[f"{patches}.weight"].transpose(2, 3, 1, 0).reshape(-1, positions.shape[1]),
+        "patches.bias": state[f"{patches}.bias"],
+    }
+    layers = {"norm": "layernorm"}
+    for i in range(blocks):
+        ours, theirs = f"block{i}", f"encoder.layer.{i}"
+        layers |= {
+            f"{ours}.{part}": f"{theirs}.attention.attention.{part}" for part in ("query", "key", "value")
+        }
+        layers[f"{ours}.output"] = f"{theirs}.attention.output.dense"
+        for n in (1, 2):
+            layers |= {f"{ours}.norm{n}": f"{theirs}.norm{n}", f"{ours}.fc{n}": f"{theirs}.mlp.fc{n}"}
+            values[f"{ours}.scale{n}"] = state[f"{theirs}.layer_scale{n}.lambda1"]
+    for ours, theirs in layers.items():
+        weight = state[f"{theirs}.weight"]
+        values[f"{ours}.{'scale' if weight.ndim == 1 else 'kernel'}"] = weight.T
+        values[f"{ours}.bias"] = state[f"{theirs}.bias"]
+    if "embeddings.register_tokens" in state:
+        raise InputError("model.weights is a DINOv2 with registers, which is another architecture")
+    return {f"backbone.{name}": value for name, value in values.items()}
+
+
 def read_safetensors(path: Path) -> dict[str, np.ndarray]:
     try:
         return {name: value.astype(np.float32, copy=False) for name, value in load_file(path).items()}
@@ -59,12 +92,17 @@ def read_safetensors(path: Path) -> dict[str, np.ndarray]:
 
 
 def _fetch(weights: str) -> Path:
-    """A local file as it is, or a Hugging Face model's file from the cache."""
-    if Path(weights).is_file():
-        return Path(weights)
+    """A local file as it is, or the file of a Hugging Face model, in a folder or from the hub."""
+    path = Path(weights).expanduser()
+    if path.is_file():
+        return path
+    if path.is_dir():
+        if not (path / "model.safetensors").is_file():
+            raise InputError(f"model.weights {weights} is a folder without a model.safetensors")
+        return path / "model.safetensors"
     if not re.fullmatch(r"[\w-]+/[\w.-]+", weights) or weights.endswith(".safetensors"):
         raise InputError(
-            f"model.weights {weights} is neither a file nor a hub name such as timm/resnet18.a1_in1k"
+            f"model.weights {weights} is neither a file, a folder nor a hub name such as timm/resnet18.a1_in1k"
         )
     from huggingface_hub import errors, hf_hub_download
 

@@ -12,7 +12,7 @@ from frcnn.yaml_files import read_yaml
 
 
 def load_for_training(config: Config, out: Path) -> tuple[Config, Split, Split]:
-    """The splits for the run in `out`, and its settings with the scale of any 16-bit images filled in."""
+    """The splits for the run in `out`, and its settings with those that follow from the data filled in."""
     run = open_run(out) if is_run(out) else None
     if run and config.data.bit_depth is None:
         config = with_settings(config, {"data.bit_depth": run.config.data.bit_depth})
@@ -27,7 +27,8 @@ def load_for_training(config: Config, out: Path) -> tuple[Config, Split, Split]:
                 f"{' and '.join(reasons)}. It still evaluates and detects. To go on from its weights, "
                 f"choose another --out and add --init-from {out}"
             )
-    return with_settings(config, {"data.bit_depth": train.bit_depth}), train, val
+    measured = {"data.bit_depth": train.bit_depth, "train.steps": config.train.steps_for(len(train.examples))}
+    return with_settings(config, measured), train, val
 
 
 def load_for_scoring(run: Run, name: str | None) -> Split:

@@ -24,6 +24,7 @@ FREE_SETTINGS = (
     "proposals.backend",
     "test.scorer",
     "train.workers",
+    "train.feature_cache_gb",
     "train.log_every",
     "train.checkpoint_every",
     "train.keep_checkpoints",
@@ -91,6 +92,8 @@ def check_continuation(path: Path, config: Config, data: dict[str, str]) -> None
     run = open_run(path)
     old, new = flatten(run.config), flatten(config)
     new["data.bit_depth"] = new["data.bit_depth"] or old["data.bit_depth"]  # measured when the run began
+    if old["train.feature_cache"] and new["train.feature_cache"]:  # where it lies does not matter
+        new["train.feature_cache"] = old["train.feature_cache"]
     differences = [
         f"{key} was {json.dumps(old.get(key))}, and is now {json.dumps(new.get(key))}"
         for key in new | old

@@ -17,6 +17,7 @@ class InferenceSettings:
 
     short_side: Side = 800
     max_side: Count = 1333
+    stretch: bool = False
     pre_nms_top_n: Count = 1000
     post_nms_top_n: Rows = 1000
     head_passes: Few = 1

@@ -18,6 +18,8 @@ RESNET_LAYOUTS = {
     "resnet50": ((3, 4, 6, 3), True),
     "resnet101": ((3, 4, 23, 3), True),
 }
+DINOV2_WIDTHS = {"dinov2_small": 384, "dinov2_base": 768}
+DINOV2_BLOCKS = 12
 BACKBONE_STRIDES = (4, 8, 16, 32)
 
 
@@ -28,8 +30,11 @@ class ModelSettings:
     backbone: str = "resnet50"
     weights: str | None = None
     frozen_stages: Annotated[int, Field(ge=0, le=5)] = 2
+    dinov2_layers: Annotated[
+        tuple[Annotated[int, Field(ge=1, le=DINOV2_BLOCKS)], ...], Field(min_length=1)
+    ] = (6, 12)
     norm_epsilon: NonNegativeFloat = 1e-5
-    neck: Literal["fpn", "single"] = "fpn"
+    neck: Literal["fpn", "simple", "single"] = "fpn"
     channels: Channels = 256
     anchor_sizes: tuple[Lengths, ...] = ((32,), (64,), (128,), (256,), (512,))
     anchor_ratios: Lengths = (0.5, 1.0, 2.0)
@@ -41,16 +46,24 @@ class ModelSettings:
     roi_canonical_size: PositiveFloat = 224.0
     head: Literal["mlp", "last_stage"] = "mlp"
     head_width: Side = 1024
-    precision: Literal["float32", "mixed_bfloat16"] = "float32"
+    precision: Literal["float32", "mixed_bfloat16", "auto"] = "float32"
 
     def __post_init__(self) -> None:
-        if self.backbone not in ("tiny", *RESNET_LAYOUTS) and ":" not in self.backbone:
+        pretrained = (*RESNET_LAYOUTS, *DINOV2_WIDTHS)
+        if self.backbone not in ("tiny", *pretrained) and ":" not in self.backbone:
             raise ValueError(
-                f"backbone is {self.backbone!r}; use tiny, {', '.join(RESNET_LAYOUTS)} "
-                "or package.module:function"
+                f"backbone is {self.backbone!r}; use tiny, {', '.join(pretrained)} or package.module:function"
             )
-        if self.weights and self.backbone not in RESNET_LAYOUTS:
-            raise ValueError(f"weights are for ResNets; set model.weights=null for backbone {self.backbone}")
+        if self.weights and self.backbone not in pretrained:
+            raise ValueError(
+                f"weights are for ResNets and DINOv2; set model.weights=null for backbone {self.backbone}"
+            )
+        if self.backbone in DINOV2_WIDTHS and self.neck == "fpn":
+            raise ValueError(f"{self.backbone} gives a single map, so it needs neck simple or single")
+        if list(self.dinov2_layers) != sorted(set(self.dinov2_layers)):
+            raise ValueError(
+                f"dinov2_layers is {list(self.dinov2_layers)}; give them in rising order, once each"
+            )
         if self.head == "last_stage" and (self.neck != "single" or self.backbone not in RESNET_LAYOUTS):
             raise ValueError("head last_stage needs neck single and a ResNet backbone")
         if len(self.anchor_sizes) != len(self.strides):
@@ -66,7 +79,7 @@ class ModelSettings:
     @property
     def strides(self) -> tuple[int, ...]:
         """Of the maps that the RPN reads."""
-        return (*BACKBONE_STRIDES, 64) if self.neck == "fpn" else (16,)
+        return {"fpn": (*BACKBONE_STRIDES, 64), "simple": (8, 16, 32), "single": (16,)}[self.neck]
 
 
 @dataclass(frozen=True)

@@ -1,5 +1,6 @@
 """The `train` and `gradient` groups of settings."""
 
+import math
 from dataclasses import dataclass, field, fields
 from typing import Annotated, Literal
 
@@ -11,6 +12,7 @@ from frcnn.settings.ranges import Count, CountOrZero, Processes, Rows, Side
 
 BUILT_IN_RULES = ("stop", "exact", "straight_through")
 BUILT_IN_LOSSES = ("rpn_objectness", "rpn_box", "head_class", "head_box")
+FEWEST_IMAGES = 100
 
 
 @dataclass(frozen=True)
@@ -23,6 +25,7 @@ class InputSettings:
     max_side: Count = 1333
     crop: tuple[Side, Side] | None = None
     pad_to: Annotated[int, Field(gt=0, le=16_384, multiple_of=32)] = 32
+    stretch: bool = False
     flip: bool = True
     empty_share: Annotated[float, Field(ge=0, le=1)] = 1.0
 
@@ -36,7 +39,8 @@ class InputSettings:
 class TrainSettings(InputSettings):
     """Targets, losses, the optimizer and the loop; the input's settings are inherited."""
 
-    steps: Count = 90_000
+    steps: Count | None = 90_000
+    epochs: Annotated[float, Field(gt=0, le=10**6)] = 12.0
     init_from: str | None = None
 
     anchors_per_image: Rows = 256
@@ -61,6 +65,10 @@ class TrainSettings(InputSettings):
     decay: Literal["steps", "cosine"] = "steps"
     decay_at: tuple[Fraction, ...] = (2 / 3, 8 / 9)
 
+    feature_cache: str | None = None
+    feature_cache_gb: NonNegativeFloat = 20.0
+    mirror_features: bool = False
+
     devices: Processes = 1
     images_per_pass: Rows | None = None
     workers: Processes = 4
@@ -75,7 +83,21 @@ class TrainSettings(InputSettings):
         super().__post_init__()
         if self.anchor_negative_iou > self.anchor_positive_iou:
             raise ValueError("anchor_negative_iou is above anchor_positive_iou")
+        if self.mirror_features and not (self.stretch and all(side % 32 == 0 for side in self.crop or ())):
+            raise ValueError(
+                "mirror_features needs views without padding: set train.stretch, and any crop to multiples of 32"
+            )
         object.__setattr__(self, "loss_weights", dict.fromkeys(BUILT_IN_LOSSES, 1.0) | self.loss_weights)
+
+    def steps_for(self, images: int) -> int:
+        """`steps`, or without it `epochs` over this many images. A few images still need time to be learnt."""
+        return self.steps or math.ceil(self.epochs * max(images, FEWEST_IMAGES) / self.batch_size)
+
+    @property
+    def length(self) -> int:
+        """`steps`, which a run fills in once it has read its data."""
+        assert self.steps is not None
+        return self.steps
 
     def loss_weight(self, name: str) -> float:
         """What a loss counts for in the total. At 0 it is left out of the backward pass."""

@@ -3,7 +3,7 @@
 from collections.abc import Iterator, Sequence
 from functools import lru_cache
 
-from frcnn.data.batches import Batch, load_ahead, make_batch
+from frcnn.data.batches import Batch, Show, load_ahead, make_batch, show_pixels
 from frcnn.data.plan import Planner
 from frcnn.data.records import Example
 from frcnn.settings.train import TrainSettings
@@ -20,12 +20,14 @@ class Feed:
         cluster: Cluster,
         size: int,
         first_step: int,
+        show: Show = show_pixels,
     ) -> None:
+        self._show = show
         self._examples, self._settings, self._devices = examples, settings, cluster.devices
         self._plan = lru_cache(maxsize=8)(Planner(examples, settings))
         shares = [range(first, first + size) for first in range(0, settings.batch_size, size)]
         self._mine = shares[cluster.worker :: cluster.workers]
-        numbers = range(first_step * len(self._mine), settings.steps * len(self._mine))
+        numbers = range(first_step * len(self._mine), settings.length * len(self._mine))
         self._batches = load_ahead(self._load, numbers, settings.workers)
 
     def next_step(self) -> Iterator[list[Batch]]:
@@ -47,4 +49,4 @@ class Feed:
         return self._batch(step, self._mine[share])
 
     def _batch(self, step: int, slots: range) -> Batch:
-        return make_batch(self._examples, self._plan(step), slots, self._settings.seed, step)
+        return make_batch(self._examples, self._plan(step), slots, self._settings.seed, step, self._show)

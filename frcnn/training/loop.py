@@ -11,9 +11,10 @@ from typing import NamedTuple, NoReturn
 import numpy as np
 from tqdm import tqdm
 
+from frcnn.array_files import write_arrays
 from frcnn.callbacks import Callback, State
 from frcnn.errors import DivergedError, InputError, StoppedError
-from frcnn.runs.checkpoints import save_checkpoint, write_arrays
+from frcnn.runs.checkpoints import save_checkpoint
 from frcnn.runs.folder import record_early_end
 from frcnn.runs.log import Line, Log
 from frcnn.settings.train import TrainSettings
@@ -40,7 +41,7 @@ class Loop(NamedTuple):
 def run_steps(loop: Loop, last_step: int, validate: Callable[[], Line]) -> None:
     """Train from `state.step` to `last_step`, validating at intervals, unless a callback stops sooner."""
     state, every = loop.state, loop.settings.evaluate_every or last_step
-    watch = DeadArmWatch(loop.trainer.objective.carried, loop.settings.steps, state.step, loop.out)
+    watch = DeadArmWatch(loop.trainer.objective.carried, loop.settings.length, state.step, loop.out)
     with _progress_bar(state.step, last_step, loop.cluster.is_chief) as bar:
         _call_back(loop, "on_start", {}, may_stop=False)
         while state.step < last_step:
@@ -74,7 +75,7 @@ def _run_stretch(loop: Loop, steps: range, watch: DeadArmWatch, bar: tqdm) -> No
             _call_back(loop, "on_step", line | {"seconds": round(time.perf_counter() - started, 4)})
 
             last, signalled = done == steps.stop or state.stop_requested, bool(totals.stop_requests)
-            if log and (done % settings.log_every == 0 or done == settings.steps or state.stop_requested):
+            if log and (done % settings.log_every == 0 or done == settings.length or state.stop_requested):
                 log.write(state.log)
             if log and (done % settings.checkpoint_every == 0 or last or signalled):
                 log.sync()
@@ -127,10 +128,12 @@ def _progress_bar(first_step: int, steps: int, shown: bool) -> tqdm:
 
 def _report_divergence(loop: Loop, step: int, problems: list[str]) -> NoReturn:
     if loop.cluster.is_chief:
+        batch = loop.feed.whole_batch(step)._asdict()
         write_arrays(
             loop.out / "divergence.npz",
             weights=loop.trainer.weights(),
-            batch=loop.feed.whole_batch(step)._asdict(),
+            maps={str(level): x for level, x in enumerate(batch.pop("maps"))},
+            batch=batch,
             at={"step": np.array(step)},
         )
     raise DivergedError(

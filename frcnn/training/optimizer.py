@@ -15,9 +15,9 @@ def learning_rate(step: int, settings: TrainSettings) -> float:
     """The rate of the step that follows `step` finished ones."""
     warmed = min(step / settings.warmup_steps, 1.0) if settings.warmup_steps else 1.0
     if settings.decay == "cosine":
-        decayed = 0.5 * (1 + math.cos(math.pi * step / settings.steps))
+        decayed = 0.5 * (1 + math.cos(math.pi * step / settings.length))
     else:
-        decayed = 0.1 ** sum(step >= round(share * settings.steps) for share in settings.decay_at)
+        decayed = 0.1 ** sum(step >= round(share * settings.length) for share in settings.decay_at)
     return settings.learning_rate * (WARMUP_START + (1 - WARMUP_START) * warmed) * decayed
 
 

@@ -39,12 +39,19 @@ def pass_size(settings: TrainSettings, replicas: int) -> int:
 class Trainer:
     """An objective, its optimizer and the traced pass."""
 
-    def __init__(self, objective: Objective, settings: TrainSettings, cluster: Cluster) -> None:
+    def __init__(
+        self,
+        objective: Objective,
+        settings: TrainSettings,
+        cluster: Cluster,
+        maps: Sequence[tf.TensorSpec] = (),
+    ) -> None:
+        """`maps` describes those that come with each batch."""
         self.objective, self._settings, self._cluster = objective, settings, cluster
         self.pass_size = pass_size(settings, cluster.replicas)
         self._updater = Updater(objective.trained, settings)
         scalars = [tf.TensorSpec((), tf.int32), tf.TensorSpec((), tf.float32)]
-        signature = [[batch_spec(self.pass_size)] * cluster.devices, *scalars]
+        signature = [[batch_spec(self.pass_size, maps)] * cluster.devices, *scalars]
         self.traced_pass = tf.function(self._pass, signature, autograph=False)
         self.traced_sum = tf.function(cluster.total, autograph=False)
         add = partial(tf.nest.map_structure, tf.add)

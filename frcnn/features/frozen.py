@@ -1,0 +1,107 @@
+"""A wholly frozen backbone, run on one image at a time, ahead of the step and through any cache."""
+
+import hashlib
+from collections.abc import Callable
+from functools import cached_property, lru_cache
+from pathlib import Path
+from typing import Any
+
+import cv2
+import numpy as np
+import tensorflow as tf
+
+from frcnn.data.images import pixels
+from frcnn.data.plan import Size, View
+from frcnn.data.records import Example, Image
+from frcnn.data.transforms import view_image
+from frcnn.errors import InputError
+from frcnn.features.store import Store
+from frcnn.model.detector import Detector
+from frcnn.settings.train import TrainSettings
+
+FORMAT = 1  # raise it when the same key would no longer give the same entry
+
+
+class FrozenFeatures:
+    def __init__(self, detector: Detector, settings: TrainSettings) -> None:
+        self._detector, self._mirror = detector, settings.mirror_features
+        folder = settings.feature_cache
+        self.store = Store(Path(folder).expanduser(), settings.feature_cache_gb) if folder else None
+        signature = [tf.TensorSpec((1, None, None, 3), tf.float32), tf.TensorSpec((1, 2), tf.int32)]
+        self._traced = tf.function(self._backbone, signature, autograph=False).get_concrete_function()
+        self.specs = tuple(tf.TensorSpec((1, None, None, x.shape[3]), x.dtype) for x in self._traced.outputs)
+        self._file_digest = lru_cache(maxsize=None)(_file_digest)
+
+    def of_view(self, example: Example, view: View) -> tuple[Image, list[np.ndarray]]:
+        """A training view's pixels, and its maps (height, width, channels)."""
+        if view.flip and self._mirror:
+            left = view.scaled[1] - view.size[1] - view.corner[1]
+            image, maps = self.of_view(example, view._replace(flip=False, corner=(view.corner[0], left)))
+            return image[:, ::-1], [x[:, ::-1] for x in maps]
+
+        def compute() -> list[np.ndarray]:
+            # The pixels are kept too, since decoding a large photograph takes longer than a step.
+            image = view_image(pixels(example), view)
+            return [image, *self._maps(_padded(image), view.size)]
+
+        image, *maps = self._remembered(example, ("train", *view[1:]), compute)
+        return image, maps
+
+    def of_test_image(self, example: Example, scaling: Any, scale: Callable[[], Any]) -> list[np.ndarray]:
+        """`scale()` gives the canvas and the size, which must follow from the example and `scaling`."""
+        return self._remembered(example, ("test", scaling), lambda: self._maps(*scale()))
+
+    def _remembered(
+        self, example: Example, how: tuple[Any, ...], compute: Callable[[], list[np.ndarray]]
+    ) -> list[np.ndarray]:
+        if self.store is None:
+            return compute()
+        source = example.source
+        content = self._file_digest(source) if isinstance(source, Path) else _digest(source)
+        key = (self._identity, content, example.upright, example.bit_depth, how)
+        return self.store.get(hashlib.sha256(repr(key).encode()).hexdigest()[:32], compute)
+
+    @cached_property
+    def _identity(self) -> tuple[Any, ...]:
+        """The weights, and the output for a fixed image, which also tells apart code and precision."""
+        noise = np.random.default_rng(0).integers(0, 256, (50, 70, 3), np.uint8)
+        probe = self._maps(_padded(view_image(noise, View(0, True, (60, 90), (0, 0), (60, 90)))), (60, 90))
+        weights = (np.asarray(weight) for weight in self._detector.backbone.weights)
+        return FORMAT, cv2.__version__, tf.__version__, _digest(*weights, *probe)
+
+    def _maps(self, canvas: Any, size: Size) -> list[np.ndarray]:
+        return [x.numpy()[0] for x in self._traced(tf.constant(canvas), tf.reshape(size, [1, 2]))]
+
+    def _backbone(self, images: tf.Tensor, sizes: tf.Tensor) -> list[tf.Tensor]:
+        maps = self._detector.backbone_maps(images, sizes)
+        return [tf.cast(x, tf.float32) if x.dtype == tf.bfloat16 else x for x in maps]  # which NumPy lacks
+
+
+def frozen_features(detector: Detector, settings: TrainSettings) -> FrozenFeatures | None:
+    """None where the backbone runs inside the step. Call it once the weights are loaded."""
+    trained = [weight.name for weight in detector.backbone.weights if weight.trainable]
+    if trained and settings.feature_cache:
+        raise InputError(
+            f"train.feature_cache needs a wholly frozen backbone, but {trained[0]} is trained. "
+            "Set model.frozen_stages=5, or train.feature_cache=null"
+        )
+    wanted = settings.feature_cache or settings.mirror_features
+    return FrozenFeatures(detector, settings) if wanted and not trained else None
+
+
+def _padded(image: Image) -> np.ndarray:
+    height, width = image.shape[:2]
+    return np.pad(image, [(0, -height % 32), (0, -width % 32), (0, 0)])[None].astype(np.float32)
+
+
+def _digest(*arrays: np.ndarray) -> str:
+    digest = hashlib.sha256()
+    for array in arrays:
+        digest.update(f"{array.dtype}{array.shape}".encode())
+        digest.update(np.ascontiguousarray(array).data)
+    return digest.hexdigest()
+
+
+def _file_digest(path: Path) -> str:
+    with path.open("rb") as file:
+        return hashlib.file_digest(file, "sha256").hexdigest()

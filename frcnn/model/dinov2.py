@@ -1,0 +1,100 @@
+"""DINOv2 (Oquab et al., 2023): a plain vision transformer, whose patches make one map of stride 16."""
+
+import tensorflow as tf
+
+from frcnn.model.layers import Dense, LayerNorm, Module
+from frcnn.settings.model import DINOV2_BLOCKS, DINOV2_WIDTHS
+
+PATCH = 14
+GRID = 37  # patches a side in the images that the position embeddings were learnt on
+HEAD_WIDTH = 64
+
+
+class DINOv2(Module):
+    """Gives the outputs of the blocks `layers`, counted from 1, side by side. Later blocks are not built."""
+
+    def __init__(self, name: str, layers: tuple[int, ...], frozen_stages: int, seed: int) -> None:
+        super().__init__("backbone")
+        width = DINOV2_WIDTHS[name]
+        self.layers, self.channels, self.frozen = layers, [width * len(layers)], frozen_stages == 5
+        self.embedding = Embedding(width, seed)
+        self.blocks = [Block(f"backbone.block{i}", width, seed) for i in range(max(layers))]
+        self.norm = LayerNorm("backbone.norm", width)
+        # The embedding is the stem, and a quarter of the blocks is a stage.
+        self.embedding.trainable = frozen_stages == 0
+        for i, block in enumerate(self.blocks):
+            block.trainable = 1 + 4 * i // DINOV2_BLOCKS >= frozen_stages
+        self.norm.trainable = not self.frozen
+
+    def call(self, images: tf.Tensor) -> list[tf.Tensor]:
+        """Images shrink to 14/16, so that a patch covers 16 of their pixels, as a cell of other maps does."""
+        shrunk = tf.image.resize(images, tf.shape(images)[1:3] // 16 * PATCH)
+        features = self.patch_features(tf.cast(shrunk, images.dtype))
+        # Half precision halves a feature cache. It is used without one too, so that both give the same bits.
+        return [tf.cast(features, tf.float16) if self.frozen else features]
+
+    def patch_features(self, images: tf.Tensor) -> tf.Tensor:
+        """From (B, 14 h, 14 w, 3) to (B, h, w, channels)."""
+        count, rows, columns = images.shape[0], tf.shape(images)[1] // PATCH, tf.shape(images)[2] // PATCH
+        x, taken = self.embedding(images), []
+        for number, block in enumerate(self.blocks, 1):
+            x = block(x, images=count)
+            if number in self.layers:
+                taken.append(self.norm(x))
+        tokens = tf.reshape(tf.concat(taken, axis=-1), [count, -1, self.channels[0]])
+        return tf.reshape(tokens[:, 1:], [count, rows, columns, self.channels[0]])
+
+
+class Embedding(Module):
+    """Images to rows of tokens: for each image the class token, and then its patches."""
+
+    def __init__(self, width: int, seed: int) -> None:
+        super().__init__("backbone.embedding")
+        self.patches = Dense("backbone.patches", (PATCH * PATCH * 3, width), seed, std=0.02)
+        self.first = self.constant_weight("first", width, 0.0)  # the class token with its position
+        self.kernel = self.random_kernel((GRID, GRID * width), seed, 1.0, 0.02)  # the patches' positions
+
+    def call(self, images: tf.Tensor) -> tf.Tensor:
+        count, width, patches = images.shape[0], self.first.shape[0], tf.nn.space_to_depth(images, PATCH)
+        down, across = (_bicubic(tf.shape(patches)[axis]) for axis in (1, 2))
+        positions = across @ tf.reshape(down @ self.kernel, [-1, GRID, width])
+        tokens = tf.reshape(self.patches(tf.reshape(patches, [-1, PATCH * PATCH * 3])), [count, -1, width])
+        tokens += tf.cast(tf.reshape(positions, [-1, width]), tokens.dtype)
+        first = tf.cast(tf.tile(self.first[None, None], [count, 1, 1]), tokens.dtype)
+        return tf.reshape(tf.concat([first, tokens], axis=1), [-1, width])
+
+
+class Block(Module):
+    def __init__(self, name: str, width: int, seed: int) -> None:
+        super().__init__(name)
+        self.norm1, self.norm2 = (LayerNorm(f"{name}.norm{i}", width) for i in (1, 2))
+        self.query, self.key, self.value, self.output_ = (
+            Dense(f"{name}.{part}", (width, width), seed, std=0.02)
+            for part in ("query", "key", "value", "output")
+        )
+        self.fc1 = Dense(f"{name}.fc1", (width, 4 * width), seed, std=0.02)
+        self.fc2 = Dense(f"{name}.fc2", (4 * width, width), seed, std=0.02)
+        self.scale1, self.scale2 = (self.constant_weight(f"scale{i}", width, 1.0) for i in (1, 2))
+
+    def call(self, x: tf.Tensor, images: int) -> tf.Tensor:
+        x += self.output_(self._attend(self.norm1(x), images)) * tf.cast(self.scale1, x.dtype)
+        return x + self.fc2(tf.nn.gelu(self.fc1(self.norm2(x)))) * tf.cast(self.scale2, x.dtype)
+
+    def _attend(self, x: tf.Tensor, images: int) -> tf.Tensor:
+        width = x.shape[-1]
+        query, key, value = (
+            tf.transpose(tf.reshape(part(x), [images, -1, width // HEAD_WIDTH, HEAD_WIDTH]), [0, 2, 1, 3])
+            for part in (self.query, self.key, self.value)
+        )
+        weights = tf.nn.softmax(tf.matmul(query * HEAD_WIDTH**-0.5, key, transpose_b=True))
+        return tf.reshape(tf.transpose(weights @ value, [0, 2, 1, 3]), [-1, width])
+
+
+def _bicubic(length: tf.Tensor) -> tf.Tensor:
+    """(length, GRID), which resamples as PyTorch does. TensorFlow's own has another kernel and border."""
+    centres = (tf.cast(tf.range(length), tf.float32) + 0.5) * GRID / tf.cast(length, tf.float32) - 0.5
+    taps = tf.floor(centres)[:, None] + [-1.0, 0.0, 1.0, 2.0]
+    d, a = tf.abs(taps - centres[:, None]), -0.75
+    weights = tf.where(d <= 1, ((a + 2) * d - (a + 3)) * d * d + 1, a * (((d - 5) * d + 8) * d - 4))
+    cells = tf.one_hot(tf.cast(tf.clip_by_value(taps, 0, GRID - 1), tf.int32), GRID)
+    return tf.reduce_sum(weights[..., None] * cells, axis=1)
