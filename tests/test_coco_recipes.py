@@ -22,7 +22,5 @@ def test_the_coco_recipes_take_a_step_at_full_resolution(recipe, real_data):
     assert min(passes[0][0].sizes[0]) >= 640
     lines = []
     for _ in range(2):
-        totals = trainer.totals(passes, 0)
-        lines.append(trainer.describe(totals, 0))
-        trainer.update(totals, lines[-1])
+        lines.append(trainer.step(passes, 0).line)
     assert lines[1]["loss"] < lines[0]["loss"]

@@ -57,4 +57,4 @@ def not_finite(line: Line, losses: Sequence[str]) -> list[str]:
     for names in (losses, ("loss", "gradient_norm"), line):
         if found := [name for name in names if not math.isfinite(line.get(name) or 0)]:
             return [f"{name} is {line[name]}" for name in found]
-    return []
+    return ["a sum for the log has overflowed"]

@@ -65,16 +65,14 @@ def _run_stretch(loop: Loop, steps: range, watch: DeadArmWatch, bar: tqdm) -> No
     with deferred_signals() as signals:
         for step in steps:
             started, done = time.perf_counter(), step + 1
-            totals = trainer.totals(loop.feed.next_step(), step, stop=bool(signals))
-            line = trainer.describe(totals, step)
-            if problems := not_finite(line, trainer.loss_names):
-                _report_divergence(loop, step, problems)
+            line, applied, signalled = trainer.step(loop.feed.next_step(), step, stop=bool(signals))
+            if not applied:
+                _report_divergence(loop, step, not_finite(line, trainer.loss_names))
             watch.check(line)
-            trainer.update(totals, line)
             state.step = done
             _call_back(loop, "on_step", line | {"seconds": round(time.perf_counter() - started, 4)})
 
-            last, signalled = done == steps.stop or state.stop_requested, bool(totals.stop_requests)
+            last = done == steps.stop or state.stop_requested
             if log and (done % settings.log_every == 0 or done == settings.length or state.stop_requested):
                 log.write(state.log)
             if log and (done % settings.checkpoint_every == 0 or last or signalled):

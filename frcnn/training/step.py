@@ -26,6 +26,15 @@ class Totals(NamedTuple):
     stop_requests: tf.Tensor  # travels with the gradient, so that all workers stop at the same step
 
 
+class Outcome(NamedTuple):
+    line: dict[str, Any]  # for the log
+    applied: bool  # False if something was not finite
+    stop_requested: bool  # by any worker
+
+
+_global_norm = tf.function(tf.linalg.global_norm, jit_compile=True, autograph=False)
+
+
 def pass_size(settings: TrainSettings, replicas: int) -> int:
     """How many images a device takes at once: the most that is allowed and divides its share of the batch."""
     share, left_over = divmod(settings.batch_size, replicas)
@@ -37,7 +46,7 @@ def pass_size(settings: TrainSettings, replicas: int) -> int:
 
 
 class Trainer:
-    """An objective, its optimizer and the traced pass."""
+    """An objective, its optimizer and the traced step."""
 
     def __init__(
         self,
@@ -50,43 +59,77 @@ class Trainer:
         self.objective, self._settings, self._cluster = objective, settings, cluster
         self.pass_size = pass_size(settings, cluster.replicas)
         self._updater = Updater(objective.trained, settings)
-        scalars = [tf.TensorSpec((), tf.int32), tf.TensorSpec((), tf.float32)]
+        scalars = [tf.TensorSpec((), dtype) for dtype in (tf.int32, tf.float32, tf.float32)]
         signature = [[batch_spec(self.pass_size, maps)] * cluster.devices, *scalars]
-        self.traced_pass = tf.function(self._pass, signature, autograph=False)
-        self.traced_sum = tf.function(cluster.total, autograph=False)
+        # A batch of one pass is one call. Handing each gradient to Python and back costs a small model dear.
+        self._in_one = self.pass_size == settings.batch_size
+        self.traced = tf.function(
+            self._whole_step if self._in_one else self._pass, signature, autograph=False
+        )
         add = partial(tf.nest.map_structure, tf.add)
         self._add = tf.function(lambda a, b: cluster.each(add, a, b), autograph=False)
-        self._norm = tf.function(tf.linalg.global_norm, jit_compile=True, autograph=False)
+        self.traced_update = tf.function(self._update, autograph=False)
         # Tracing now brings out a mistake in the method before anything is written.
-        self.loss_names = list(self.traced_pass.get_concrete_function().structured_outputs[0].sums["losses"])
+        self._graph = self.traced.get_concrete_function()
 
-    def _pass(self, batches: Sequence[Batch], step: tf.Tensor, stop: tf.Tensor) -> list[Totals]:
-        return self._cluster.each(
+    def step(self, passes: Iterable[list[Batch]], step: int, stop: bool = False) -> Outcome:
+        """Each of `passes` has a batch for each local device. `step` counts the finished steps.
+
+        A device adds up its own passes, so the gradient crosses between devices only once.
+        """
+        rate = np.float32(learning_rate(step, self._settings))
+        totals = None
+        for batches in passes:
+            traced = partial(self._graph, batches, np.int32(step), np.float32(stop), rate)
+            more = run_or_explain(traced, partial(self._eager_pass, batches, step))
+            totals = more if totals is None else self._add(totals, more)
+        packed: Any = totals if self._in_one else self.traced_update(totals, rate)
+        norm, stop_requests, *values = numbers = packed.numpy().tolist()
+        line = self._describe(tf.nest.pack_sequence_as(self._layout, values), norm, step)
+        return Outcome(line, all(map(math.isfinite, numbers)), bool(stop_requests))
+
+    def _whole_step(
+        self, batches: Sequence[Batch], step: tf.Tensor, stop: tf.Tensor, rate: tf.Tensor
+    ) -> tf.Tensor:
+        return self._update(self._pass(batches, step, stop), rate)
+
+    def _pass(
+        self, batches: Sequence[Batch], step: tf.Tensor, stop: tf.Tensor, *_: tf.Tensor
+    ) -> list[Totals]:
+        totals = self._cluster.each(
             lambda batch: Totals(*self.objective.gradients(batch, step), tf.identity(stop)), batches
         )
+        self._layout = {group: dict.fromkeys(named, 0) for group, named in totals[0].sums.items()}
+        self.loss_names = list(self._layout["losses"])
+        return totals
+
+    def _update(self, of_devices: list[Totals], rate: tf.Tensor) -> tf.Tensor:
+        """Average the gradient over the batch, clip it, and apply it, unless anything is not finite.
+
+        Returns one vector: the gradient's norm, the requests to stop, and the sums.
+        """
+        train, cluster = self._settings, self._cluster
+        gradients, sums, stop_requests = cluster.total(of_devices) if cluster.replicas > 1 else of_devices[0]
+        norm = tf.cast(_global_norm(gradients), tf.float64) / train.batch_size
+        shrink = tf.minimum(train.clip_norm / norm, 1) if train.clip_norm else tf.ones_like(norm)
+        factor = tf.cast(shrink / train.batch_size, tf.float32)
+        packed = tf.concat(
+            [[norm], tf.cast(tf.stack([stop_requests, *tf.nest.flatten(sums)]), tf.float64)], 0
+        )
+        tf.cond(
+            tf.reduce_all(tf.math.is_finite(packed)),
+            lambda: self._updater.apply(gradients, factor, rate),
+            lambda: None,
+        )
+        return packed
 
     def _eager_pass(self, batches: Sequence[Batch], step: int) -> None:
         for batch in batches:
             self.objective.gradients(tf.nest.map_structure(tf.convert_to_tensor, batch), tf.constant(step))
 
-    def totals(self, passes: Iterable[list[Batch]], step: int, stop: bool = False) -> Totals:
-        """Each of `passes` has a batch for each local device. `step` counts the finished steps.
-
-        A device adds up its own passes, so the gradient crosses between devices only once.
-        """
-        totals: list[Totals] = []
-        for batches in passes:
-            traced = partial(self.traced_pass, batches, np.int32(step), np.float32(stop))
-            more = run_or_explain(traced, partial(self._eager_pass, batches, step))
-            totals = self._add(totals, more) if totals else more
-        return totals[0] if self._cluster.replicas == 1 else self.traced_sum(totals)
-
-    def describe(self, totals: Totals, step: int) -> dict[str, Any]:
-        """The step's line in the log."""
+    def _describe(self, sums: Sums, norm: float, step: int) -> dict[str, Any]:
         train = self._settings
-        sums = {group: {name: float(x) for name, x in named.items()} for group, named in totals.sums.items()}
         losses = {name: sums["losses"][name] / train.batch_size for name in self.loss_names}
-        norm = float(self._norm(totals.gradients)) / train.batch_size
         others = {
             "learning_rate": learning_rate(step, train),
             "gradient_norm": norm,
@@ -96,13 +139,6 @@ class Trainer:
             raise InputError(f"A loss cannot be called {min(taken)}, since the log uses that name")
         total = sum(train.loss_weight(name) * loss for name, loss in losses.items())
         return {"step": step + 1, "loss": total, **losses, **others}
-
-    def update(self, totals: Totals, line: dict[str, Any]) -> None:
-        """Average the gradient over the batch, clip it, and apply it."""
-        train = self._settings
-        shrink = train.clip_norm / line["gradient_norm"] if line["gradient_clipped"] else 1.0
-        factor, rate = tf.constant(shrink / train.batch_size), tf.constant(line["learning_rate"])
-        self._updater.apply(totals.gradients, factor, rate)
 
     def weights(self) -> dict[str, np.ndarray]:
         return {name: weight.numpy() for name, weight in self.objective.weights.items()}

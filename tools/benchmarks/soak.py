@@ -38,10 +38,9 @@ def command(recipe: str, steps: int, overrides: tuple[str, ...]) -> None:
     feed = Feed(examples, config.train, cluster, trainer.pass_size, 0)
     memory = []
     for step in range(steps):
-        totals = trainer.totals(feed.next_step(), step)
-        trainer.update(totals, trainer.describe(totals, step))
+        trainer.step(feed.next_step(), step)
         memory.append(resident_gb())
     warm, most = max(memory[: steps // 10]), max(memory)
     click.echo("| Steps | Traces | Peak GB in warm-up | Peak GB overall | Growth |\n|--:|--:|--:|--:|--:|")
-    traces = trainer.traced_pass.experimental_get_tracing_count()
+    traces = trainer.traced.experimental_get_tracing_count()
     click.echo(f"| {steps} | {traces} | {warm:.2f} | {most:.2f} | {most / warm - 1:.1%} |")

@@ -36,7 +36,7 @@ def tiled_scene(size: tuple[int, int], first: int = 0) -> Example:
     )
 
 
-def training_step(method: "Method", example: Example) -> Callable[[], None]:
+def training_step(method: "Method", example: Example) -> Callable[[], object]:
     """All that the loop does for a step, on one batch that is already loaded."""
     from frcnn.data.batches import make_batch
     from frcnn.data.plan import Planner
@@ -48,12 +48,7 @@ def training_step(method: "Method", example: Example) -> Callable[[], None]:
     batch = make_batch(
         [example], Planner([example], method.settings.train)(0), range(trainer.pass_size), 0, 0
     )
-
-    def step() -> None:
-        totals = trainer.totals([[batch]], 0)
-        trainer.update(totals, trainer.describe(totals, 0))
-
-    return step
+    return lambda: trainer.step([[batch]], 0)
 
 
 def take_turns(
