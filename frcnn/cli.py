@@ -18,6 +18,7 @@ from frcnn.commands import (
     export,
     gradients,
     import_weights,
+    proposals,
     train,
 )
 from frcnn.errors import InputError, StoppedError, TrainingError, input_errors
@@ -51,7 +52,18 @@ class _Commands(click.Group):
     cls=_Commands,
     commands=[
         module.command
-        for module in (train, evaluate, detect, check_data, gradients, ablate, import_weights, export, doctor)
+        for module in (
+            train,
+            evaluate,
+            detect,
+            check_data,
+            proposals,
+            gradients,
+            ablate,
+            import_weights,
+            export,
+            doctor,
+        )
     ],
     context_settings={"help_option_names": ["-h", "--help"]},
 )

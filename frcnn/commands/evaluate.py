@@ -15,8 +15,8 @@ from frcnn.runtime import start_tensorflow
 
 @click.command("evaluate")
 @click.argument("run", type=options.PATH, required=False)
-@click.option("--data", metavar="DIR", help="The dataset's folder.  [default: the run's]")
-@click.option("--split", metavar="S", help="[default: the run's validation split]")
+@options.data_of_a_run
+@options.split
 @click.option("--annotations", type=options.PATH, metavar="TRUTH.json", help="Score files, with no run.")
 @click.option("--detections", type=options.PATH, metavar="RESULTS.json", help="COCO results to score.")
 @click.option(

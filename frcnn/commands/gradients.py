@@ -11,16 +11,17 @@ import click
 
 from frcnn.array_files import read_arrays
 from frcnn.commands import options
-from frcnn.config import Config, load_config
+from frcnn.config import Config, load_config, parse_overrides
 from frcnn.data.plan import Planner
 from frcnn.data.records import Category, Split
 from frcnn.data.scenes import generate
 from frcnn.data.splits import load_split, load_training
 from frcnn.errors import InputError
 from frcnn.import_paths import announce
+from frcnn.jobs.opened import Opened, open_together, open_with_data
 from frcnn.outputs import claim_file
 from frcnn.own_errors import own_errors
-from frcnn.runs.folder import Run, is_run, open_run
+from frcnn.runs.folder import Run, is_run
 from frcnn.runtime import start_tensorflow
 
 if TYPE_CHECKING:
@@ -28,6 +29,7 @@ if TYPE_CHECKING:
     from frcnn.method import Method
 
 IMAGES = 2
+DIAGNOSED = 50
 
 
 @click.command("gradients")
@@ -36,19 +38,62 @@ IMAGES = 2
     "--plot", type=options.PATH, help="Where to draw it.  [default: gradients.png, and not with --json]"
 )
 @click.option("--replay", is_flag=True, help="Use the weights and the batch on which RUN diverged.")
+@click.option(
+    "--diagnose", is_flag=True, help="Measure where the gradient pushes RUN's proposals, and what they lack."
+)
+@click.option(
+    "--proposals-from",
+    "lenders",
+    type=options.PATH,
+    multiple=True,
+    metavar="RUN",
+    help="Also score the head on this run's proposals.",
+)
+@click.option(
+    "--images", type=click.IntRange(1), help=f"How many to measure the pushes on.  [default: {DIAGNOSED}]"
+)
+@options.data_of_a_run
+@options.split
+@options.checkpoint
 @options.overrides
 @options.as_json
-def command(source: str, plot: Path | None, replay: bool, overrides: tuple[str, ...], as_json: bool) -> None:
-    """Show which loss trains which part of the network, and what blocks the rest."""
-    run = open_run(Path(source), overrides) if is_run(Path(source)) or replay else None
-    config = run.config if run else load_config(source, overrides)
+def command(
+    source: str,
+    plot: Path | None,
+    replay: bool,
+    diagnose: bool,
+    lenders: tuple[Path, ...],
+    images: int | None,
+    data: str | None,
+    split: str | None,
+    checkpoint: str,
+    overrides: tuple[str, ...],
+    as_json: bool,
+) -> None:
+    """Show which loss trains which part of the network, and what blocks the rest.
+
+    --proposals-from, --images and --split go with --diagnose, and imply it.
+    """
+    changes, diagnose = parse_overrides(overrides), bool(diagnose or lenders or images or split)
+    if replay and (diagnose or checkpoint != "last"):
+        raise click.UsageError(
+            "--replay has its own weights and batch, and goes with neither --diagnose nor --checkpoint."
+        )
+    run = None
+    if is_run(Path(source)) or replay or diagnose or checkpoint != "last":
+        run = open_with_data(Path(source), data, changes)
+    config = run.config if run else load_config(source, overrides, {"data.root": data} if data else None)
     if replay and not (Path(source) / "divergence.npz").exists():
         raise InputError(f"{source} has no divergence.npz, so there is nothing to replay")
     if plot and plot.suffix.lower() not in (".png", ".svg", ".pdf", ".jpg"):
         raise InputError(f"--plot {plot} must end in .png, .svg, .pdf or .jpg")
     if plot or not as_json:
-        plot = plot or (run.path if run else Path()) / "gradients.png"
+        plot = plot or (run.path if run else Path()) / ("diagnosis.png" if diagnose else "gradients.png")
         claim_file(plot, inputs=[Path(config.data.root)] if config.data.root else [])
+    if diagnose:
+        runs = open_together([Path(source), *lenders], data, split, changes)
+        _diagnose(runs, checkpoint, images or DIAGNOSED, plot, as_json)
+        return
     if run:
         announce({key: paths for key, paths in config.own_code.items() if key == "gradient.rule"}, run.path)
     start_tensorflow()
@@ -56,7 +101,7 @@ def command(source: str, plot: Path | None, replay: bool, overrides: tuple[str, 
     from frcnn.diagnostics.gradient_table import gaps, gradient_table
 
     with own_errors(config.own_code):
-        method, batch, step = _replayed(run) if run and replay else _ordinary(run, config)
+        method, batch, step = _replayed(run) if run and replay else _ordinary(run, config, checkpoint)
         table = gradient_table(method, batch, step)
         reasons = gaps(method, batch, step, table) if plot else {}
     click.echo(_as_json(table.norms) if as_json else format_table(table, reasons))
@@ -64,6 +109,21 @@ def command(source: str, plot: Path | None, replay: bool, overrides: tuple[str, 
         draw_table(
             table, reasons, f"Gradient norm of each loss for each part, rule {config.gradient.rule}", plot
         )
+        click.echo(f"Drawn in {plot}", err=True)
+
+
+def _diagnose(
+    runs: dict[str, Opened], checkpoint: str, images: int, plot: Path | None, as_json: bool
+) -> None:
+    start_tensorflow()
+    from frcnn.diagnostics.diagnosis_report import draw_diagnosis, format_diagnosis
+    from frcnn.jobs.diagnose import diagnose
+
+    diagnosis = diagnose(runs, checkpoint, images)
+    click.echo(json.dumps(diagnosis) if as_json else format_diagnosis(diagnosis))
+    if plot:
+        plot.parent.mkdir(parents=True, exist_ok=True)
+        draw_diagnosis(diagnosis, f"{next(iter(runs))}, checkpoint {checkpoint}", plot)
         click.echo(f"Drawn in {plot}", err=True)
 
 
@@ -83,7 +143,7 @@ def _replayed(run: Run) -> tuple["Method", "Batch", int]:
     return method, batch.only(image), step
 
 
-def _ordinary(run: Run | None, config: Config) -> tuple["Method", "Batch", int]:
+def _ordinary(run: Run | None, config: Config, checkpoint: str) -> tuple["Method", "Batch", int]:
     """A run's weights or a recipe's first, two training images, and a step at which every ramp has ended."""
     from frcnn.inference.predictor import load_method
     from frcnn.jobs.initial_weights import initialize
@@ -91,7 +151,7 @@ def _ordinary(run: Run | None, config: Config) -> tuple["Method", "Batch", int]:
 
     split = _split(config, run.classes if run else None)
     if run:
-        method = load_method(run)
+        method = load_method(run, checkpoint)
     else:
         method = create_method(config, len(split.classes), config.train.seed)
         initialize(method.detector, split.classes, config)

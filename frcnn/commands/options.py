@@ -20,3 +20,5 @@ checkpoint = click.option(
     help="Which weights.",
 )
 as_json = click.option("--json", "as_json", is_flag=True, help="Print JSON, and nothing else.")
+data_of_a_run = click.option("--data", metavar="DIR", help="The dataset's folder.  [default: the run's]")
+split = click.option("--split", metavar="S", help="[default: the run's validation split]")

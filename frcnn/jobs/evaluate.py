@@ -7,17 +7,18 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
-from frcnn.config import Config, Flat, known_settings, other_data, to_yaml, with_settings
+from frcnn.config import Config, Flat, known_settings, to_yaml, with_settings
 from frcnn.data.splits import fingerprint
 from frcnn.errors import InputError, input_errors
 from frcnn.evaluation import report
 from frcnn.evaluation.report import EVALUATION_FILES, Metrics
 from frcnn.evaluation.results import score_files
 from frcnn.files import write_text
+from frcnn.jobs.opened import input_files, open_with_data
 from frcnn.outputs import claim
 from frcnn.runs.checkpoints import checkpoint_name
 from frcnn.runs.data import load_for_scoring
-from frcnn.runs.folder import is_run, open_run
+from frcnn.runs.folder import is_run
 from frcnn.runs.provenance import EVALUATION_RECORD, provenance
 
 RECORD = "evaluated_with.yaml"
@@ -64,13 +65,12 @@ def _evaluate_run(
     out: Path | None,
     changes: Flat,
 ) -> Metrics:
-    run = open_run(path, other_data(data))
-    run = run._replace(config=with_settings(run.config, changes | ({"data.root": data} if data else {})))
+    run = open_with_data(path, data, changes)
     split = load_for_scoring(run, name)
     out = out or path / "evaluations" / (split.name if checkpoint == "last" else f"{split.name}-{checkpoint}")
-    inputs = [Path(getattr(run.config.data, key) or "") for key in ("train_annotations", "val_annotations")]
-    inputs += [example.source for example in split.examples if isinstance(example.source, Path)]
-    writing = claim(out, (RECORD, EVALUATION_RECORD, *EVALUATION_FILES), by="evaluate", inputs=inputs)
+    writing = claim(
+        out, (RECORD, EVALUATION_RECORD, *EVALUATION_FILES), by="evaluate", inputs=input_files(run, split)
+    )
     for note in split.notes:
         print(note, file=sys.stderr)
     from frcnn.inference.predictor import load_predictor  # only now is TensorFlow needed

@@ -41,7 +41,7 @@ def forward(
         )
         if settings.live:
             cuts.append(Cut(name, settings, proposals, stage, rpn if first else None))
-        proposals = _refined(stage, batch)
+        proposals = refined(stage, batch)
     return Forward(batch, step, rpn, anchors, stages[method.stages[0]].proposals, stages), cuts
 
 
@@ -106,7 +106,7 @@ def _supervision(method: Method, batch: Batch, step: tf.Tensor, proposals: Padde
     return Supervision(batch.boxes, tf.where(batch.is_object, batch.labels, IGNORED), *labels, step)
 
 
-def _refined(stage: Stage, batch: Batch) -> PaddedProposals:
+def refined(stage: Stage, batch: Batch) -> PaddedProposals:
     """A stage's boxes as the next one's proposals. Those that began as true boxes are left out."""
     logits = stage.sample.pick(stage.proposals.logits, 0)
     anchor_index = stage.sample.pick(stage.proposals.anchor_index, -1)

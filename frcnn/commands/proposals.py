@@ -1,0 +1,41 @@
+"""frcnn proposals"""
+
+import json
+from pathlib import Path
+
+import click
+
+from frcnn.commands import options
+from frcnn.config import parse_overrides
+from frcnn.jobs.opened import open_together
+from frcnn.runtime import start_tensorflow
+
+
+@click.command("proposals")
+@click.argument("runs", metavar="RUN...", type=options.PATH, nargs=-1, required=True)
+@options.data_of_a_run
+@options.split
+@click.option("--out", type=options.PATH, metavar="DIR", required=True, help="Where to save.")
+@click.option("--images", type=click.IntRange(1, 32), default=4, show_default=True, help="How many to draw.")
+@options.checkpoint
+@options.overrides
+@options.as_json
+def command(
+    runs: tuple[Path, ...],
+    data: str | None,
+    split: str | None,
+    out: Path,
+    images: int,
+    checkpoint: str,
+    overrides: tuple[str, ...],
+    as_json: bool,
+) -> None:
+    """Save, measure and draw a RUN's proposals. Several runs are shown side by side, on the first one's data."""
+    opened = open_together(runs, data, split, parse_overrides(overrides))
+    start_tensorflow()
+    from frcnn.diagnostics.recall_report import format_summaries
+    from frcnn.jobs.proposals import inspect_proposals
+
+    summaries = inspect_proposals(opened, checkpoint, images, out)
+    click.echo(json.dumps(summaries) if as_json else format_summaries(summaries))
+    click.echo(f"Saved in {out}. Look at the pictures there.", err=True)

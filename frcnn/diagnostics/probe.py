@@ -1,0 +1,175 @@
+"""A trained detector, cut open at its proposals: the second stage can be run on any boxes."""
+
+from collections.abc import Iterator, Sequence
+from functools import cached_property, partial
+from typing import Any, NamedTuple
+
+import numpy as np
+import tensorflow as tf
+from numpy.typing import NDArray
+
+from frcnn.data.batches import Batch
+from frcnn.data.records import Example, Image
+from frcnn.detections import Detections, Proposed
+from frcnn.inference.graph import IMAGE_SPEC, RECALL_PROPOSALS, detections_of, proposals_of, scale_and_pad
+from frcnn.inference.split import features_for_scoring, load_inputs
+from frcnn.method.cuts import sever
+from frcnn.method.forward import refined, run_stage, sample_anchors
+from frcnn.method.hooks import Method
+from frcnn.method.records import IGNORED, Forward, Labels, Prediction, Pyramid, Sample, Stage
+from frcnn.model.detector import FirstStage
+from proposal.boxes import Floats, clip
+from proposal.layer import PaddedProposals
+
+REGIONS = 128  # the losses look at this many of the best proposals, with no sampling and no true boxes added
+# The three ways in which a loss can read a proposal. Only a loss of one's own takes the last.
+PATHS = ("sampling", "targets", "direct")
+
+
+class Seen(NamedTuple):
+    """The first stage on one image, at the test size."""
+
+    batch: Batch
+    rpn: FirstStage
+    proposals: PaddedProposals  # those that the head is given
+    many: PaddedProposals  # those that recall is measured on
+
+    def best(self) -> PaddedProposals:
+        return PaddedProposals(*(field[:, :REGIONS] for field in self.proposals))
+
+
+class Look(NamedTuple):
+    example: Example
+    image: Image
+    seen: Seen
+
+    @property
+    def scale(self) -> Floats:
+        """(4,), from the image's pixels to the scaled image's."""
+        return np.tile(self.seen.batch.sizes.numpy()[0, ::-1] / self.example.size[::-1], 2).astype(np.float32)
+
+    def in_pixels(self, proposals: PaddedProposals) -> Proposed:
+        boxes, logits, _, valid = (field.numpy()[0] for field in proposals)
+        return Proposed(clip(boxes[valid] / self.scale, self.example.size), tf.sigmoid(logits[valid]).numpy())
+
+
+class Probe:
+    def __init__(self, method: Method) -> None:
+        self.method, self._features = method, features_for_scoring(method)
+        truth = [tf.TensorSpec((None, 4)), tf.TensorSpec((None,), tf.int32), tf.TensorSpec((None,), tf.bool)]
+        signature = [IMAGE_SPEC, *truth, *(self._features.specs if self._features else ())]
+        self._see = tf.function(self._first_stage, signature, autograph=False).get_concrete_function()
+        self._seen = tf.nest.map_structure(tf.TensorSpec.from_tensor, self._see.structured_outputs)
+        self._boxes = tf.TensorSpec((1, min(method.settings.test.post_nms_top_n, REGIONS), 4))
+
+    def looks(self, examples: Sequence[Example], title: str | None = None) -> Iterator[Look]:
+        inputs = load_inputs(self.method, examples, self._features, title)
+        for (image, *maps), example in zip(inputs, examples, strict=True):
+            ignored = example.crowd | (example.labels >= self.method.detector.classes)
+            yield Look(example, image, self._see(image, example.boxes, example.labels, ignored, *maps))
+
+    def detect(self, look: Look, proposed: Proposed) -> Detections:
+        """What the head finds from these proposals. It takes as many as it would of its own."""
+        count = self.method.settings.test.post_nms_top_n
+        valid = np.arange(count) < len(proposed.boxes)
+        boxes, scores = np.zeros((count, 4), np.float32), np.full(count, 0.5, np.float32)
+        boxes[valid], scores[valid] = (
+            proposed.boxes[:count] * look.scale,
+            proposed.scores[:count].clip(1e-7, 1 - 1e-7),
+        )
+        fields = boxes, np.log(scores / (1 - scores)), np.where(valid, 0, -1), valid
+        given = PaddedProposals(*(tf.constant(field[None]) for field in fields))
+        found, scores, labels = (x.numpy() for x in self._detect(look.seen._replace(proposals=given)))
+        return Detections(clip(found / look.scale, look.example.size), scores, labels, [])
+
+    def labels(self, look: Look, boxes: Floats) -> Labels:
+        """For the best proposals, moved to `boxes` (R, 4) in the scaled image."""
+        return self._labels(look.seen, boxes[None])
+
+    def losses(self, look: Look, boxes: Floats, labels: Labels) -> dict[str, float]:
+        return {name: float(loss) for name, loss in self._losses(look.seen, boxes[None], labels).items()}
+
+    def pushes(self, look: Look) -> dict[tuple[str, str], NDArray[np.float32]]:
+        """By loss and path, minus its gradient for the best proposals (R, 4). "whole" is the sum of several."""
+        pushes = {}
+        for loss, paths in self._pushes(look.seen).items():
+            found = {path: paths[path].numpy()[0] for path in PATHS if path in paths}
+            found |= {"whole": sum(found.values())} if len(found) > 1 else {}
+            pushes |= {(loss, path): push for path, push in found.items()}
+        return dict(sorted(pushes.items(), key=lambda item: item[0][0] != "head_class"))
+
+    def _first_stage(
+        self, image: tf.Tensor, boxes: tf.Tensor, labels: tf.Tensor, ignored: tf.Tensor, *maps: tf.Tensor
+    ) -> Seen:
+        method, count = self.method, self.method.settings.test.post_nms_top_n
+        canvas, size = scale_and_pad(image, method.settings.test)
+        rpn = method.detector.first_stage(canvas, size[None], method.score_anchors, maps)
+        boxes *= tf.cast(tf.gather(size / tf.shape(image)[:2], [1, 0, 1, 0]), tf.float32)
+        # A row of padding, so that an image without objects has one to index.
+        truth = (
+            tf.concat([x, tf.zeros((1, *x.shape[1:]), x.dtype)], 0)[None]
+            for x in (boxes, labels, ~ignored, ignored)
+        )
+        batch = Batch(tf.cast(canvas, tf.uint8), size[None], *truth, tf.zeros((1, 2), tf.int32))
+        return Seen(
+            batch, rpn, *(proposals_of(method, rpn, size, n) for n in (count, max(count, RECALL_PROPOSALS)))
+        )
+
+    @cached_property
+    def _detect(self) -> Any:
+        def detect(seen: Seen) -> Any:
+            return detections_of(self.method, seen.rpn, seen.proposals, seen.batch.sizes[0])
+
+        return tf.function(detect, [self._seen], autograph=False).get_concrete_function()
+
+    @cached_property
+    def _labels(self) -> Any:
+        return tf.function(self._label, [self._seen, self._boxes], autograph=False).get_concrete_function()
+
+    @cached_property
+    def _losses(self) -> Any:
+        def losses(seen: Seen, boxes: tf.Tensor, labels: Labels) -> dict[str, tf.Tensor]:
+            found = self._second_stage(seen, labels, boxes, boxes, boxes)
+            return {name: found[name] for name in self._pushes.structured_outputs}
+
+        labels = tf.nest.map_structure(tf.TensorSpec.from_tensor, self._labels.structured_outputs)
+        return tf.function(losses, [self._seen, self._boxes, labels], autograph=False).get_concrete_function()
+
+    @cached_property
+    def _pushes(self) -> Any:
+        def pushes(seen: Seen) -> dict[str, dict[str, tf.Tensor]]:
+            uses = {path: tf.identity(seen.best().boxes) for path in PATHS}
+            with tf.GradientTape(persistent=True, watch_accessed_variables=False) as tape:
+                tape.watch(uses)
+                losses = self._second_stage(seen, self._label(seen, seen.best().boxes), *uses.values())
+            found = {name: tape.gradient(loss, uses) for name, loss in losses.items()}
+            return {
+                name: {path: -tf.convert_to_tensor(g) for path, g in paths.items() if g is not None}
+                for name, paths in found.items()
+                if any(g is not None for g in paths.values())
+            }
+
+        return tf.function(pushes, [self._seen], autograph=False).get_concrete_function()
+
+    def _label(self, seen: Seen, boxes: tf.Tensor) -> Labels:
+        labels = self.method.label_regions(boxes, seen.batch, self.method.stages[0])
+        return labels._replace(label=tf.where(seen.best().valid, labels.label, IGNORED))
+
+    def _second_stage(
+        self, seen: Seen, labels: Labels, sampled_at: tf.Tensor, measured_from: tf.Tensor, direct: tf.Tensor
+    ) -> dict[str, tf.Tensor]:
+        method, (batch, rpn), first = self.method, seen[:2], self.method.stages[0]
+        truth = tf.gather(batch.boxes, labels.match, batch_dims=1)
+        sample = Sample(tf.range(sampled_at.shape[1])[None], measured_from, truth, *labels)
+        pyramid = Pyramid(rpn.features.maps, partial(method.detector.pool, rpn.features))
+        prediction = Prediction(measured_from, sample.valid, *method.predict(pyramid, sampled_at, first))
+        stages = {first: (stage := Stage(seen.best()._replace(boxes=direct), sample, prediction))}
+        for name in method.stages[1:]:
+            given = sever(refined(stage, batch), None)
+            regions = method.sample_regions(given, batch, name)
+            stages[name] = stage = run_stage(method, name, rpn, given, regions, method.settings.cut(name))
+        anchors, step = (
+            sample_anchors(method, rpn.anchors, batch),
+            tf.constant(method.settings.train.steps or 0),
+        )
+        return method.losses(Forward(batch, step, rpn, anchors, stages[first].proposals, stages))

@@ -1,0 +1,184 @@
+"""Proposals on their images: the best ones, the objectness, the objects that are missed, and the pushes."""
+
+from collections.abc import Callable, Mapping, Sequence
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import cv2
+import numpy as np
+from matplotlib.axes import Axes
+from matplotlib.figure import Figure
+from matplotlib.patches import Rectangle
+from scipy.special import expit
+
+from frcnn.data.records import Example, Image
+from frcnn.detections import Proposed
+from frcnn.diagnostics.probe import Look
+from frcnn.diagnostics.pushes import Pushed, cosine
+from frcnn.fonts import show_literally
+from frcnn.method.records import BACKGROUND
+from proposal.boxes import Floats, iou
+
+SHOWN = 10  # proposals on an image
+TRUTH, GOOD, POOR, PROPOSAL = "white", "#2ee06f", "#ff4d4d", "#ffd23f"
+_LONGEST = 800  # pixels that are kept of an image's side
+
+
+class Picture(NamedTuple):
+    """What is kept of one image to draw it."""
+
+    example: Example
+    image: Image  # perhaps reduced; boxes are in the example's own pixels
+    proposed: Proposed
+    objectness: Floats  # over the image
+    scale: Floats  # from those pixels to the ones of `pushed`
+    pushed: Pushed
+
+
+def picture_of(look: Look, pushed: Pushed) -> Picture:
+    shrink = min(_LONGEST / max(look.image.shape[:2]), 1)
+    size = [max(round(side * shrink), 1) for side in look.image.shape[1::-1]]
+    image = np.asarray(cv2.resize(look.image, size, interpolation=cv2.INTER_AREA), np.uint8)
+    return Picture(
+        look.example, image, look.in_pixels(look.seen.proposals), objectness(look), look.scale, pushed
+    )
+
+
+def objectness(look: Look) -> Floats:
+    """At each pixel of the scaled image, the highest of any anchor whose cell holds it."""
+    rpn, canvas = look.seen.rpn, look.seen.batch.images.shape[2:0:-1]
+    levels = np.split(rpn.logits.numpy()[0], np.cumsum(rpn.level_sizes)[:-1])
+    best = [
+        x.reshape(*shape, -1).max(axis=2)
+        for x, shape in zip(levels, rpn.features.shapes.numpy(), strict=True)
+    ]
+    height, width = look.seen.batch.sizes.numpy()[0]
+    return expit(
+        np.max([cv2.resize(x, tuple(canvas), interpolation=cv2.INTER_NEAREST) for x in best], 0)[
+            :height, :width
+        ]
+    )
+
+
+def draw_best(runs: Mapping[str, Sequence[Picture]], path: Path) -> None:
+    def draw(axes: Axes, picture: Picture) -> None:
+        objects, boxes = picture.example.boxes[~picture.example.crowd], picture.proposed.boxes[:SHOWN]
+        for box, best in zip(boxes, iou(boxes, objects).max(axis=1, initial=0), strict=True):
+            _box(axes, box, GOOD if best >= 0.7 else PROPOSAL if best >= 0.5 else POOR)
+        for box in objects:
+            _box(axes, box, TRUTH, linestyle="--")
+
+    legend = f"The best {SHOWN} proposals: green from IoU 0.7, yellow from 0.5, red below. Dashed: the truth."
+    _side_by_side(runs, draw, legend, path)
+
+
+def draw_objectness(runs: Mapping[str, Sequence[Picture]], path: Path) -> None:
+    def draw(axes: Axes, picture: Picture) -> None:
+        axes.imshow(
+            picture.objectness, "inferno", vmin=0, vmax=1, alpha=0.7, extent=axes.images[0].get_extent()
+        )
+
+    _side_by_side(runs, draw, "Objectness, from 0 (black) to 1 (yellow)", path)
+
+
+def draw_uncovered(runs: Mapping[str, Sequence[Picture]], path: Path) -> None:
+    def draw(axes: Axes, picture: Picture) -> None:
+        objects, boxes = picture.example.boxes[~picture.example.crowd], picture.proposed.boxes
+        for box, overlaps in zip(objects, iou(objects, boxes), strict=True):
+            if overlaps.max(initial=0) < 0.5:
+                _box(axes, box, POOR, linewidth=2)
+                if overlaps.any():
+                    _box(axes, boxes[overlaps.argmax()], PROPOSAL)
+
+    _side_by_side(
+        runs, draw, "Red: an object that no proposal covers at IoU 0.5. Yellow: the nearest one.", path
+    )
+
+
+def draw_pushes(pictures: Sequence[Picture], name: str, path: Path) -> None:
+    """A row for one foreground proposal of each of a few images, and a column for each loss and path."""
+    chosen = [(picture, row) for picture in pictures if (row := _typical(picture.pushed)) is not None][:3]
+    columns = list(pictures[0].pushed.pushes)
+    figure = Figure(figsize=(2.7 * max(len(columns), 3), 1.3 + 2.7 * len(chosen)), layout="constrained")
+    grid = figure.subplots(len(chosen), len(columns), squeeze=False) if chosen and columns else []
+    words = []
+    for (picture, row), cells in zip(chosen, grid, strict=False):
+        for key, axes in zip(columns, cells, strict=True):
+            _arrows(axes, picture, row, picture.pushed.pushes[key][row])
+            if picture is chosen[0][0]:
+                title = (
+                    "{}, {}\n".format(*key) + f"mean cosine to the object {_mean_cosine(pictures, key):+.2f}"
+                )
+                words.append(axes.set_title(title, fontsize=10))
+    legend = "Where each loss pushes a proposal's sides (yellow): green is towards the object (dashed), and red away."
+    words.append(
+        figure.supxlabel(f"{name}\n{legend if chosen else 'No proposal here is foreground.'}", fontsize=10)
+    )
+    show_literally(words)
+    figure.savefig(path, dpi=100)
+
+
+def _typical(pushed: Pushed) -> int | None:
+    """The best-scoring foreground proposal that is visibly off its object. Its push plays no part in the choice."""
+    rows = np.flatnonzero(pushed.label > BACKGROUND)
+    return int(rows[np.argmax(pushed.iou[rows] < 0.7)]) if len(rows) else None
+
+
+def _mean_cosine(pictures: Sequence[Picture], key: tuple[str, str]) -> float:
+    each = [picture.pushed for picture in pictures]
+    return float(
+        np.concatenate([cosine(p.pushes[key], p.truth - p.boxes)[p.label > BACKGROUND] for p in each]).mean()
+    )
+
+
+def _arrows(axes: Axes, picture: Picture, row: int, push: Floats) -> None:
+    box, truth = picture.pushed.boxes[row] / picture.scale, picture.pushed.truth[row] / picture.scale
+    _show(axes, picture)
+    _box(axes, truth, TRUTH, linestyle="--")
+    _box(axes, box, PROPOSAL, linewidth=2)
+    low, high = np.minimum(box, truth)[:2], np.maximum(box, truth)[2:]
+    (x, y), reach = (low + high) / 2, 0.85 * (high - low).max()
+    axes.set(xlim=(x - reach, x + reach), ylim=(y + reach, y - reach), facecolor="0.2")
+    for side, length in enumerate(push / max(np.abs(push).max(), 1e-30) * 0.38 * reach):
+        start = (box[:2] + box[2:]) / 2
+        start[side % 2] = box[side]
+        colour = GOOD if length * (truth[side] - box[side]) > 0 else POOR
+        shape = {
+            "width": 0.035 * reach,
+            "head_length": min(0.14 * reach, abs(length)),
+            "length_includes_head": True,
+        }
+        axes.arrow(
+            *start, *np.roll([length, 0], side % 2), facecolor=colour, edgecolor="black", zorder=3, **shape
+        )
+
+
+def _side_by_side(
+    runs: Mapping[str, Sequence[Picture]], draw: Callable[[Axes, Picture], None], legend: str, path: Path
+) -> None:
+    """A row for each run, with the same images in each."""
+    first = next(iter(runs.values()))
+    ratios = [np.clip(picture.example.size[1] / picture.example.size[0], 0.5, 2) for picture in first]
+    figure = Figure(figsize=(max(3.2 * sum(ratios) + 0.5, 9), 3.25 * len(runs) + 0.4), layout="constrained")
+    grid = figure.subplots(len(runs), len(first), squeeze=False, width_ratios=ratios)
+    words = [figure.supxlabel(legend, fontsize=11)]
+    for (name, pictures), cells in zip(runs.items(), grid, strict=True):
+        words.append(cells[0].set_ylabel(name, fontsize=12))
+        for picture, axes in zip(pictures, cells, strict=True):
+            _show(axes, picture)
+            draw(axes, picture)
+    show_literally(words)
+    figure.savefig(path, dpi=100)
+
+
+def _show(axes: Axes, picture: Picture) -> None:
+    height, width = picture.example.size
+    axes.imshow(picture.image, extent=(0, width, height, 0))
+    axes.set(xticks=[], yticks=[], xlim=(0, width), ylim=(height, 0))
+
+
+def _box(axes: Axes, box: Floats, colour: str, **style: Any) -> None:
+    x1, y1, x2, y2 = box.tolist()
+    axes.add_patch(
+        Rectangle((x1, y1), x2 - x1, y2 - y1, fill=False, edgecolor=colour, **{"linewidth": 1.3} | style)
+    )

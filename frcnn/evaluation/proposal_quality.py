@@ -1,0 +1,109 @@
+"""Which objects the proposals cover, and how those that come near an object miss it."""
+
+from collections.abc import Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from frcnn.data.records import Split
+from frcnn.errors import InputError
+from proposal.boxes import Floats, area, iou
+
+NUMBERS = (1, 2, 5, 10, 20, 50, 100, 200, 500, 1000)
+THRESHOLDS = np.linspace(0.5, 0.95, 10, dtype=np.float32)
+SIZES = {"small": (0, 32**2), "medium": (32**2, 96**2), "large": (96**2, np.inf)}  # COCO's, by the box's area
+NEAR = 0.3  # from this IoU, a proposal is taken to be meant for the object
+BEST = 20  # of each image's proposals, for their shape
+
+
+class Quality(NamedTuple):
+    """Of a split's N objects, and of the M among its best proposals that are near one."""
+
+    image: NDArray[np.int64]  # (N,)
+    label: NDArray[np.int64]
+    boxes: Floats  # (N, 4)
+    given: Floats  # (N,), the best IoU among the proposals that the head is given
+    by_number: Floats  # (N, NUMBERS), and among the first so many
+    near_iou: Floats  # (M,)
+    near_size: Floats  # (M,), the root of the proposal's area over the object's
+
+
+def measure(split: Split, given: Sequence[Floats], many: Sequence[Floats]) -> Quality:
+    """Each image's proposals are best first, in its own pixels."""
+    rows = []
+    for image, (example, boxes, more) in enumerate(zip(split.examples, given, many, strict=True)):
+        if not np.isfinite(more).all():
+            raise InputError(f"the proposals on {example.name} are not finite: the model has diverged")
+        objects = example.boxes[~example.crowd]
+        overlaps, with_more = iou(objects, boxes), iou(objects, more)
+        near = np.flatnonzero(overlaps[:, :BEST].max(axis=0, initial=0) >= NEAR)
+        meant = overlaps[:, near].argmax(axis=0) if len(near) else near
+        rows.append(
+            (
+                np.full(len(objects), image),
+                example.labels[~example.crowd],
+                objects,
+                overlaps.max(axis=1, initial=0),
+                np.stack([with_more[:, :number].max(axis=1, initial=0) for number in NUMBERS], axis=1),
+                overlaps[meant, near],
+                np.sqrt(area(boxes[near]) / area(objects[meant])),
+            )
+        )
+    return Quality(*map(np.concatenate, zip(*rows, strict=True)))
+
+
+def summarize(quality: Quality, split: Split) -> dict[str, Any]:
+    """All but `by_number` are of the proposals that the head is given."""
+    areas = area(quality.boxes)
+    return _recall(quality.given) | {
+        "near_iou": _median(quality.near_iou),
+        "near_size": _median(quality.near_size),
+        "by_number": {str(n): _recall(best) for n, best in zip(NUMBERS, quality.by_number.T, strict=True)},
+        "by_iou": {f"{least:.2f}": _share(quality.given >= least) for least in THRESHOLDS},
+        "by_size": {
+            name: _recall(quality.given[(areas >= low) & (areas < high)])
+            for name, (low, high) in SIZES.items()
+        },
+        "by_class": {
+            split.classes[label].name: _recall(quality.given[quality.label == label])
+            for label in np.unique(quality.label)
+        },
+    }
+
+
+def uncovered(quality: Quality, split: Split) -> list[dict[str, Any]]:
+    """The objects that no proposal for the head overlaps at IoU 0.5."""
+    return [
+        {
+            "image_id": split.examples[quality.image[row]].id,
+            "file_name": split.examples[quality.image[row]].name,
+            "category_name": split.classes[quality.label[row]].name,
+            "bbox": as_bbox(quality.boxes[row : row + 1])[0],
+            "best_iou": round(float(quality.given[row]), 3),
+        }
+        for row in np.flatnonzero(quality.given < THRESHOLDS[0])
+    ]
+
+
+def as_bbox(boxes: Floats) -> list[list[float]]:
+    exact = boxes.astype(np.float64)
+    return np.hstack([exact[:, :2], exact[:, 2:] - exact[:, :2]]).round(3).tolist()
+
+
+def _recall(best: Floats) -> dict[str, Any]:
+    covered = best[:, None] >= THRESHOLDS
+    return {
+        "objects": len(best),
+        "recall": _share(covered[:, 0]),
+        "recall75": _share(covered[:, 5]),
+        "AR": _share(covered),
+    }
+
+
+def _share(covered: NDArray[np.bool_]) -> float | None:
+    return float(covered.mean()) if covered.size else None
+
+
+def _median(values: Floats) -> float | None:
+    return float(np.median(values)) if values.size else None

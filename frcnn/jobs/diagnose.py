@@ -1,0 +1,35 @@
+"""What `frcnn gradients --diagnose` does: measure what the gradient through a run's proposals is good for."""
+
+from collections.abc import Mapping
+
+from frcnn.diagnostics.diagnosis_report import Diagnosis
+from frcnn.diagnostics.headroom import scores_by_proposals
+from frcnn.diagnostics.probe import Probe
+from frcnn.diagnostics.pushes import Moves, directions, pushed
+from frcnn.errors import InputError
+from frcnn.inference.predictor import load_method
+from frcnn.jobs.opened import Opened, spread
+from frcnn.own_errors import own_errors
+
+
+def diagnose(runs: Mapping[str, Opened], checkpoint: str, images: int) -> Diagnosis:
+    """Of the first run, on `images` for the pushes and the whole split for AP. The others lend their proposals."""
+    (_, (run, split)), *lenders = runs.items()
+    examples = spread([example for example in split.examples if not example.crowd.all()], images)
+    if not examples:
+        raise InputError(
+            f"The split '{split.name}' has no objects, so there is nothing to push proposals towards"
+        )
+    probe, lent = Probe(load_method(run, checkpoint)), {}
+    for name, (other, _) in lenders:
+        with own_errors(other.config.own_code):
+            looks = Probe(load_method(other)).looks(split.examples, "Proposing")
+            lent[f"those of {name}"] = [look.in_pixels(look.seen.proposals) for look in looks]
+    with own_errors(run.config.own_code):
+        found, moves = [], Moves()
+        for look in probe.looks(examples, "Pushing"):
+            found.append(pushed(probe, look))
+            moves.add(probe, look, found[-1])
+        scores = scores_by_proposals(probe, split, lent)
+    counts = {"images": len(examples), "scored_images": len(split.examples)}
+    return counts | {"pushes": directions(found), "moves": moves.rows(), "scores": scores}
