@@ -129,3 +129,9 @@ class StopAtFour(frcnn.Callback):
         state.log["twice"] = np.float32(2 * state.step)
         if state.step == 4:
             state.stop()
+
+
+class OnTheHost(frcnn.Method):
+    def losses(self, forward):
+        counts = tf.cast(tf.tile(forward.rpn.logits, [1, 4]), tf.int32) + 1
+        return super().losses(forward) | {"mine": tf.reduce_sum(tf.cast(counts, tf.float32))}

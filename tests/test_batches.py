@@ -90,3 +90,20 @@ def test_loading_ahead_keeps_the_order_and_the_type_of_an_error():
         np.testing.assert_array_equal(next(batches).images, load(step).images)
     with pytest.raises(InputError, match=r"^a\.jpg is truncated$"):
         next(batches)
+
+
+def test_like_shapes_share_a_batch_and_a_scale():
+    sizes = [(60, 90), (80, 80), (50, 100), (90, 60)] * 4
+    examples = [example(size, [[1, 1, 9, 9]]) for size in sizes]
+    planner = Planner(examples, InputSettings(batch_size=4, short_side=(50, 110), like_shapes=True))
+    plans = [planner(step) for step in range(4)]
+    assert [len({view.size for view in plan.views}) for plan in plans] == [1] * 4
+    assert sorted(view.example for plan in plans for view in plan.views) == list(range(16))
+    assert len({min(plan.views[0].size) for plan in plans}) > 1
+
+
+def test_stretching_leaves_no_padding_and_keeps_boxes_on_their_pixels():
+    examples = [example((60, 100), [[25, 15, 75, 45]])]
+    plan = Planner(examples, InputSettings(batch_size=1, short_side=(70, 70), stretch=True, flip=False))(0)
+    batch = make_batch(examples, plan, range(1), 0, 0)
+    assert plan.canvas == plan.views[0].size == (64, 128) and batch.boxes.tolist() == [[[32, 16, 96, 48]]]

@@ -1,12 +1,19 @@
 """Importing, on a state dict made here. test_torchvision.py holds the result to torchvision's own."""
 
+import http.client
 import json
 
 import numpy as np
 import pytest
 from safetensors.numpy import save_file
 
+from frcnn.config import load_config
+from frcnn.errors import InputError
+from frcnn.inference.predictor import load_method
+from frcnn.jobs.initial_weights import initialize
+from frcnn.model.detector import Detector
 from frcnn.model.from_torchvision import read_state
+from frcnn.model.pretrained import pretrained_weights
 from frcnn.runs.checkpoints import read_weights
 from frcnn.runs.folder import open_run
 from small_runs import frcnn
@@ -14,13 +21,16 @@ from small_runs import frcnn
 
 def state_dict(depths=(2, 2, 2, 2), slots=3, new_names=True):
     """A ResNet of basic blocks, an 8-channel pyramid and a 16-wide head. Biases count up."""
-    state = {}
+    state, random = {}, np.random.default_rng(0)
+
+    def kernel(shape):
+        return (random.normal(size=shape) / np.sqrt(8 * np.prod(shape[1:]))).astype("f")
 
     def layer(name, *shape):
-        state.update({f"{name}.weight": np.zeros(shape, "f"), f"{name}.bias": np.arange(shape[0], dtype="f")})
+        state.update({f"{name}.weight": kernel(shape), f"{name}.bias": np.arange(shape[0], dtype="f")})
 
     def normed(conv, norm, *shape):
-        state[f"backbone.body.{conv}.weight"] = np.zeros(shape, "f")
+        state[f"backbone.body.{conv}.weight"] = kernel(shape)
         for key, value in {"weight": 6, "bias": 1, "running_mean": 5, "running_var": 4}.items():
             state[f"backbone.body.{norm}.{key}"] = np.full(shape[0], value, "f")
 
@@ -71,6 +81,51 @@ def test_the_coco_preset_gives_cocos_ids_and_no_epsilon(tmp_path):
     assert set(weights["backbone.conv1.scale"]) == {3} and set(weights["backbone.conv1.bias"]) == {1 - 5 * 3}
     assert weights["head.logits.bias"].tolist() == [*range(1, 91), 0]
     assert weights["head.deltas.bias"].tolist() == list(range(4, 364))
+
+
+def test_the_imported_layers_compute_what_pytorchs_layouts_mean(tmp_path):
+    state, random = state_dict(), np.random.default_rng(1)
+    assert imported(tmp_path, state).status == 0
+    run = open_run(tmp_path / "run")
+    detector, pooled = load_method(run).detector, random.normal(size=(8, 7, 7)).astype("f")  # channels first
+    assert run.config.train.images_per_pass == 2
+
+    def linear(name, x):
+        return state[f"roi_heads.{name}.weight"] @ x + state[f"roi_heads.{name}.bias"]
+
+    hidden = np.maximum(linear("box_head.fc7", np.maximum(linear("box_head.fc6", pooled.ravel()), 0)), 0)
+    logits, deltas = detector.head(pooled.transpose(1, 2, 0)[None, None])
+    np.testing.assert_allclose(logits[0, 0], linear("box_predictor.cls_score", hidden)[[1, 2, 0]], atol=1e-4)
+    np.testing.assert_allclose(np.ravel(deltas), linear("box_predictor.bbox_pred", hidden)[4:], atol=1e-4)
+    centre = np.einsum("oiyx,iyx->o", state["rpn.head.conv.0.0.weight"], pooled[:, 2:5, 1:4]) + np.arange(8)
+    np.testing.assert_allclose(detector.rpn.conv(pooled.transpose(1, 2, 0)[None])[0, 3, 2], centre, atol=1e-5)
+    stem = read_weights(run.path, "last")["backbone.conv1.kernel"]
+    assert stem[1, 5, 2, 60] == state["backbone.body.conv1.weight"][60, 2, 1, 5] != 0
+
+
+@pytest.mark.parametrize(
+    ("optimizer", "size", "warned"), [("sgd", 16, True), ("sgd", 4, False), ("adamw", 16, False)]
+)
+def test_sgd_on_large_kernels_is_warned_of(tmp_path, recwarn, optimizer, size, warned):
+    body = {key.removeprefix("backbone.body."): value for key, value in state_dict().items()}
+    save_file(
+        {key: value * (size if value.ndim == 4 else 1) for key, value in body.items()},
+        tmp_path / "r.safetensors",
+    )
+    config = load_config(
+        "r18_fpn_cpu", [f"model.weights={tmp_path / 'r.safetensors'}", f"train.optimizer={optimizer}"]
+    )
+    initialize(Detector(config.model, 1), [], config)
+    assert any("4 times the usual size" in str(warning.message) for warning in recwarn) == warned
+
+
+def test_a_cut_download_is_an_input_error(monkeypatch):
+    def cut(*_):
+        raise http.client.IncompleteRead(b"", 100)
+
+    monkeypatch.setattr("huggingface_hub.hf_hub_download", cut)
+    with pytest.raises(InputError, match=r"cannot download timm/resnet18\.a1_in1k \(IncompleteRead"):
+        pretrained_weights(load_config("r18_fpn_cpu").model, {})
 
 
 @pytest.mark.slow

@@ -130,3 +130,9 @@ def test_bad_arguments(change, message):
         proposal_layer(
             **{"scores": scores, "deltas": deltas, "im_info": [150, 220, 1], "cfg_key": "TEST"} | change
         )
+
+
+def test_a_top_n_of_minus_one_is_no_limit():
+    scores, deltas = np.random.default_rng(0).uniform(size=(1, 18, 50, 50)), np.zeros((1, 36, 50, 50))
+    config = ProposalConfig(-1, -1, iou_threshold=1.0)
+    assert len(proposal_layer(scores, deltas, [800, 800, 1], config)) == 9 * 50 * 50

@@ -8,9 +8,11 @@ import click
 MODULES = {
     "check-gradient": "check_gradient",
     "data-scale": "data_scale",
+    "gpu-audit": "gpu_audit",
     "gradient": "gradient_cost",
     "intervals": "intervals",
     "nms": "nms",
+    "optimizers": "optimizers",
     "roi-align": "roi_align",
     "soak": "soak",
     "speed": "speed",

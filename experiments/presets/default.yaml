@@ -10,3 +10,4 @@ train:
   short_side: [800, 800]
   ignore_crowds: false
   box_loss_beta: 0.1111111111111111
+  images_per_pass: 2

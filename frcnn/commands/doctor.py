@@ -7,12 +7,13 @@ from importlib.metadata import PackageNotFoundError, version
 
 import click
 
+from frcnn.gpus import why_unused
 from frcnn.runtime import start_tensorflow
 from proposal._backends import why_unusable
 from proposal._cpu import instruction_sets
 from proposal._cuda import device_count
 
-_PACKAGES = ("frcnn", "tensorflow", "keras", "numpy", "opencv-python-headless", "pycocotools")
+_PACKAGES = ("frcnn", "tensorflow", "keras", "numpy", "opencv-python-headless", "hotcoco", "pycocotools")
 
 Lines = Iterator[tuple[str, str]]
 
@@ -48,7 +49,9 @@ def _devices() -> Lines:
         return
     for number, gpu in enumerate(gpus):
         yield f"GPU {number}", tf.config.experimental.get_device_details(gpu).get("device_name", gpu.name)
-    if not gpus:
+    if not gpus and (cause := why_unused()):
+        yield "GPU", f"NOT USED, so training would run on the CPU. {cause}"
+    elif not gpus:
         yield (
             "GPU",
             "TensorFlow sees none. One needs an NVIDIA driver and the extra `gpu`: pip install '.[gpu]'",

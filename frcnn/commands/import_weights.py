@@ -10,6 +10,7 @@ from frcnn.config import load_config, parse_overrides, with_settings
 from frcnn.data.records import Category
 from frcnn.errors import InputError
 from frcnn.model.from_torchvision import convert, implied_settings, read_state
+from frcnn.outputs import claim_new
 from frcnn.runs.checkpoints import Checkpoint, save_checkpoint
 from frcnn.runs.folder import record_start
 from frcnn.runs.provenance import provenance
@@ -31,8 +32,7 @@ def command(checkpoint: Path, out: Path, preset: str, overrides: tuple[str, ...]
 
     Name its classes, from label 1 on, with --set 'data.classes=[cat, dog]'.
     """
-    if out.exists() and any(out.iterdir()):
-        raise InputError(f"{out} is not empty. Choose another --out")
+    claim_new(out)
     state = read_state(checkpoint)
     config = load_config(str(resources.files("frcnn.experiments") / "presets" / f"{preset}.yaml"))
     config = with_settings(config, implied_settings(state) | parse_overrides(overrides))

@@ -18,6 +18,7 @@ from frcnn.randomness import stream
 from frcnn.settings.train import InputSettings
 
 Size = tuple[int, int]
+SHAPES_PER_OCTAVE = 12
 
 
 class View(NamedTuple):
@@ -45,6 +46,8 @@ class Planner:
             raise InputError("The training split has no objects to learn from")
         self._filled, self._empty = np.flatnonzero(has_objects), np.flatnonzero(~has_objects)
         self._upright = np.array([example.size[0] > example.size[1] for example in examples])
+        ratios = np.array([example.size[0] / example.size[1] for example in examples])
+        self._shape = np.rint(SHAPES_PER_OCTAVE * np.log2(ratios)) if settings.like_shapes else self._upright
         share = settings.empty_share
         allowed = len(self._filled) * share / (1 - share) if share < 1 else math.inf
         self._empty_per_epoch = int(min(len(self._empty), allowed))
@@ -67,15 +70,16 @@ class Planner:
         empty = random.permutation(self._empty)[: self._empty_per_epoch]
         order = random.permutation(np.concatenate([self._filled, empty]))
         order = np.resize(order, self._steps_per_epoch * self._settings.batch_size)
-        # Images of one orientation share a batch, which then needs less padding.
-        order = order[np.argsort(self._upright[order], kind="stable")]
+        # Images of one orientation, or of one shape, share a batch, which then needs less padding.
+        order = order[np.argsort(self._shape[order], kind="stable")]
         return random.permutation(order.reshape(self._steps_per_epoch, -1))
 
     def _view(self, index: int, step: int, slot: int) -> View:
         settings, example = self._settings, self._examples[index]
         random = stream(settings.seed, "view", step, slot)
         flip = random.random() < 0.5 and settings.flip
-        short_side = random.integers(*settings.short_side, endpoint=True)
+        of_side = stream(settings.seed, "side", step) if settings.like_shapes else random
+        short_side = of_side.integers(*settings.short_side, endpoint=True)
         scale = min(short_side / min(example.size), settings.max_side / max(example.size))
         unit = 32 if settings.stretch else 1
         scaled = np.maximum(np.rint(np.multiply(example.size, scale) / unit), 1).astype(int) * unit

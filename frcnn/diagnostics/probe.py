@@ -160,7 +160,7 @@ class Probe:
     ) -> dict[str, tf.Tensor]:
         method, (batch, rpn), first = self.method, seen[:2], self.method.stages[0]
         truth = tf.gather(batch.boxes, labels.match, batch_dims=1)
-        sample = Sample(tf.range(sampled_at.shape[1])[None], measured_from, truth, *labels)
+        sample = Sample(tf.range(sampled_at.shape[1], dtype=tf.int64)[None], measured_from, truth, *labels)
         pyramid = Pyramid(rpn.features.maps, partial(method.detector.pool, rpn.features))
         prediction = Prediction(measured_from, sample.valid, *method.predict(pyramid, sampled_at, first))
         stages = {first: (stage := Stage(seen.best()._replace(boxes=direct), sample, prediction))}

@@ -23,7 +23,7 @@ class Pushed(NamedTuple):
     boxes: Floats  # (R, 4)
     truth: Floats  # (R, 4), of the object that each overlaps most
     iou: Floats
-    label: NDArray[np.int32]
+    label: NDArray[np.int64]
     pushes: dict[tuple[str, str], Floats]  # (R, 4) by loss and path
 
 

@@ -1,6 +1,7 @@
 """The weights that a new run starts from."""
 
 import json
+import warnings
 from collections.abc import Sequence
 from pathlib import Path
 
@@ -15,6 +16,7 @@ from frcnn.model.pretrained import pretrained_weights
 from frcnn.runs.checkpoints import read_weights
 from frcnn.runs.folder import open_run
 
+LARGE_KERNELS = 2.5  # times the deviation of He's initialisation. timm's a1 ResNets have 4 to 6.
 NOT_ARCHITECTURE = ("weights", "frozen_stages", "norm_epsilon", "precision")
 # The last axis of these has this many entries for each class; that of the logits ends with the background.
 PER_CLASS = {"head.logits.kernel": 1, "head.logits.bias": 1, "head.deltas.kernel": 4, "head.deltas.bias": 4}
@@ -25,7 +27,9 @@ def initialize(detector: Detector, classes: Sequence[Category], config: Config) 
     if config.train.init_from is not None:
         return _take_from_run(detector, classes, Path(config.train.init_from).expanduser())
     shapes = {name: tuple(weight.shape) for name, weight in detector.named_weights().items()}
-    detector.assign(pretrained_weights(config.model, shapes))
+    pretrained = pretrained_weights(config.model, shapes)
+    detector.assign(pretrained)
+    _warn_of_sgd([pretrained[name] for name in detector.trained_weights() if name in pretrained], config)
     if config.model.frozen_stages and not config.model.weights and ":" not in config.model.backbone:
         return [
             "The backbone has stages frozen at random values. Set model.weights, or model.frozen_stages=0"
@@ -36,6 +40,20 @@ def initialize(detector: Detector, classes: Sequence[Category], config: Config) 
             "Its batch norm is not trained here: load pretrained weights, or do without batch norm"
         ]
     return []
+
+
+def _warn_of_sgd(trained: Sequence[np.ndarray], config: Config) -> None:
+    """Behind a batch norm, kernels k times as large get 1/k of the gradient, and k times the decay."""
+    kernels = [weight for weight in trained if weight.ndim == 4]
+    if kernels and config.train.optimizer == "sgd" and config.train.weight_decay:
+        size = np.median([kernel.std() / np.sqrt(2 / kernel[..., 0].size) for kernel in kernels])
+        if size > LARGE_KERNELS:
+            warnings.warn(
+                f"The kernels of {config.model.weights} are {size:.0f} times the usual size. SGD will hardly train "
+                "them, and its weight decay will shrink them. Use AdamW, as the recipe r50_fpn_coco_1x_adamw does, "
+                "or the classic ImageNet weights. See docs/coco.md.",
+                stacklevel=1,
+            )
 
 
 def _take_from_run(detector: Detector, classes: Sequence[Category], path: Path) -> list[str]:

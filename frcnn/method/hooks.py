@@ -85,5 +85,6 @@ class Method:
         """Uniform (B, count), from the seed, the step, the image and `purpose` alone, so that runs repeat."""
         number = _STREAMS.get(purpose, zlib.crc32(purpose.encode()) >> 1)
         offsets = tf.constant([number << 32, self.settings.train.sampling_stream << 32], tf.int64)
-        seeds = tf.unstack(tf.cast(batch.seeds, tf.int64) + offsets)
+        with tf.device("CPU:0"):  # where a GPU's generator reads its seed
+            seeds = tf.unstack(tf.cast(batch.seeds, tf.int64) + offsets)
         return tf.stack([tf.random.stateless_uniform([count], seed) for seed in seeds])

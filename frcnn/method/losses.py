@@ -13,7 +13,13 @@ from proposal.tf_boxes import encode
 
 
 def rpn_losses(rpn: FirstStage, sample: Sample, beta: float) -> dict[str, tf.Tensor]:
-    logits, deltas = (tf.gather(x, sample.index, batch_dims=1) for x in (rpn.logits, rpn.deltas))
+    # One flat lookup, since the gradient of a batched one makes a GPU wait for the host.
+    first = tf.range(sample.index.shape[0], dtype=tf.int64)[:, None] * tf.cast(
+        tf.shape(rpn.logits)[1], tf.int64
+    )
+    logits, deltas = (
+        tf.gather(tf.reshape(x, [-1, *x.shape[2:]]), first + sample.index) for x in (rpn.logits, rpn.deltas)
+    )
     objectness = tf.nn.sigmoid_cross_entropy_with_logits(tf.cast(sample.positive, tf.float32), logits)
     box = smooth_l1(deltas - encode(sample.truth, sample.boxes, sample.positive), beta)
     # An output that is not finite must show in a loss, even at an anchor that was not sampled.

@@ -17,7 +17,7 @@ IGNORED = -2
 
 
 class Labels(NamedTuple):
-    """What each of N boxes would be taught. All (B, N)."""
+    """What each of N boxes would be taught. All (B, N); `match` and `label` are int64."""
 
     match: tf.Tensor  # the row of the object that it overlaps most
     iou: tf.Tensor  # with that object

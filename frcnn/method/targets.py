@@ -1,7 +1,11 @@
-"""Which anchors and regions are trained on, and towards what. Both stages share the matching and sampling."""
+"""Which anchors and regions are trained on, and towards what. Both stages share the matching and sampling.
+
+Indices and labels are int64, since TensorFlow does int32 arithmetic on the host even where there is a GPU.
+"""
 
 from typing import NamedTuple
 
+import numpy as np
 import tensorflow as tf
 
 from frcnn.data.batches import Batch
@@ -39,13 +43,13 @@ def match(boxes: tf.Tensor, batch: Batch) -> Match:
         best, each_best = tf.reduce_max(iou, axis=1), tf.reduce_max(iou, axis=2, keepdims=True)
         return first + TRUTH_CHUNK, Match(
             tf.maximum(best, so_far.iou),
-            tf.where(best > so_far.iou, first + tf.argmax(iou, axis=1, output_type=tf.int32), so_far.truth),
+            tf.where(best > so_far.iou, tf.cast(first, tf.int64) + tf.argmax(iou, axis=1), so_far.truth),
             so_far.is_closest | tf.reduce_any(iou >= tf.maximum(each_best, 1e-12), axis=1),
             so_far.in_crowd | (tf.reduce_max(inter * is_crowd, axis=1) > CROWD_COVER * area[:, 0]),
         )
 
     shape = [batch.boxes.shape[0], tf.shape(boxes)[1]]
-    nothing = Match(*(tf.zeros(shape, dtype) for dtype in (tf.float32, tf.int32, tf.bool, tf.bool)))
+    nothing = Match(*(tf.zeros(shape, dtype) for dtype in (tf.float32, tf.int64, tf.bool, tf.bool)))
     count = tf.shape(batch.boxes)[1]
     return tf.while_loop(lambda first, _: first < count, compare, (0, nothing), parallel_iterations=1)[1]
 
@@ -70,9 +74,9 @@ def label_by_iou(
     negative = ~positive if negative_iou is None else found.iou < negative_iou
     if ignore_crowds:
         negative &= ~found.in_crowd
-    classes = tf.gather(batch.labels, found.truth, batch_dims=1)
+    classes = tf.gather(tf.cast(batch.labels, tf.int64), found.truth, batch_dims=1)
     return Labels(
-        found.truth, found.iou, tf.where(positive, classes, tf.where(negative, BACKGROUND, IGNORED))
+        found.truth, found.iou, tf.where(positive, classes, tf.where(negative, np.int64(BACKGROUND), IGNORED))
     )
 
 
@@ -86,14 +90,14 @@ def sample(
 
     def best(wanted: tf.Tensor, number: int) -> tuple[tf.Tensor, tf.Tensor]:
         ranks = tf.pad(tf.where(wanted, keys, -1.0), [[0, 0], [0, count]], constant_values=-1.0)
-        return tf.math.top_k(ranks, number)
+        return _top_k(ranks, number)
 
     positive_keys, positives = best(labels.label > BACKGROUND, int(count * positive_share))
     negative_keys, negatives = best(tf.equal(labels.label, BACKGROUND), count)
     priority = tf.concat([tf.where(positive_keys >= 0, 2.0, -1.0), negative_keys], axis=1)
-    chosen = tf.math.top_k(priority, count)
-    valid = chosen.values >= 0
-    index = tf.where(valid, tf.gather(tf.concat([positives, negatives], 1), chosen.indices, batch_dims=1), 0)
+    chosen_keys, chosen = _top_k(priority, count)
+    valid = chosen_keys >= 0
+    index = tf.where(valid, tf.gather(tf.concat([positives, negatives], 1), chosen, batch_dims=1), 0)
     row, iou, label = (tf.gather(x, index, batch_dims=1) for x in labels)
     return Sample(
         index,
@@ -103,3 +107,30 @@ def sample(
         iou,
         tf.where(valid, label, IGNORED),
     )
+
+
+def sample_of_many(
+    boxes: tf.Tensor, labels: Labels, keys: tf.Tensor, batch: Batch, count: int, positive_share: float
+) -> Sample:
+    """The same as `sample` for uniform `keys` and boxes (N, 4), without ranking them all, which a GPU does by sorting.
+
+    Only keys above a bar are ranked. It passes over twice the number needed, and too few with a chance under 1e-18.
+    """
+    expected, high = 2 * count + 64, tf.zeros_like(keys, tf.bool)
+    for wanted in (labels.label > BACKGROUND, tf.equal(labels.label, BACKGROUND)):
+        high |= wanted & (
+            keys >= 1 - expected / tf.reduce_sum(tf.cast(wanted, tf.float32), axis=1, keepdims=True)
+        )
+    so_far = tf.cumsum(tf.cast(high, tf.int64), axis=1)
+    places = tf.tile(tf.range(1, 3 * expected + 65, dtype=tf.int64)[None], [keys.shape[0], 1])
+    found = places <= so_far[:, -1:]
+    rows = tf.where(found, tf.searchsorted(so_far, places, out_type=tf.int64), 0)
+    row, iou, label, keys = (tf.gather(x, rows, batch_dims=1) for x in (*labels, keys))
+    few = Labels(row, iou, tf.where(found, label, IGNORED))
+    chosen = sample(tf.gather(boxes, rows), few, keys, batch, count, positive_share)
+    return chosen._replace(index=tf.gather(rows, chosen.index, batch_dims=1))
+
+
+def _top_k(keys: tf.Tensor, count: int) -> tuple[tf.Tensor, tf.Tensor]:
+    values, indices = tf.math.top_k(keys, count)
+    return values, tf.cast(indices, tf.int64)

@@ -79,8 +79,7 @@ class Detector(Module):
 
     def pool(self, features: Features, boxes: tf.Tensor) -> tf.Tensor:
         """RoIAlign at boxes (B, R, 4)."""
-        on_cpu = not tf.config.get_visible_devices("GPU")
-        blend = blend_by_sparse_product if on_cpu and not self.portable else blend_by_gather
+        blend = blend_by_sparse_product if on_cpu() and not self.portable else blend_by_gather
         return roi_align(features, boxes, self.settings, blend)
 
     def adopt(self, weights: dict[str, keras.Variable]) -> None:
@@ -117,6 +116,10 @@ class Detector(Module):
         weights = self.named_weights()
         for name, value in values.items():
             weights[name].assign(value)
+
+
+def on_cpu() -> bool:
+    return not tf.config.get_visible_devices("GPU")
 
 
 def _normalise(images: tf.Tensor, sizes: tf.Tensor) -> tf.Tensor:

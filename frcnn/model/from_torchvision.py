@@ -1,5 +1,6 @@
 """A torchvision Faster R-CNN's state dict, to this project's settings and weights."""
 
+import argparse
 import math
 import pickle
 import re
@@ -96,11 +97,13 @@ def _read_pth(path: Path) -> dict[str, np.ndarray]:
         import torch
     except ImportError:
         raise InputError(
-            f"Reading {path} needs PyTorch. Install it, or convert the file where it is installed: "
-            "safetensors.torch.save_file(model.state_dict(), 'model.safetensors')"
+            f"Reading {path} needs PyTorch. Install its CPU build (docs/coco.md), or convert the file "
+            "where it is installed: safetensors.torch.save_file(model.state_dict(), 'model.safetensors')"
         ) from None
     try:
-        saved = torch.load(path, map_location="cpu", weights_only=True)
+        # torchvision's training script saves its command line too, in a class that only holds attributes.
+        with torch.serialization.safe_globals([argparse.Namespace]):
+            saved = torch.load(path, map_location="cpu", weights_only=True)
     except (pickle.UnpicklingError, RuntimeError, EOFError):
         raise InputError(
             f"{path} is damaged, or holds Python objects, which are not loaded because they can run code. "

@@ -104,12 +104,13 @@ def _fetch(weights: str) -> Path:
         raise InputError(
             f"model.weights {weights} is neither a file, a folder nor a hub name such as timm/resnet18.a1_in1k"
         )
-    from huggingface_hub import errors, hf_hub_download
+    from huggingface_hub import hf_hub_download
 
     try:
         return Path(hf_hub_download(weights, "model.safetensors"))
-    except (OSError, errors.HfHubHTTPError, errors.HFValidationError) as error:
+    except Exception as error:  # a cut connection raises whatever the hub's HTTP library of the day does
+        cause = next(iter(str(error).strip().splitlines()), type(error).__name__)
         raise InputError(
-            f"model.weights: cannot download {weights} ({str(error).strip().splitlines()[0]}). "
-            "Check the name, or give the path of a local .safetensors file"
+            f"model.weights: cannot download {weights} ({cause}). "
+            "Check the name and try again, or give the path of a local .safetensors file"
         ) from None

@@ -20,11 +20,13 @@ def roi_align(features: Features, boxes: tf.Tensor, settings: ModelSettings, ble
     """Pool boxes (B, R, 4), in image pixels, to (B, R, size, size, channels)."""
     images, regions = boxes.shape[:2]
     strides = [stride for stride in settings.strides if stride in BACKBONE_STRIDES]
-    first_cell = tf.range(images)[:, None] * tf.shape(features.table)[1]
+    # int64, since TensorFlow does int32 arithmetic on the host even where there is a GPU.
+    starts, shapes = tf.cast(features.starts, tf.int64), tf.cast(features.shapes, tf.int64)
+    first_cell = tf.range(images, dtype=tf.int64)[:, None] * tf.cast(tf.shape(features.table)[1], tf.int64)
     level = _choose_level(boxes, strides, settings.roi_canonical_size)
-    start = tf.reshape(first_cell + tf.gather(features.starts, level), [-1, 1, 1])
+    start = tf.reshape(first_cell + tf.gather(starts, level), [-1, 1, 1])
     level, boxes = tf.reshape(level, [-1]), tf.reshape(boxes, [-1, 4])
-    shapes = tf.gather(features.shapes, level)
+    shapes = tf.gather(shapes, level)
     boxes /= tf.gather(tf.constant(strides, boxes.dtype), level)[:, None]
     y, y_weight = _taps(boxes[:, 1:2], boxes[:, 3:4], shapes[:, :1], settings)
     x, x_weight = _taps(boxes[:, 0:1], boxes[:, 2:3], shapes[:, 1:], settings)
@@ -43,9 +45,9 @@ def _choose_level(boxes: tf.Tensor, strides: list[int], canonical_size: float) -
     """The FPN paper's rule: stride 16 from the canonical size up to twice it, and so on either way."""
     sides = tf.stop_gradient(boxes[..., 2:] - boxes[..., :2])
     area = sides[..., 0] * sides[..., 1]
-    level = tf.zeros_like(area, tf.int32)
+    level = tf.zeros_like(area, tf.int64)
     for stride in strides[1:]:
-        level += tf.cast(area >= math.pow(canonical_size * stride / 16, 2), tf.int32)
+        level += tf.cast(area >= math.pow(canonical_size * stride / 16, 2), tf.int64)
     return level
 
 
@@ -64,14 +66,34 @@ def _taps(
     position = tf.minimum(tf.maximum(position, 0.0), last)
     before = tf.floor(position)
     fraction = position - before
-    cells = tf.cast(tf.stack([before, tf.minimum(before + 1, last)], axis=-1), tf.int32)
+    cells = tf.cast(tf.stack([before, tf.minimum(before + 1, last)], axis=-1), tf.int64)
     weights = tf.stack([share * (1 - fraction), share * fraction], axis=-1)
     return tf.reshape(cells, [-1, size, 2 * samples]), tf.reshape(weights, [-1, size, 2 * samples])
 
 
-def blend_by_gather(table: tf.Tensor, cells: tf.Tensor, weights: tf.Tensor) -> tf.Tensor:
-    """Row n is the sum over k of weights[n, k] * table[cells[n, k]]. For GPUs and for export."""
-    return tf.squeeze(weights[:, None] @ tf.gather(table, cells), axis=1)
+@tf.custom_gradient
+def blend_by_gather(table: tf.Tensor, cells: tf.Tensor, weights: tf.Tensor) -> tuple[tf.Tensor, Callable]:
+    """Row n is the sum over k of weights[n, k] * table[cells[n, k]]. For GPUs and for export.
+
+    It takes a few k at a time, and keeps none for the way back. All at once would be 16 times the result.
+    """
+    few = math.ceil(cells.shape[1] / 16)
+    taps = [(cells[:, k : k + few], weights[:, k : k + few]) for k in range(0, cells.shape[1], few)]
+
+    def gradient(upstream: tf.Tensor) -> tuple[tf.Tensor, None, tf.Tensor]:
+        upstream, d_table, d_weights = tf.convert_to_tensor(upstream)[:, None], tf.zeros_like(table), []
+        for some, weight in taps:
+            with tf.control_dependencies([d_table]):
+                d_table = tf.tensor_scatter_nd_add(d_table, some[..., None], weight[..., None] * upstream)
+            with tf.control_dependencies(d_weights[-1:]):
+                d_weights.append(tf.reduce_sum(tf.gather(table, some) * upstream, axis=2))
+        return d_table, None, tf.concat(d_weights, axis=1)
+
+    sums: list[tf.Tensor] = []
+    for some, weight in taps:
+        with tf.control_dependencies(sums):  # or all could be scheduled, and in memory, together
+            sums = [sum(sums, tf.reduce_sum(weight[..., None] * tf.gather(table, some), axis=1))]
+    return sums[0], gradient
 
 
 @tf.custom_gradient
@@ -80,7 +102,7 @@ def blend_by_sparse_product(
 ) -> tuple[tf.Tensor, Callable]:
     """The same sum as a sparse matrix times the table, which on a CPU avoids copying each cell out."""
     bins, taps = tf.shape(cells, tf.int64)[0], cells.shape[1]
-    entries = tf.stack([tf.range(bins * taps) // taps, tf.cast(tf.reshape(cells, [-1]), tf.int64)], axis=1)
+    entries = tf.stack([tf.range(bins * taps) // taps, tf.reshape(cells, [-1])], axis=1)
     matrix = tf.raw_ops.SparseTensorToCSRSparseMatrix(
         indices=entries, values=tf.reshape(weights, [-1]), dense_shape=[bins, tf.shape(table, tf.int64)[0]]
     )

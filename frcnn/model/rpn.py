@@ -47,12 +47,12 @@ class RPN(Module):
         @tf.custom_gradient
         def attach(outputs: tf.Tensor, table: tf.Tensor, *_: tf.Tensor) -> tuple[tf.Tensor, Callable]:
             def gradient(upstream: tf.Tensor) -> list[tf.Tensor | None]:
-                upstream = tf.convert_to_tensor(upstream)
+                upstream = tf.reshape(tf.convert_to_tensor(upstream), [-1, outputs.shape[2]])
                 touched = tf.where(tf.reduce_sum(tf.abs(upstream), axis=-1) != 0)
                 with tf.GradientTape(watch_accessed_variables=False) as tape:
                     tape.watch([table, *weights])
                     again = self.predict(_patches(touched, features._replace(table=table)), _at_centre)
-                return [None, *tape.gradient(again, [table, *weights], tf.gather_nd(upstream, touched))]
+                return [None, *tape.gradient(again, [table, *weights], tf.gather(upstream, touched[:, 0]))]
 
             return outputs, gradient
 
@@ -69,15 +69,16 @@ def _at_centre(patches: tf.Tensor, kernel: tf.Tensor, bias: tf.Tensor) -> tf.Ten
 
 
 def _patches(cells: tf.Tensor, features: Features) -> tf.Tensor:
-    """The 3 x 3 cells around each of `cells`, which are (N, 2) pairs of image and cell: (N, 9 * channels)."""
-    image, cell = cells[:, :1], cells[:, 1:]
+    """The 3 x 3 cells around each of `cells`, (N, 1), which count on from image to image: (N, 9 * channels)."""
+    per_image = tf.cast(tf.shape(features.table)[1], tf.int64)
+    image, cell = cells // per_image, cells % per_image
     starts, shapes = tf.cast(features.starts, tf.int64), tf.cast(features.shapes, tf.int64)
     level = tf.reduce_sum(tf.cast(cell >= starts, tf.int64), axis=1, keepdims=True) - 1
-    start, (height, width) = tf.gather(starts, level), tf.unstack(tf.gather(shapes, level), axis=-1)
+    start, height, width = (tf.gather(x, level) for x in (starts, shapes[:, 0], shapes[:, 1]))
     y = (cell - start) // width + [-1, -1, -1, 0, 0, 0, 1, 1, 1]
     x = (cell - start) % width + [-1, 0, 1] * 3
     inside = (y >= 0) & (y < height) & (x >= 0) & (x < width)
-    rows = image * tf.shape(features.table, tf.int64)[1] + tf.where(inside, start + y * width + x, 0)
+    rows = image * per_image + tf.where(inside, start + y * width + x, 0)
     channels = features.table.shape[-1]
     patches = tf.gather(tf.reshape(features.table, [-1, channels]), rows)
     return tf.reshape(patches * tf.cast(inside, tf.float32)[..., None], [-1, 9 * channels])

@@ -26,6 +26,7 @@ class InputSettings:
     crop: tuple[Side, Side] | None = None
     pad_to: Annotated[int, Field(gt=0, le=16_384, multiple_of=32)] = 32
     stretch: bool = False
+    like_shapes: bool = False
     flip: bool = True
     empty_share: Annotated[float, Field(ge=0, le=1)] = 1.0
 
@@ -85,12 +86,13 @@ class TrainSettings(InputSettings):
             raise ValueError("anchor_negative_iou is above anchor_positive_iou")
         if self.mirror_features and not (self.stretch and all(side % 32 == 0 for side in self.crop or ())):
             raise ValueError(
-                "mirror_features needs views without padding: set train.stretch, and any crop to multiples of 32"
+                "mirror_features needs views without padding: set train.stretch, "
+                "and make any train.crop a multiple of 32"
             )
         object.__setattr__(self, "loss_weights", dict.fromkeys(BUILT_IN_LOSSES, 1.0) | self.loss_weights)
 
     def steps_for(self, images: int) -> int:
-        """`steps`, or without it `epochs` over this many images. A few images still need time to be learnt."""
+        """`steps`, or without it `epochs` over this many images. Even a few take time to learn."""
         return self.steps or math.ceil(self.epochs * max(images, FEWEST_IMAGES) / self.batch_size)
 
     @property

@@ -5,6 +5,7 @@ scope, and applies the same summed gradient to it.
 """
 
 import os
+import warnings
 from collections.abc import Callable, Sequence
 from contextlib import suppress
 from typing import Any
@@ -13,6 +14,7 @@ import numpy as np
 import tensorflow as tf
 
 from frcnn.errors import InputError
+from frcnn.gpus import why_unused
 
 
 class Cluster:
@@ -27,7 +29,7 @@ class Cluster:
             jobs = resolver.cluster_spec().as_dict()
             self.workers = sum(map(len, jobs.values()))
             self.worker = resolver.task_id + (resolver.task_type == "worker" and "chief" in jobs)
-            self._strategy = tf.distribute.MultiWorkerMirroredStrategy(resolver)
+            self._strategy = tf.distribute.MultiWorkerMirroredStrategy(resolver, _communication(names))
         else:
             self._strategy = (
                 tf.distribute.MirroredStrategy(names) if devices > 1 else tf.distribute.get_strategy()
@@ -80,6 +82,14 @@ class Cluster:
         )
 
 
+def _communication(devices: list[str]) -> "tf.distribute.experimental.CommunicationOptions":
+    """Left to itself, TensorFlow sends GPUs' gradients between workers through the host, over gRPC."""
+    kinds = tf.distribute.experimental.CommunicationImplementation
+    return tf.distribute.experimental.CommunicationOptions(
+        implementation=kinds.NCCL if devices[0].startswith("GPU") else kinds.AUTO
+    )
+
+
 def _resolver() -> "tf.distribute.cluster_resolver.TFConfigClusterResolver | None":
     if not os.environ.get("TF_CONFIG"):
         return None
@@ -102,6 +112,8 @@ def _claim_devices(count: int) -> list[str]:
     kind = "GPU" if gpus else "CPU"
     if gpus and count > len(gpus):
         raise InputError(f"train.devices is {count}, but TensorFlow sees {len(gpus)} GPU(s)")
+    if not gpus:
+        _warn_of_the_cpu(count)
     with suppress(RuntimeError):  # TensorFlow has started, as in a notebook, and its devices are fixed
         if gpus:
             tf.config.set_visible_devices(gpus[:count], "GPU")
@@ -113,3 +125,16 @@ def _claim_devices(count: int) -> list[str]:
             f"train.devices is {count}, but TensorFlow has already started with {fixed}. Use a new process"
         )
     return [f"{kind}:{index}" for index in range(count)]
+
+
+def _warn_of_the_cpu(count: int) -> None:
+    if cause := why_unused():
+        warnings.warn(
+            f"THIS RUN IS ON THE CPU, though this machine seems to have a GPU. {cause}.", stacklevel=1
+        )
+    if count > 1:
+        warnings.warn(
+            f"train.devices is {count}, but TensorFlow sees NO GPU. These are {count} logical devices on one CPU, "
+            "which is no faster than one, and is of use only for testing. See `frcnn doctor`.",
+            stacklevel=1,
+        )

@@ -1,6 +1,7 @@
 """The proposal layer's arguments: checked, and cut down to what NumPy needs to see."""
 
 from collections.abc import Sequence
+from itertools import accumulate
 from typing import NamedTuple, TypeAlias
 
 import numpy as np
@@ -71,7 +72,7 @@ def shortlist(inputs: Inputs, top_n: int) -> tuple[Inputs, tf.Tensor]:
     finite = tf.math.is_finite(inputs.logits) & tf.reduce_all(tf.math.is_finite(inputs.deltas), axis=-1)
     ranked = tf.where(finite, inputs.logits, np.inf)
     levels = tf.split(ranked, inputs.level_sizes, axis=1, num=inputs.level_sizes.shape[0])
-    counts, starts = tf.minimum(inputs.level_sizes, top_n), tf.cumsum(inputs.level_sizes, exclusive=True)
+    counts, starts = tf.minimum(inputs.level_sizes, top_n), [0, *accumulate(tf.unstack(inputs.level_sizes))]
     best = [
         tf.cast(tf.math.top_k(level, counts[i]).indices, tf.int64) + tf.cast(starts[i], tf.int64)
         for i, level in enumerate(levels)

@@ -1,7 +1,7 @@
 """From an RPN's outputs to region proposals, for one image."""
 
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from itertools import accumulate, pairwise
 from typing import NamedTuple
 
@@ -17,7 +17,7 @@ _LARGEST = float(np.finfo(np.float32).max)
 
 @dataclass(frozen=True)
 class ProposalConfig:
-    """How proposals are selected. A value out of range is a ValueError."""
+    """How proposals are selected. A value out of range is a ValueError. A top n of -1 is no limit."""
 
     pre_nms_top_n: int = 2000  # for each level
     post_nms_top_n: int = 1000  # over all levels
@@ -26,12 +26,19 @@ class ProposalConfig:
     backend: str = "auto"
 
     def __post_init__(self) -> None:
-        require_count("pre_nms_top_n", self.pre_nms_top_n, 1)
-        require_count("post_nms_top_n", self.post_nms_top_n, 1)
+        for name in ("pre_nms_top_n", "post_nms_top_n"):
+            if not (isinstance(count := getattr(self, name), int | np.integer) and count == -1):
+                require_count(name, count, 1)
         require_between("iou_threshold", self.iou_threshold, 0, 1)
         require_between("min_size", self.min_size, 0, _LARGEST)
         # Only the spelling: settings that were saved on a machine with a GPU must load on one without.
         require_backend_name(self.backend)
+
+
+def with_limits(config: ProposalConfig) -> ProposalConfig:
+    """With a number that is never reached in place of -1."""
+    unlimited = [name for name in ("pre_nms_top_n", "post_nms_top_n") if getattr(config, name) == -1]
+    return replace(config, **dict.fromkeys(unlimited, 2**31 - 1)) if unlimited else config  # type: ignore[arg-type]
 
 
 class Proposals(NamedTuple):
@@ -90,6 +97,7 @@ def propose(
     """
     if not isinstance(config, ProposalConfig):
         raise ValueError(f"config must be a ProposalConfig, not {config!r}")
+    config = with_limits(config)
     logits, deltas, anchors = _checked_rows(logits, deltas, anchors)
     _require_image_size(image_size)
     edges = _level_edges(level_sizes, len(logits))

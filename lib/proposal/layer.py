@@ -13,7 +13,7 @@ from proposal._attach import Supervision, attach_built_in, attach_own
 from proposal._backward import Rule, RuleContext, exact_rule, straight_through_rule
 from proposal._inputs import Inputs, LevelSizes, check_shapes, check_values, checked_inputs, shortlist
 from proposal._placement import beside
-from proposal._propose import Choose, ProposalConfig, choose_by_nms, propose
+from proposal._propose import Choose, ProposalConfig, choose_by_nms, propose, with_limits
 from proposal.tf_boxes import clip, decode
 
 __all__ = [
@@ -102,6 +102,8 @@ class ProposalLayer(keras.layers.Layer):
         super().__init__(name=name, dtype="float32")
         if not isinstance(config, ProposalConfig):
             raise TypeError(f"config must be a ProposalConfig, not {type(config).__name__}.")
+        if config.post_nms_top_n == -1:
+            raise ValueError("The layer pads each image's proposals to post_nms_top_n, so that cannot be -1.")
         if not callable(gradient) and gradient not in ("stop", "exact", "straight_through"):
             raise ValueError(
                 f"gradient must be 'stop', 'exact', 'straight_through' or a function, not {gradient!r}."
@@ -110,7 +112,7 @@ class ProposalLayer(keras.layers.Layer):
             raise ValueError(f"implementation must be 'py_func' or 'graph', not {implementation!r}.")
         if implementation == "graph" and (callable(gradient) or choose is not choose_by_nms):
             raise ValueError("Your own rule or choice runs in NumPy, so it needs implementation='py_func'.")
-        self.config = config
+        self.config = with_limits(config)
         self.gradient = gradient
         self.implementation = implementation
         self.choose = choose

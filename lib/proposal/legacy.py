@@ -10,7 +10,7 @@ from numpy.typing import ArrayLike
 from proposal._backends import open_backend
 from proposal._checks import as_float32, as_ranking, require_finite
 from proposal._nms import nms
-from proposal._propose import ProposalConfig
+from proposal._propose import ProposalConfig, with_limits
 from proposal.boxes import Floats, clip, grid_anchors
 
 __all__ = ["generate_anchors", "proposal_layer"]
@@ -108,7 +108,7 @@ def _channels_last(scores: Floats, deltas: Floats, anchors: int) -> tuple[Floats
 
 def _settings(cfg_key: object) -> ProposalConfig:
     if isinstance(cfg_key, ProposalConfig):
-        return cfg_key
+        return with_limits(cfg_key)
     key = np.asarray(cfg_key).tolist()  # py_func passes a string as bytes, or as an array that holds them
     name = key.decode() if isinstance(key, bytes) else str(key)
     if name not in _DEFAULTS:

@@ -4,6 +4,7 @@ Arguments: a folder that holds inputs.npz, and a ResNet's name. It leaves its re
 """
 
 import itertools
+import argparse
 import sys
 from pathlib import Path
 
@@ -51,7 +52,9 @@ with torch.no_grad():  # Fresh predictors give near ties everywhere, and boxes t
         layer.weight *= 3
         layer.bias.normal_(0, 0.1)
 save_file(model.state_dict(), folder / "weights.safetensors")
-torch.save({"model": model.state_dict(), "epoch": 3}, folder / "weights.pth")
+torch.save(
+    {"model": model.state_dict(), "args": argparse.Namespace(lr=0.02), "epoch": 3}, folder / "weights.pth"
+)
 
 for number in range(2):
     image = tensor(f"image{number}").permute(2, 0, 1) / 255

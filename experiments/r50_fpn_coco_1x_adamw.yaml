@@ -1,0 +1,9 @@
+# R50-FPN 1x with the optimizer that MMDetection pairs with "ResNet strikes back" (a1) weights. See docs/coco.md.
+base: r50_fpn_coco_1x
+train:
+  optimizer: adamw
+  learning_rate: 0.0002
+  weight_decay: 0.05
+  warmup_steps: 500
+  decay_at: [0.6666666666666666, 0.9166666666666666]
+  like_shapes: true

@@ -1,0 +1,63 @@
+"""Why TensorFlow does not use a machine's GPUs. It falls back on the CPU without a word."""
+
+import ctypes
+import os
+from importlib.metadata import PackageNotFoundError, requires, version
+from pathlib import Path
+
+from packaging.requirements import Requirement
+
+_PCI_DEVICES = Path("/sys/bus/pci/devices")
+_NVIDIA_NODES = Path("/dev")
+_NO_DEVICE = 100  # CUDA's error number
+
+
+def why_unused() -> str | None:
+    """For when TensorFlow sees no GPU. None if there is none to see, or the user has hidden them all."""
+    chosen = os.environ.get("CUDA_VISIBLE_DEVICES")
+    if chosen is not None and (not chosen.strip() or chosen.startswith("-")):
+        return None
+    status = _driver_status()
+    if status is None:
+        has_card = _has_nvidia_card() or any(_NVIDIA_NODES.glob("nvidia[0-9]*"))
+        missing = "NVIDIA's driver library, libcuda.so.1, cannot be loaded. Install the driver"
+        return (
+            f"{missing}; in a container, pass the GPU in, as with `docker run --gpus all`"
+            if has_card
+            else None
+        )
+    if status == _NO_DEVICE:
+        return chosen and f"CUDA_VISIBLE_DEVICES={chosen} names no GPU"
+    if status:
+        return f"NVIDIA's driver does not start (CUDA error {status}). `nvidia-smi` may say why"
+    if unmet := _unmet_requirements():
+        return f"TensorFlow's CUDA libraries are not as it needs them ({'; '.join(unmet[:3])}). Run: pip install '.[gpu]'"
+    return "TensorFlow cannot load a CUDA library. With TF_CPP_MIN_LOG_LEVEL=0 it says more"
+
+
+def _driver_status() -> int | None:
+    try:
+        return ctypes.CDLL("libcuda.so.1").cuInit(0)
+    except OSError:
+        return None
+
+
+def _has_nvidia_card() -> bool:
+    """By the PCI numbers of the maker and of display controllers."""
+    return any(
+        vendor.read_text().strip() == "0x10de" and vendor.with_name("class").read_text().startswith("0x03")
+        for vendor in _PCI_DEVICES.glob("*/vendor")
+    )
+
+
+def _unmet_requirements() -> list[str]:
+    """Installing PyTorch in the same environment can replace them."""
+    unmet = []
+    for needed in map(Requirement, requires("tensorflow") or ()):
+        if needed.name.startswith("nvidia-"):
+            try:
+                if (installed := version(needed.name)) not in needed.specifier:
+                    unmet.append(f"{needed.name} is {installed}, and should be {needed.specifier}")
+            except PackageNotFoundError:
+                unmet.append(f"{needed.name} is missing")
+    return unmet
