@@ -31,7 +31,7 @@ def why_unused() -> str | None:
     if status:
         return f"NVIDIA's driver does not start (CUDA error {status}). `nvidia-smi` may say why"
     if unmet := _unmet_requirements():
-        return f"TensorFlow's CUDA libraries are not as it needs them ({'; '.join(unmet[:3])}). Run: pip install '.[gpu]'"
+        return f"TensorFlow lacks its CUDA libraries ({'; '.join(unmet[:3])}). Run: pip install '.[gpu]'"
     return "TensorFlow cannot load a CUDA library. With TF_CPP_MIN_LOG_LEVEL=0 it says more"
 
 

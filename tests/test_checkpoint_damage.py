@@ -3,8 +3,8 @@
 import numpy as np
 import pytest
 
-from frcnn.errors import InputError
 from frcnn.array_files import read_arrays, write_arrays
+from frcnn.errors import InputError
 
 
 @pytest.mark.parametrize("groups", [("weights",), ("weights", "optimizer")])

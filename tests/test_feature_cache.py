@@ -57,7 +57,8 @@ def test_a_damaged_entry_is_computed_again(tmp_path, damage):
 
 def test_a_kill_while_writing_leaves_no_entry_and_no_lock(tmp_path):
     script = (
-        "import os, pathlib, numpy; from frcnn.features.store import Store; os.fsync = lambda _: os.kill(os.getpid(), 9)\n"
+        "import os, pathlib, numpy; from frcnn.features.store import Store\n"
+        "os.fsync = lambda _: os.kill(os.getpid(), 9)\n"
         f"Store(pathlib.Path({str(tmp_path)!r}), 1).get('ab12', lambda: [numpy.zeros(9)])"
     )
     assert subprocess.run([sys.executable, "-c", script]).returncode == -9

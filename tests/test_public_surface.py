@@ -18,8 +18,8 @@ NAMES = {
     "proposal.tf_boxes": "area clip decode encode intersection iou",
     "proposal.layer": "PaddedProposals ProposalLayer Rule RuleContext clip decode "
     "exact_rule straight_through_rule Supervision",
-    "proposal.gradients": "Blocker Finding InconclusiveError PyOp Report check_gradient custom_gradient explain "
-    "override_gradient py_op straight_through surrogate",
+    "proposal.gradients": "Blocker Finding InconclusiveError PyOp Report check_gradient custom_gradient "
+    "explain override_gradient py_op straight_through surrogate",
     "proposal.legacy": "generate_anchors proposal_layer",
 }
 FLAGS = {
@@ -27,7 +27,8 @@ FLAGS = {
     "evaluate": "--data --split --annotations --detections --out --checkpoint --set --json",
     "detect": "--out --draw-from --checkpoint --set",
     "check-data": "--split --recipe --set --sheet --json",
-    "gradients": "--plot --replay --diagnose --proposals-from --images --data --split --checkpoint --set --json",
+    "gradients": "--plot --replay --diagnose --proposals-from --images --data --split --checkpoint "
+    "--set --json",
     "proposals": "--data --split --out --images --checkpoint --set --json",
     "import-weights": "--out --preset --set",
     "export": "--format --out --checkpoint --set",

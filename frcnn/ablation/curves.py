@@ -2,6 +2,7 @@
 
 from collections import defaultdict
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 from matplotlib.axes import Axes
@@ -12,6 +13,7 @@ from numpy.typing import NDArray
 from frcnn.ablation.plots import arm_colour
 from frcnn.ablation.study import Study
 from frcnn.fonts import show_literally
+from frcnn.runs.folder import is_run, open_run
 from frcnn.runs.log import VALIDATION, read_log
 
 # These come first. Losses, and figures of the user's own, follow under the names that they have in the log.
@@ -43,7 +45,7 @@ def training_figure(study: Study, out: Path) -> Figure | None:
     rows = -(-len(keys) // 4)
     height = 0.7 + 2.5 * rows + 0.25 * -(-len(study.arms) // 4)
     figure = Figure(figsize=(14, min(height, 200)), layout="constrained")
-    styles = {
+    styles: dict[str, tuple[Any, Any]] = {
         arm: (arm_colour(study, arm), ("-", "--", ":", "-.")[max(number - 1, 0) // 10 % 4])
         for number, arm in enumerate(study.arms)
     }
@@ -62,8 +64,8 @@ def training_figure(study: Study, out: Path) -> Figure | None:
     return figure
 
 
-def _curves(run: Path, steps: int) -> dict[str, Curve]:
-    points = defaultdict(list)
+def _curves(run: Path, steps: int | None) -> dict[str, Curve]:
+    points, steps = defaultdict(list), steps or (open_run(run).config.train.length if is_run(run) else 1)
     for line in read_log(run) + read_log(run, VALIDATION):
         for key, value in line.items():
             if isinstance(value, int | float) and key not in _LEFT_OUT:

@@ -54,7 +54,7 @@ def escape(text: str) -> str:
 def _escaped(letter: str) -> str:
     if letter in _SPECIAL or " " <= letter <= "~":
         return _SPECIAL.get(letter, letter)
-    base, *accents = unicodedata.normalize("NFD", letter)
+    base, *accents = list(unicodedata.normalize("NFD", letter))
     if base.isascii() and base.isalpha() and len(accents) == 1 and accents[0] in _ACCENTS:
         return f"\\{_ACCENTS[accents[0]]}{{{base}}}"
     return f"{{[}}U+{ord(letter):04X}{{]}}"

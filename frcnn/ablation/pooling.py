@@ -122,7 +122,8 @@ def check_agreement(sightings: Iterable[Sighting], pool_versions: bool) -> list[
     places: dict[tuple[str, DataSettings | None], dict[str, str]] = defaultdict(dict)
     for what, digest, where, data in sightings:
         places[what, data].setdefault(digest, where)
-    other_data, other_code = [], []
+    other_data: list[str] = []
+    other_code: list[str] = []
     for (what, data), seen in places.items():
         if len(seen) > 1:
             line = f"{what}: {', '.join(f'{digest} {where}' for digest, where in seen.items())}"

@@ -4,12 +4,14 @@ import json
 import os
 import sys
 from collections.abc import Iterable, Sequence
+from functools import cache
 from pathlib import Path
 from time import monotonic
 
 from tqdm import tqdm
 
 from frcnn.ablation.study import Trial
+from frcnn.data.splits import load_training
 from frcnn.runs.checkpoints import last_step
 
 _TAIL = 1 << 14  # bytes, which hold several lines of a log
@@ -21,6 +23,7 @@ class Progress:
     def __init__(self, trials: Sequence[Trial], out: Path) -> None:
         self._out, self._started, self._runs = out, monotonic(), len(trials)
         self._first = {trial.folder(out): last_step(trial.folder(out)) for trial in trials}
+        self._images = cache(lambda data: len(load_training(data)[0].examples))
         self._total = sum(map(self._work, trials))
         self._ended: list[Trial] = []
         # A job's log file does not want every frame.
@@ -47,7 +50,9 @@ class Progress:
 
     def _work(self, trial: Trial) -> int:
         """Its steps to come, and one for its evaluations."""
-        return trial.config.train.steps - self._first[trial.folder(self._out)] + 1
+        train = trial.config.train
+        steps = train.steps or train.steps_for(self._images(trial.config.data))
+        return steps - self._first[trial.folder(self._out)] + 1
 
     def _time_left(self, running: Iterable[Trial]) -> str:
         folders = [trial.folder(self._out) for trial in running]

@@ -12,7 +12,7 @@ from frcnn.runs.folder import open_run
 
 
 def _score_or_best(context: click.Context, option: click.Parameter, text: str) -> float | None:
-    return None if text == "best" else click.FloatRange(0, 1).convert(text, option, context)
+    return None if text == "best" else click.FloatRange(0, 1)(text, option, context)
 
 
 @click.command("detect")

@@ -30,7 +30,7 @@ def command(
     overrides: tuple[str, ...],
     as_json: bool,
 ) -> None:
-    """Save, measure and draw a RUN's proposals. Several runs are shown side by side, on the first one's data."""
+    """Save, measure and draw a RUN's proposals. Several are shown side by side, on the first one's data."""
     opened = open_together(runs, data, split, parse_overrides(overrides))
     start_tensorflow()
     from frcnn.diagnostics.recall_report import format_summaries

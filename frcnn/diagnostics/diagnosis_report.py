@@ -30,8 +30,8 @@ def format_diagnosis(diagnosis: Diagnosis) -> str:
     ]
     return "\n\n".join(
         [
-            f"Where each loss pushes the best proposals of {diagnosis['images']} images. These are mean cosines: with the\n"
-            "way to the object, with shrinking, and of the way to the object with shrinking.",
+            f"Where each loss pushes the best proposals of {diagnosis['images']} images.\n"
+            "Mean cosines: with the way to the object, with shrinking, and of the way to the object with shrinking.",
             table(
                 ["loss, path", "IoU", "proposals", "to the object", "shrink", "shrink wanted", "strength"],
                 pushes,

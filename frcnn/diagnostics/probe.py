@@ -90,8 +90,8 @@ class Probe:
         return {name: float(loss) for name, loss in self._losses(look.seen, boxes[None], labels).items()}
 
     def pushes(self, look: Look) -> dict[tuple[str, str], NDArray[np.float32]]:
-        """By loss and path, minus its gradient for the best proposals (R, 4). "whole" is the sum of several."""
-        pushes = {}
+        """By loss and path, minus its gradient for the best proposals (R, 4). "whole" is their sum."""
+        pushes: dict[tuple[str, str], NDArray[np.float32]] = {}
         for loss, paths in self._pushes(look.seen).items():
             found = {path: paths[path].numpy()[0] for path in PATHS if path in paths}
             found |= {"whole": sum(found.values())} if len(found) > 1 else {}
@@ -106,11 +106,19 @@ class Probe:
         rpn = method.detector.first_stage(canvas, size[None], method.score_anchors, maps)
         boxes *= tf.cast(tf.gather(size / tf.shape(image)[:2], [1, 0, 1, 0]), tf.float32)
         # A row of padding, so that an image without objects has one to index.
-        truth = (
+        boxes, labels, is_object, is_crowd = (
             tf.concat([x, tf.zeros((1, *x.shape[1:]), x.dtype)], 0)[None]
             for x in (boxes, labels, ~ignored, ignored)
         )
-        batch = Batch(tf.cast(canvas, tf.uint8), size[None], *truth, tf.zeros((1, 2), tf.int32))
+        batch = Batch(
+            tf.cast(canvas, tf.uint8),
+            size[None],
+            boxes,
+            labels,
+            is_object,
+            is_crowd,
+            tf.zeros((1, 2), tf.int32),
+        )
         return Seen(
             batch, rpn, *(proposals_of(method, rpn, size, n) for n in (count, max(count, RECALL_PROPOSALS)))
         )

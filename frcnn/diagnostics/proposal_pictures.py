@@ -100,7 +100,7 @@ def draw_pushes(pictures: Sequence[Picture], name: str, path: Path) -> None:
     chosen = [(picture, row) for picture in pictures if (row := _typical(picture.pushed)) is not None][:3]
     columns = list(pictures[0].pushed.pushes)
     figure = Figure(figsize=(2.7 * max(len(columns), 3), 1.3 + 2.7 * len(chosen)), layout="constrained")
-    grid = figure.subplots(len(chosen), len(columns), squeeze=False) if chosen and columns else []
+    grid: Any = figure.subplots(len(chosen), len(columns), squeeze=False) if chosen and columns else []
     words = []
     for (picture, row), cells in zip(chosen, grid, strict=False):
         for key, axes in zip(columns, cells, strict=True):
@@ -110,7 +110,7 @@ def draw_pushes(pictures: Sequence[Picture], name: str, path: Path) -> None:
                     "{}, {}\n".format(*key) + f"mean cosine to the object {_mean_cosine(pictures, key):+.2f}"
                 )
                 words.append(axes.set_title(title, fontsize=10))
-    legend = "Where each loss pushes a proposal's sides (yellow): green is towards the object (dashed), and red away."
+    legend = "Pushes on a proposal's sides (yellow): green is towards the object (dashed), and red away."
     words.append(
         figure.supxlabel(f"{name}\n{legend if chosen else 'No proposal here is foreground.'}", fontsize=10)
     )
@@ -119,7 +119,7 @@ def draw_pushes(pictures: Sequence[Picture], name: str, path: Path) -> None:
 
 
 def _typical(pushed: Pushed) -> int | None:
-    """The best-scoring foreground proposal that is visibly off its object. Its push plays no part in the choice."""
+    """The best-scoring foreground proposal that is visibly off its object. Its push plays no part."""
     rows = np.flatnonzero(pushed.label > BACKGROUND)
     return int(rows[np.argmax(pushed.iou[rows] < 0.7)]) if len(rows) else None
 
@@ -179,6 +179,5 @@ def _show(axes: Axes, picture: Picture) -> None:
 
 def _box(axes: Axes, box: Floats, colour: str, **style: Any) -> None:
     x1, y1, x2, y2 = box.tolist()
-    axes.add_patch(
-        Rectangle((x1, y1), x2 - x1, y2 - y1, fill=False, edgecolor=colour, **{"linewidth": 1.3} | style)
-    )
+    style.setdefault("linewidth", 1.3)
+    axes.add_patch(Rectangle((x1, y1), x2 - x1, y2 - y1, fill=False, edgecolor=colour, **style))

@@ -46,7 +46,7 @@ def shrinking(boxes: Floats) -> Floats:
 
 
 def directions(images: Iterable[Pushed]) -> list[Row]:
-    """For each loss, path and band: the mean cosine of the push with the way to the object, and with shrinking."""
+    """By loss, path and band: the push's mean cosine with the way to the object, and with shrinking."""
     images = list(images)
     boxes, truth, iou = (np.concatenate([image[field] for image in images]) for field in range(3))
     way, inwards, rows = truth - boxes, shrinking(boxes), []

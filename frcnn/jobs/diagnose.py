@@ -13,7 +13,7 @@ from frcnn.own_errors import own_errors
 
 
 def diagnose(runs: Mapping[str, Opened], checkpoint: str, images: int) -> Diagnosis:
-    """Of the first run, on `images` for the pushes and the whole split for AP. The others lend their proposals."""
+    """Of the first run, with pushes on `images` and AP on the whole split. The others lend proposals."""
     (_, (run, split)), *lenders = runs.items()
     examples = spread([example for example in split.examples if not example.crowd.all()], images)
     if not examples:

@@ -49,9 +49,9 @@ def _warn_of_sgd(trained: Sequence[np.ndarray], config: Config) -> None:
         size = np.median([kernel.std() / np.sqrt(2 / kernel[..., 0].size) for kernel in kernels])
         if size > LARGE_KERNELS:
             warnings.warn(
-                f"The kernels of {config.model.weights} are {size:.0f} times the usual size. SGD will hardly train "
-                "them, and its weight decay will shrink them. Use AdamW, as the recipe r50_fpn_coco_1x_adamw does, "
-                "or the classic ImageNet weights. See docs/coco.md.",
+                f"The kernels of {config.model.weights} are {size:.0f} times the usual size. "
+                "SGD will hardly train them, and its weight decay will shrink them. Use AdamW, as the recipe "
+                "r50_fpn_coco_1x_adamw does, or the classic ImageNet weights. See docs/coco.md.",
                 stacklevel=1,
             )
 

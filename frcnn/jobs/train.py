@@ -37,8 +37,8 @@ def train(
             announce(config.own_code, Path(recipe).parent)
         if recipe == "demo" and not config.data.generated:
             print("The demo recipe is a toy for 128-pixel images. For real data, try the recipe r18_fpn_cpu.")
-        config, *splits = load_for_training(config, Path(out))
-        for split in splits:
+        config, train_split, val_split = load_for_training(config, Path(out))
+        for split in (train_split, val_split):
             boxes = sum(int((~example.crowd).sum()) for example in split.examples)
             size = f"{len(split.examples):,} images, {boxes:,} boxes, {len(split.classes)} classes"
             print(f"{split.name}: {size}", *split.notes, sep="\n")
@@ -48,7 +48,7 @@ def train(
             watchers = [*map(_named_callback, config.train.callbacks), *callbacks]
             if strays := [watcher for watcher in watchers if not isinstance(watcher, Callback)]:
                 raise InputError(f"callbacks takes instances of frcnn.Callback, not {strays[0]!r}")
-            return run_training(config, *splits, Path(out), watchers)
+            return run_training(config, train_split, val_split, Path(out), watchers)
 
 
 def _named_callback(path: str) -> Callback:

@@ -118,9 +118,7 @@ def _set_up(
 def _cache_advice(train: TrainSettings) -> list[str]:
     sizes = len(range(train.short_side[0], train.short_side[1] + 1, 32 if train.stretch else 1))
     if train.crop or sizes > 8:
-        return [
-            "With train.crop, or a wide range in train.short_side, a view seldom repeats: the cache will not help"
-        ]
+        return ["With train.crop or a wide train.short_side, views seldom repeat, so it will not help"]
     return []
 
 

@@ -49,9 +49,9 @@ class Recording:
             # A later stage's loss reaches this cut only across the cuts in between.
             later, from_later, _ = self._bridged(crossing, cuts[position + 1 :])
             given = cut.stage.proposals
-            arrived = self.tape.gradient(later, [given.logits, given.boxes], from_later, "zero")
+            d_logits, d_boxes = self.tape.gradient(later, [given.logits, given.boxes], from_later, "zero")
             random = partial(self._method.random, self.forward.batch, purpose=f"{cut.name} shuffle")
-            carried[cut.name] = carry(cut, *arrived, self.tape, self.forward.step, random)
+            carried[cut.name] = carry(cut, d_logits, d_boxes, self.tape, self.forward.step, random)
             if cut.settings.control != "measure":
                 targets += cut.sources
                 upstream += [carried[cut.name].at_sources[..., 0], carried[cut.name].at_sources[..., 1:]]

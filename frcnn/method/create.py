@@ -59,7 +59,7 @@ def _own_weights(method: Method) -> dict[str, keras.Variable]:
     """Named by attribute and position, since Keras's own names depend on what the process built before."""
     named, seen = {}, {id(weight) for weight in method.detector.named_weights().values()}
     for attribute, value in vars(method).items():
-        weights = []
+        weights: list[object] = []
         for held in tf.nest.flatten(value) if isinstance(value, list | tuple | dict) else [value]:
             if isinstance(held, keras.layers.Layer) and not held.built:
                 raise InputError(

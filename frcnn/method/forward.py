@@ -29,7 +29,8 @@ def forward(
     layer, supervision = proposal_layer(method, training=True), partial(_supervision, method, batch, step)
     proposals = layer(logits, deltas, rpn.anchors, batch.sizes, rpn.level_sizes, supervision=supervision)
 
-    stages, cuts = {}, []
+    stages: dict[str, Stage] = {}
+    cuts = []
     for name in method.stages:
         first = not stages
         settings = method.settings.gradient if first else method.settings.cut(name)
@@ -83,11 +84,8 @@ def proposal_layer(method: Method, training: bool, count: int | None = None) -> 
         settings.proposals.implementation,
     )
     if not training:
-        limits = {
-            "pre_nms_top_n": settings.test.pre_nms_top_n,
-            "post_nms_top_n": count or settings.test.post_nms_top_n,
-        }
-        config, rule = dataclasses.replace(config, **limits), "stop"
+        before, after = settings.test.pre_nms_top_n, count or settings.test.post_nms_top_n
+        config, rule = dataclasses.replace(config, pre_nms_top_n=before, post_nms_top_n=after), "stop"
     gradient = rule if rule in BUILT_IN_RULES else import_callable(rule, "gradient.rule")
     if chooses_for_itself(method):
         choose = lambda candidates, config: method.choose_proposals(candidates, config, training)  # noqa: E731

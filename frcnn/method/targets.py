@@ -112,9 +112,10 @@ def sample(
 def sample_of_many(
     boxes: tf.Tensor, labels: Labels, keys: tf.Tensor, batch: Batch, count: int, positive_share: float
 ) -> Sample:
-    """The same as `sample` for uniform `keys` and boxes (N, 4), without ranking them all, which a GPU does by sorting.
+    """The same as `sample`, for uniform `keys` and boxes (N, 4).
 
-    Only keys above a bar are ranked. It passes over twice the number needed, and too few with a chance under 1e-18.
+    A GPU ranks by sorting, so only the keys above a bar are ranked. Over twice the number needed are expected
+    to clear it. The chance of too few, or of too many for `places`, is under 1e-15.
     """
     expected, high = 2 * count + 64, tf.zeros_like(keys, tf.bool)
     for wanted in (labels.label > BACKGROUND, tf.equal(labels.label, BACKGROUND)):

@@ -102,7 +102,7 @@ def _fetch(weights: str) -> Path:
         return path / "model.safetensors"
     if not re.fullmatch(r"[\w-]+/[\w.-]+", weights) or weights.endswith(".safetensors"):
         raise InputError(
-            f"model.weights {weights} is neither a file, a folder nor a hub name such as timm/resnet18.a1_in1k"
+            f"model.weights {weights} is no file, no folder, and no hub name such as timm/resnet18.a1_in1k"
         )
     from huggingface_hub import hf_hub_download
 

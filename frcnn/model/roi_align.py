@@ -81,7 +81,8 @@ def blend_by_gather(table: tf.Tensor, cells: tf.Tensor, weights: tf.Tensor) -> t
     taps = [(cells[:, k : k + few], weights[:, k : k + few]) for k in range(0, cells.shape[1], few)]
 
     def gradient(upstream: tf.Tensor) -> tuple[tf.Tensor, None, tf.Tensor]:
-        upstream, d_table, d_weights = tf.convert_to_tensor(upstream)[:, None], tf.zeros_like(table), []
+        upstream, d_table = tf.convert_to_tensor(upstream)[:, None], tf.zeros_like(table)
+        d_weights: list[tf.Tensor] = []
         for some, weight in taps:
             with tf.control_dependencies([d_table]):
                 d_table = tf.tensor_scatter_nd_add(d_table, some[..., None], weight[..., None] * upstream)

@@ -69,7 +69,7 @@ def _at_centre(patches: tf.Tensor, kernel: tf.Tensor, bias: tf.Tensor) -> tf.Ten
 
 
 def _patches(cells: tf.Tensor, features: Features) -> tf.Tensor:
-    """The 3 x 3 cells around each of `cells`, (N, 1), which count on from image to image: (N, 9 * channels)."""
+    """The 3 x 3 cells around `cells` (N, 1), counted through all the images: (N, 9 * channels)."""
     per_image = tf.cast(tf.shape(features.table)[1], tf.int64)
     image, cell = cells // per_image, cells % per_image
     starts, shapes = tf.cast(features.starts, tf.int64), tf.cast(features.shapes, tf.int64)

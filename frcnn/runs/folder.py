@@ -91,7 +91,11 @@ def check_continuation(path: Path, config: Config, data: dict[str, str]) -> None
         return
     run = open_run(path)
     old, new = flatten(run.config), flatten(config)
-    new["data.bit_depth"] = new["data.bit_depth"] or old["data.bit_depth"]  # measured when the run began
+    for key in (
+        "data.bit_depth",
+        "train.steps",
+    ):  # where null, they followed from the data when the run began
+        new[key] = new[key] or old[key]
     if old["train.feature_cache"] and new["train.feature_cache"]:  # where it lies does not matter
         new["train.feature_cache"] = old["train.feature_cache"]
     differences = [

@@ -134,7 +134,7 @@ def _warn_of_the_cpu(count: int) -> None:
         )
     if count > 1:
         warnings.warn(
-            f"train.devices is {count}, but TensorFlow sees NO GPU. These are {count} logical devices on one CPU, "
-            "which is no faster than one, and is of use only for testing. See `frcnn doctor`.",
+            f"train.devices is {count}, but TensorFlow sees NO GPU. These are {count} logical devices "
+            "on one CPU, which are of use only for testing. See `frcnn doctor`.",
             stacklevel=1,
         )

@@ -36,7 +36,7 @@ class RuleContext(_ForwardPass):
     label: Indices  # (R,) what it is taught to be: a class from 0, -1 for background, or -2 for nothing
     step: int  # how many steps are finished
 
-    def _replace(self, **fields: Any) -> "RuleContext":  # type: ignore[override]
+    def _replace(self, **fields: Any) -> "RuleContext":
         changed = super()._replace(**fields)
         vars(changed).update(vars(self))
         return changed

@@ -1,6 +1,7 @@
 """From an RPN's outputs to region proposals, for one image."""
 
 from collections.abc import Callable, Sequence
+from copy import deepcopy
 from dataclasses import dataclass, replace
 from itertools import accumulate, pairwise
 from typing import NamedTuple
@@ -119,7 +120,7 @@ def propose(
 def _checked(choose: Choose) -> Choose:
     def checked(candidates: Candidates, config: ProposalConfig) -> Indices:
         # Copies, since the rules' gradients hold only for the boxes and logits as they were decoded.
-        result = choose(Candidates(*(x.copy() for x in candidates[:3]), candidates.image_size), config)
+        result = choose(deepcopy(candidates), config)
         count = len(candidates.boxes)
         rows = np.asarray(result)
         if rows.ndim != 1 or (rows.size and rows.dtype.kind not in "iu"):

@@ -43,7 +43,7 @@ def _propose_in_py_func(
         anchor_index = np.full(rows, -1, np.int64)
         for i, (height, width) in enumerate(image_sizes.tolist()):
             found = propose(
-                logits[i], deltas[i], anchors[i], (height, width), config, level_sizes, choose=choose
+                logits[i], deltas[i], anchors[i], (height, width), config, level_sizes.tolist(), choose=choose
             )
             real = np.s_[i, : len(found.boxes)]
             boxes[real], scores[real], anchor_index[real] = *found[:2], index[i, found.anchor_index]
@@ -166,7 +166,7 @@ class ProposalLayer(keras.layers.Layer):
             output.set_shape(shape)
         valid = outputs[2] >= 0
         if callable(self.gradient):
-            known = supervision and supervision(PaddedProposals(*outputs, valid))
+            known = supervision and supervision(PaddedProposals._make([*outputs, valid]))
             outputs = attach_own(self.gradient, inputs, outputs, known, self.stateful)
         elif self.implementation == "py_func" and self.gradient != "stop":
             rule = exact_rule if self.gradient == "exact" else straight_through_rule

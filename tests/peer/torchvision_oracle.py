@@ -3,8 +3,8 @@
 Arguments: a folder that holds inputs.npz, and a ResNet's name. It leaves its results there.
 """
 
-import itertools
 import argparse
+import itertools
 import sys
 from pathlib import Path
 

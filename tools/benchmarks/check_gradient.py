@@ -35,7 +35,7 @@ def command(peer_python: str | None) -> None:
                 (bool(c.mistake), v) for c, v in zip(all_cases, found, strict=True) if c.dtype == dtype
             )
             cells = [
-                f"{count[wrong, bad]} of {count[wrong, PASSED] + count[wrong, FAILED] + count[wrong, UNDECIDED]}"
+                f"{count[wrong, bad]} of {sum(count[wrong, each] for each in (PASSED, FAILED, UNDECIDED))}"
                 for wrong, bad in ((True, PASSED), (False, FAILED))
             ]
             others = [

@@ -63,7 +63,7 @@ def listed(annotations: Annotations, source: Source) -> Annotations:
         found["listed images without annotations left out"] = sorted(named[file].name for file in unknown)
     objects = annotations.objects[keep[annotations.objects["image"]]]
     objects["image"] = (np.cumsum(keep) - 1)[objects["image"]]
-    rows = np.flatnonzero(keep)
+    rows = np.flatnonzero(keep).tolist()
     return replace(
         annotations,
         images=[annotations.images[row] for row in rows],

@@ -72,7 +72,9 @@ def _to_pixel_edges(annotations: Annotations) -> Annotations:
     low, high = annotations.objects["bbox"][:, :2], annotations.objects["bbox"][:, 2:]
     from_zero = (low >= 0) & (low < 1)
     start = np.where(from_zero, 0, low - 1)
-    annotations = annotations.repaired("xmin or ymin below 1 read as the border", from_zero.any(axis=1))
+    annotations = annotations.repaired(
+        "xmin or ymin below 1 read as the border", from_zero[:, 0] | from_zero[:, 1]
+    )
     # xmin = xmax is a stray click, not an object one pixel wide.
     return with_boxes(annotations, start, np.where(high > low, high - start, 0))
 

@@ -158,7 +158,7 @@ def _to_pixels(annotations: Annotations) -> Annotations:
         raise InputError(f"{annotations.path}: YOLO's boxes need their images. Give the dataset's folder")
     centres, sides = np.split(annotations.objects["bbox"], 2, axis=1)
     _check_centres(annotations)
-    annotations = annotations.repaired(TURNED, (sides < 0).any(axis=1) & sides.all(axis=1))
+    annotations = annotations.repaired(TURNED, (sides.min(axis=1) < 0) & (abs(sides).min(axis=1) > 0))
     return with_boxes(annotations, (centres - abs(sides) / 2) * scale, abs(sides) * scale)
 
 

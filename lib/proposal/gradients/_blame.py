@@ -23,7 +23,7 @@ def users_line(frames: Iterable[Any]) -> tuple[str, int] | None:
 
     Where the user's own code is installed too, it is the innermost outside TensorFlow, Keras and NumPy.
     """
-    candidates = []
+    candidates: list[tuple[bool, tuple[str, int]]] = []
     for frame in frames:
         path = Path(frame.filename)
         installed = _within(path, _INSTALLED)

@@ -66,7 +66,7 @@ class Comparison(NamedTuple):
 def compare(claim: Claim, directions: np.ndarray, rtol: float) -> list[Comparison]:
     """The comparisons at every step that was tried, the surest first.
 
-    The directions (D, N) must be alike. The error is then judged from all of them, and is never small by luck.
+    The directions (D, N) must be alike. The error is judged from all, and so is not small by luck.
     """
 
     @cache
@@ -94,7 +94,7 @@ def compare(claim: Claim, directions: np.ndarray, rtol: float) -> list[Compariso
     while not sharp(best) and tried[-1].rung > -20 and not RATIO * tried[-1].rounding >= best.doubt < np.inf:
         tried.append(at(tried[-1].rung - 1))
         best = min(best, tried[-1], key=lambda found: found.doubt)
-    # Longer ones rise above the rounding. They may also step over what matters, so they must bear out the shorter.
+    # Longer ones rise above the rounding. They may step over what matters, so they must bear out the best.
     rung = 0
     while not sharp(best) and best.rung >= rung - 1 and claim.step(rung) < (1e3 if best.flat else 0.3):
         rung += 1

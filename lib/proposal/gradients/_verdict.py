@@ -82,7 +82,7 @@ def _along(claim: Claim, entry: int, lengths: np.ndarray) -> np.ndarray:
 
 
 def _allowed(claim: Claim, entry: int, rtol: float) -> float:
-    """For one entry. A share of the largest slope is added, since a small one may be a difference of large ones."""
+    """For one entry. The largest slope counts too, since a small one may be a difference of large ones."""
     slopes = np.abs(claim.gradient).max(axis=0)
     return float(rtol * (slopes[entry] + 0.1 * slopes.max()) * max(abs(float(claim.x[entry])), 1))
 
