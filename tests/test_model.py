@@ -156,7 +156,7 @@ def test_a_bad_backbone_of_ones_own_is_named(path, message):
 @pytest.mark.parametrize(
     ("name", "message"),
     [
-        ("absent", "neither a file nor a hub name"),
+        ("absent", "no hub name"),
         ("text", "not a readable safetensors"),
         ("other", "is not a resnet18"),
     ],

@@ -31,7 +31,7 @@ def format_diagnosis(diagnosis: Diagnosis) -> str:
     return "\n\n".join(
         [
             f"Where each loss pushes the best proposals of {diagnosis['images']} images.\n"
-            "Mean cosines: with the way to the object, with shrinking, and of the way to the object with shrinking.",
+            "Mean cosines: with the way to the object, with shrinking, and of those two with each other.",
             table(
                 ["loss, path", "IoU", "proposals", "to the object", "shrink", "shrink wanted", "strength"],
                 pushes,

@@ -18,7 +18,8 @@ def rpn_losses(rpn: FirstStage, sample: Sample, beta: float) -> dict[str, tf.Ten
         tf.shape(rpn.logits)[1], tf.int64
     )
     logits, deltas = (
-        tf.gather(tf.reshape(x, [-1, *x.shape[2:]]), first + sample.index) for x in (rpn.logits, rpn.deltas)
+        tf.gather(tf.reshape(x, [-1, *x.shape[2:]]), first + tf.cast(sample.index, tf.int64))
+        for x in (rpn.logits, rpn.deltas)
     )
     objectness = tf.nn.sigmoid_cross_entropy_with_logits(tf.cast(sample.positive, tf.float32), logits)
     box = smooth_l1(deltas - encode(sample.truth, sample.boxes, sample.positive), beta)
