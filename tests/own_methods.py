@@ -22,7 +22,8 @@ class Extra(frcnn.Method):
         self.mix.build((None, self.settings.model.channels))
 
     def predict(self, pyramid, regions, stage):
-        return self.detector.head(self.mix(pyramid.pool(regions)))
+        pooled = pyramid.pool(regions)
+        return self.detector.head(pooled._replace(grid=self.mix(pooled.grid)))
 
     def losses(self, forward):
         size = tf.reduce_mean(tf.math.log1p(area(forward.proposals.boxes)), axis=1)

@@ -53,6 +53,7 @@ def test_a_callback_logs_and_ends_a_run_for_good(scenes, tmp_path):
     assert notes.events[5:] == [("start", 4)] and read_last(tmp_path).step == 4
 
 
+@pytest.mark.slow
 def test_a_callback_can_probe_and_stop_at_a_validation(scenes, tmp_path):
     notes = Notes()
     frcnn.train(out=tmp_path, data=scenes, settings=SMALL | {"train.evaluate_every": 2}, callbacks=[notes])

@@ -201,6 +201,7 @@ def test_a_mistake_ends_with_status_2_and_a_message(
     assert not list(tmp_path.rglob("run.json"))
 
 
+@pytest.mark.slow
 def test_the_tool_script_trains_without_tensorflows_chatter(scenes, tmp_path, monkeypatch):
     monkeypatch.delenv("TF_CPP_MIN_LOG_LEVEL")
     script = Path(__file__).parents[1] / "tools/train.py"

@@ -99,6 +99,7 @@ def test_each_frame_of_a_video_is_treated_as_an_image(detect, loaded, frames, tm
     )  # the scene, with lines on it
 
 
+@pytest.mark.slow
 def test_a_long_video_takes_no_more_memory(detect, frames, tmp_path):
     used = {}
 

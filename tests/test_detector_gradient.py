@@ -220,6 +220,7 @@ def test_the_directional_derivative_of_the_whole_loss_accepts_only_the_exact_rul
         )
 
 
+@pytest.mark.slow
 def test_measuring_logs_the_gradient_and_trains_to_the_same_bits_as_stop(scenes, tmp_path):
     measuring = {"gradient": f"{{rule: exact, paths: {ALL_PATHS}, control: measure, clip: 0.001}}"}
     for name, changes in (("stop", {}), ("measure", measuring)):

@@ -93,6 +93,7 @@ def test_a_pass_takes_the_most_images_that_divide_a_devices_share():
         pass_size(TrainSettings(), 3)
 
 
+@pytest.mark.slow
 def test_accumulating_over_passes(alone, scenes, tmp_path):
     assert frcnn(*train_arguments(scenes, tmp_path, SETTINGS | {"train.images_per_pass": 1})).status == 0
     assert_matches(tmp_path, alone)

@@ -14,6 +14,7 @@ from frcnn.jobs.initial_weights import initialize
 from frcnn.model.detector import Detector
 from frcnn.model.from_torchvision import read_state
 from frcnn.model.pretrained import pretrained_weights
+from frcnn.model.roi_align import Pooled
 from frcnn.runs.checkpoints import read_weights
 from frcnn.runs.folder import open_run
 from small_runs import frcnn
@@ -94,7 +95,7 @@ def test_the_imported_layers_compute_what_pytorchs_layouts_mean(tmp_path):
         return state[f"roi_heads.{name}.weight"] @ x + state[f"roi_heads.{name}.bias"]
 
     hidden = np.maximum(linear("box_head.fc7", np.maximum(linear("box_head.fc6", pooled.ravel()), 0)), 0)
-    logits, deltas = detector.head(pooled.transpose(1, 2, 0)[None, None])
+    logits, deltas = detector.head(Pooled(pooled.transpose(1, 2, 0)[None, None]))
     np.testing.assert_allclose(logits[0, 0], linear("box_predictor.cls_score", hidden)[[1, 2, 0]], atol=1e-4)
     np.testing.assert_allclose(np.ravel(deltas), linear("box_predictor.bbox_pred", hidden)[4:], atol=1e-4)
     centre = np.einsum("oiyx,iyx->o", state["rpn.head.conv.0.0.weight"], pooled[:, 2:5, 1:4]) + np.arange(8)

@@ -49,6 +49,7 @@ def test_ones_own_loss_is_weighted_and_logged_and_its_weights_learn(extra_run):
     assert weights["method.target.0"] > 3 and weights["method.mix.1"].any()
 
 
+@pytest.mark.slow
 def test_ones_own_weights_resume_to_the_same_bits(extra_run, scenes, tmp_path):
     run = shutil.copytree(extra_run, tmp_path / "run")
     (run / "checkpoints/step-0000006.npz").unlink()
@@ -186,6 +187,7 @@ def test_a_mistake_is_named_before_a_run_is_made(tmp_path, scenes, settings, mes
 
 
 @pytest.mark.parametrize(("name", "message"), [("ChoosesTwice", "a row twice"), ("TakenName", "called step")])
+@pytest.mark.slow
 def test_a_bad_result_is_named(tmp_path, scenes, name, message):
     with pytest.raises(package.InputError, match=message):
         package.train(out=tmp_path, data=scenes, settings={"method.name": f"own_methods:{name}"})
@@ -218,9 +220,7 @@ def test_ones_own_layers_are_exported(extra_run, scenes, tmp_path):
 
     assert frcnn("export", extra_run, "--format", "saved_model", "--out", tmp_path / "model").status == 0
     image = read_image(scenes / "val/1.png")
-    found, expected = (
-        tf.saved_model.load(tmp_path / "model").detect(image),
-        package.load(extra_run).detect(image),
-    )
+    model = tf.saved_model.load(tmp_path / "model")
+    found, expected = model.detect(image), package.load(extra_run).detect(image)
     assert len(expected.scores) > 10
     np.testing.assert_allclose(found["scores"], expected.scores, atol=1e-4)

@@ -32,7 +32,7 @@ def test_recall_by_number_iou_size_and_class():
         "large": 0.3,
     }
     assert {name: row["recall"] for name, row in found["by_class"].items()} == {"cat": 1, "dog": 0.5}
-    assert (found["near_iou"], found["near_size"]) == pytest.approx((0.64, 0.8))
+    assert (found["near_iou"], found["near_width"]) == pytest.approx((0.64, 0.8))
     assert uncovered(quality, SPLIT) == [
         {
             "image_id": 7,
@@ -46,7 +46,7 @@ def test_recall_by_number_iou_size_and_class():
 
 def test_no_proposals_cover_nothing():
     found = summarize(measure(SPLIT, [PROPOSALS[:0]], [PROPOSALS[:0]]), SPLIT)
-    assert (found["recall"], found["near_size"]) == (0, None)
+    assert (found["recall"], found["near_height"]) == (0, None)
 
 
 def test_only_foreground_proposals_move_halfway():

@@ -10,8 +10,8 @@ from frcnn.cli import frcnn
 
 NAMES = {
     "frcnn": "Callback Detections InputError Method Proposed TrainingError ablate evaluate load train",
-    "frcnn.method": "BACKGROUND IGNORED Batch Forward Labels Method Prediction Pyramid Sample ScoredBoxes "
-    "Stage label_by_iou mean_over_sample sample score_boxes smooth_l1 suppress",
+    "frcnn.method": "BACKGROUND IGNORED Batch Forward Labels Method Pooled Prediction Pyramid Sample "
+    "ScoredBoxes Stage label_by_iou mean_over_sample sample score_boxes smooth_l1 suppress",
     "proposal": "ProposalConfig Proposals UnusableBackendError backends nms nms_on_device propose "
     "describe_backends resolve_backend BadResultError Candidates choose_by_nms",
     "proposal.boxes": "Floats Indices area base_anchors clip decode encode grid_anchors iou",

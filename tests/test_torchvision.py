@@ -104,7 +104,7 @@ def test_features_rpn_outputs_proposals_and_pooled_features(peer, image):
     )
     np.testing.assert_allclose(boxes[partners(boxes, theirs)], theirs, atol=0.02)
     assert_close(
-        peer.detector.pool(rpn.features, tf.constant(theirs[None]))[0], peer.outputs[f"pooled{image}"]
+        peer.detector.pool(rpn.features, tf.constant(theirs[None])).grid[0], peer.outputs[f"pooled{image}"]
     )
 
 
@@ -150,7 +150,7 @@ def test_labels_losses_and_gradients_with_the_same_sample_and_the_same_relus_ope
         return x * is_open
 
     monkeypatch.setattr(proposal.layer, "propose", propose_as_they_did)
-    monkeypatch.setattr(forward, "sample", sample_as_they_did)
+    monkeypatch.setattr(forward, "sample_of_many", sample_as_they_did)
     monkeypatch.setattr(hooks, "sample", sample_as_they_did)
     monkeypatch.setattr(tf.nn, "relu", open_as_they_did)
     # The sparse backward pass would take its ReLUs again. test_model.py holds it to this plain one.

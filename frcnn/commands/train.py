@@ -34,7 +34,8 @@ def command(
 ) -> None:
     """Train a detector, then evaluate it. The same command again resumes.
 
-    RECIPE is a YAML file, or one of demo (the default), r18_fpn_cpu, r50_fpn_coco_1x and r50_c4_coco_1x.
+    RECIPE is a YAML file, or one of demo (the default), dinov2_cpu, r18_fpn_cpu, r50_fpn_coco_1x_adamw,
+    r50_fpn_coco_1x and r50_c4_coco_1x.
     """
     flags = {
         "data.train_split": train_split,

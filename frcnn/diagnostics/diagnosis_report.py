@@ -69,7 +69,7 @@ def draw_diagnosis(diagnosis: Diagnosis, title: str, path: Path) -> None:
     for axes, name in ((towards, "Towards the object"), (shrink, "Towards shrinking")):
         axes.set_xticks(range(len(BANDS)), ["{} to {}".format(*band) for band in BANDS])
         axes.set(title=name, xlabel="The proposal's IoU", ylabel="Mean cosine of the push", ylim=(-1, 1))
-    falls.set(title="Foreground, really moved (dotted: matched again)", xscale="log", xlabel="Pixels")
+    falls.set(title="Foreground, really moved", xscale="log", xlabel="Pixels (dotted: labels matched again)")
     falls.set(ylabel="The loss's fall over the predicted fall")
     falls.set_xticks(DISTANCES, map(str, DISTANCES))
     falls.minorticks_off()

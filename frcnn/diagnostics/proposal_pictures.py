@@ -15,6 +15,7 @@ from frcnn.data.records import Example, Image
 from frcnn.detections import Proposed
 from frcnn.diagnostics.probe import Look
 from frcnn.diagnostics.pushes import Pushed, cosine
+from frcnn.evaluation.proposal_quality import NEAR
 from frcnn.fonts import show_literally
 from frcnn.method.records import BACKGROUND
 from proposal.boxes import Floats, iou
@@ -96,39 +97,49 @@ def draw_uncovered(runs: Mapping[str, Sequence[Picture]], path: Path) -> None:
 
 
 def draw_pushes(pictures: Sequence[Picture], name: str, path: Path) -> None:
-    """A row for one foreground proposal of each of a few images, and a column for each loss and path."""
-    chosen = [(picture, row) for picture in pictures if (row := _typical(picture.pushed)) is not None][:3]
+    """A column for each loss and path, and a row for each of two foreground proposals and a near miss."""
+    chosen: list[tuple[str, Picture, int]] = []
+    for kind, count in (("foreground", 2), ("near miss", 1)):
+        typical = [(kind, each, row) for each in pictures if (row := _typical(each.pushed, kind)) is not None]
+        chosen += typical[len(chosen) :][:count] or typical[:count]
     columns = list(pictures[0].pushed.pushes)
-    figure = Figure(figsize=(2.7 * max(len(columns), 3), 1.3 + 2.7 * len(chosen)), layout="constrained")
+    figure = Figure(figsize=(2.5 * max(len(columns), 4), 0.9 + 2.6 * len(chosen)), layout="constrained")
     grid: Any = figure.subplots(len(chosen), len(columns), squeeze=False) if chosen and columns else []
-    words = []
-    for (picture, row), cells in zip(chosen, grid, strict=False):
+    legend = "green is towards the object (dashed), and red away" if chosen else "none is near an object"
+    words = [figure.suptitle(f"{name}: where each loss pushes a proposal's sides; {legend}", fontsize=11)]
+    for number, ((kind, picture, row), cells) in enumerate(zip(chosen, grid, strict=False)):
+        cells[0].set_ylabel(f"{kind.capitalize()}, IoU {picture.pushed.iou[row]:.2f}")
         for key, axes in zip(columns, cells, strict=True):
             _arrows(axes, picture, row, picture.pushed.pushes[key][row])
-            if picture is chosen[0][0]:
-                title = (
-                    "{}, {}\n".format(*key) + f"mean cosine to the object {_mean_cosine(pictures, key):+.2f}"
-                )
-                words.append(axes.set_title(title, fontsize=10))
-    legend = "Pushes on a proposal's sides (yellow): green is towards the object (dashed), and red away."
-    words.append(
-        figure.supxlabel(f"{name}\n{legend if chosen else 'No proposal here is foreground.'}", fontsize=10)
-    )
+            if number == 0:
+                words.append(axes.set_title("{}, {}".format(*key), fontsize=11))
+            if kind not in [later for later, *_ in chosen[number + 1 :]]:
+                axes.set_xlabel(_caption(pictures, key, kind), fontsize=9)
     show_literally(words)
     figure.savefig(path, dpi=100)
 
 
-def _typical(pushed: Pushed) -> int | None:
-    """The best-scoring foreground proposal that is visibly off its object. Its push plays no part."""
-    rows = np.flatnonzero(pushed.label > BACKGROUND)
+def _of_kind(pushed: Pushed, kind: str) -> np.ndarray:
+    foreground = pushed.label > BACKGROUND
+    return foreground if kind == "foreground" else ~foreground & (pushed.iou >= NEAR)
+
+
+def _typical(pushed: Pushed, kind: str) -> int | None:
+    """The best-scoring proposal of that kind that is visibly off its object. Its push plays no part."""
+    rows = np.flatnonzero(_of_kind(pushed, kind))
     return int(rows[np.argmax(pushed.iou[rows] < 0.7)]) if len(rows) else None
 
 
-def _mean_cosine(pictures: Sequence[Picture], key: tuple[str, str]) -> float:
-    each = [picture.pushed for picture in pictures]
-    return float(
-        np.concatenate([cosine(p.pushes[key], p.truth - p.boxes)[p.label > BACKGROUND] for p in each]).mean()
+def _caption(pictures: Sequence[Picture], key: tuple[str, str], kind: str) -> str:
+    cosines = np.concatenate(
+        [
+            cosine(each.pushes[key], each.truth - each.boxes)[
+                _of_kind(each, kind) & each.pushes[key].any(axis=1)
+            ]
+            for each in (picture.pushed for picture in pictures)
+        ]
     )
+    return f"Mean cosine over {len(cosines)} such: {cosines.mean():+.2f}" if len(cosines) else "No push"
 
 
 def _arrows(axes: Axes, picture: Picture, row: int, push: Floats) -> None:
@@ -140,6 +151,8 @@ def _arrows(axes: Axes, picture: Picture, row: int, push: Floats) -> None:
     (x, y), reach = (low + high) / 2, 0.85 * (high - low).max()
     axes.set(xlim=(x - reach, x + reach), ylim=(y + reach, y - reach), facecolor="0.2")
     for side, length in enumerate(push / max(np.abs(push).max(), 1e-30) * 0.38 * reach):
+        if not length:
+            continue
         start = (box[:2] + box[2:]) / 2
         start[side % 2] = box[side]
         colour = GOOD if length * (truth[side] - box[side]) > 0 else POOR

@@ -28,7 +28,8 @@ def format_summaries(summaries: Summaries) -> str:
             if row["objects"]
         },
         "near an object: median IoU": ("near_iou",),
-        "near an object: size over its size": ("near_size",),
+        "near an object: width over its width": ("near_width",),
+        "near an object: height over its height": ("near_height",),
     }
     rows = [["proposals for the head", *(each["proposals"] for each in summaries.values())]]
     for title, path in lines.items():
@@ -64,7 +65,8 @@ def plot_recall(summaries: Summaries, qualities: Mapping[str, Quality], path: Pa
             places = np.arange(len(names)) + (number + 0.5) * width - 0.4
             axes.bar(places, [summary[key][each]["AR"] for each in names], width, color=colour)
         outline: dict[str, Any] = {"histtype": "step", "color": colour, "linewidth": 1.5}
-        sizes.hist(quality.near_size, np.geomspace(0.5, 2, 31).tolist(), **outline)
+        for sides, line in zip(quality.near_sides.T, ("-", "--"), strict=True):
+            sizes.hist(sides, np.geomspace(0.4, 2.5, 25).tolist(), linestyle=line, **outline)
         overlaps.hist(quality.near_iou, np.linspace(NEAR, 1, 29).tolist(), **outline)
     for key, (axes, names) in groups.items():
         ticks = [drawable(f"{name:.16} ({first[key][name]['objects']})") for name in names]
@@ -76,9 +78,8 @@ def plot_recall(summaries: Summaries, qualities: Mapping[str, Quality], path: Pa
     )
     by_iou.set(title="Recall of those that the head is given", xlabel="IoU", ylim=(0, 1.02))
     sizes.set(title=f"The best {BEST} proposals, where near an object", xscale="log", ylabel="Proposals")
-    sizes.set_xticks(
-        [0.5, 0.7, 1, 1.4, 2], ["0.5\ntoo small", "0.7", "1\nSize over the object's", "1.4", "2\ntoo large"]
-    )
+    sizes.set_xticks([0.5, 0.7, 1, 1.4, 2], ["0.5", "0.7", "1", "1.4", "2"])
+    sizes.set_xlabel("Width and, dashed, height, over the object's")
     sizes.minorticks_off()
     overlaps.set(title="The same proposals", xlabel="IoU with the object")
     for axes in figure.axes:

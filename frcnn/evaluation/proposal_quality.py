@@ -26,7 +26,7 @@ class Quality(NamedTuple):
     given: Floats  # (N,), the best IoU among the proposals that the head is given
     by_number: Floats  # (N, NUMBERS), and among the first so many
     near_iou: Floats  # (M,)
-    near_size: Floats  # (M,), the root of the proposal's area over the object's
+    near_sides: Floats  # (M, 2), the proposal's width and height over the object's
 
 
 def measure(split: Split, given: Sequence[Floats], many: Sequence[Floats]) -> Quality:
@@ -47,7 +47,7 @@ def measure(split: Split, given: Sequence[Floats], many: Sequence[Floats]) -> Qu
                 overlaps.max(axis=1, initial=0),
                 np.stack([with_more[:, :number].max(axis=1, initial=0) for number in NUMBERS], axis=1),
                 overlaps[meant, near],
-                np.sqrt(area(boxes[near]) / area(objects[meant])),
+                (boxes[near, 2:] - boxes[near, :2]) / (objects[meant, 2:] - objects[meant, :2]),
             )
         )
     return Quality(*map(np.concatenate, zip(*rows, strict=True)))
@@ -58,7 +58,8 @@ def summarize(quality: Quality, split: Split) -> dict[str, Any]:
     areas = area(quality.boxes)
     return _recall(quality.given) | {
         "near_iou": _median(quality.near_iou),
-        "near_size": _median(quality.near_size),
+        "near_width": _median(quality.near_sides[:, 0]),
+        "near_height": _median(quality.near_sides[:, 1]),
         "by_number": {str(n): _recall(best) for n, best in zip(NUMBERS, quality.by_number.T, strict=True)},
         "by_iou": {f"{least:.2f}": _share(quality.given >= least) for least in THRESHOLDS},
         "by_size": {

@@ -19,7 +19,11 @@ from frcnn.runs.folder import open_run
 LARGE_KERNELS = 2.5  # times the deviation of He's initialisation. timm's a1 ResNets have 4 to 6.
 NOT_ARCHITECTURE = ("weights", "frozen_stages", "norm_epsilon", "precision")
 # The last axis of these has this many entries for each class; that of the logits ends with the background.
-PER_CLASS = {"head.logits.kernel": 1, "head.logits.bias": 1, "head.deltas.kernel": 4, "head.deltas.bias": 4}
+PER_CLASS = {
+    f"head.{layer}.{kind}": width
+    for layer, width in (("logits", 1), ("summary", 1), ("deltas", 4))
+    for kind in ("kernel", "bias")
+}
 
 
 def initialize(detector: Detector, classes: Sequence[Category], config: Config) -> list[str]:
@@ -63,7 +67,10 @@ def _take_from_run(detector: Detector, classes: Sequence[Category], path: Path) 
     pairs = [(row, old_names.index(name)) for row, (_, name) in enumerate(classes) if name in old_names]
     taken = {}
     for name in old.keys() & new.keys():
-        if name in PER_CLASS and old[name].shape[:-1] == new[name].shape[:-1]:
+        by_class = name in PER_CLASS and (
+            PER_CLASS[name] == 1 or (run.config.model.class_boxes and detector.settings.class_boxes)
+        )
+        if by_class and old[name].shape[:-1] == new[name].shape[:-1]:
             background = [(len(classes), len(old_names))] if PER_CLASS[name] == 1 else []
             taken[name] = _copy_classes(old[name], new[name], pairs + background, PER_CLASS[name])
         elif old[name].shape == new[name].shape:

@@ -9,6 +9,7 @@ from frcnn.method.hooks import Method
 from frcnn.method.losses import mean_over_sample, smooth_l1
 from frcnn.method.records import BACKGROUND, IGNORED, Forward, Labels, Prediction, Pyramid, Sample, Stage
 from frcnn.method.targets import label_by_iou, sample
+from frcnn.model.roi_align import Pooled
 
 __all__ = [
     "BACKGROUND",
@@ -17,6 +18,7 @@ __all__ = [
     "Forward",
     "Labels",
     "Method",
+    "Pooled",
     "Prediction",
     "Pyramid",
     "Sample",

@@ -7,6 +7,7 @@ import tensorflow as tf
 
 from frcnn.method.records import Stage
 from frcnn.model.detector import FirstStage
+from frcnn.model.roi_align import Pooled
 from frcnn.settings.train import GradientSettings
 from proposal.layer import PaddedProposals
 
@@ -42,10 +43,13 @@ def on_path(path: str, boxes: tf.Tensor, settings: GradientSettings) -> tf.Tenso
     return boxes if path in settings.paths or not settings.live else tf.stop_gradient(boxes)
 
 
-def gate(pooled: tf.Tensor, logits: tf.Tensor) -> tf.Tensor:
+def gate(pooled: Pooled, logits: tf.Tensor) -> Pooled:
     """`pooled` times exactly 1, with the gradient of a product with each region's objectness."""
-    score = tf.sigmoid(logits)[..., None, None, None]
-    return pooled * (1 + (score - tf.stop_gradient(score)))
+    score = tf.sigmoid(logits)[..., None]
+    one = 1 + (score - tf.stop_gradient(score))
+    return Pooled(
+        pooled.grid * one[..., None, None], None if pooled.summary is None else pooled.summary * one
+    )
 
 
 def carry(

@@ -13,6 +13,7 @@ from frcnn.method.losses import all_finite
 from frcnn.method.records import IGNORED, Forward, Prediction, Pyramid, Sample, Stage
 from frcnn.method.targets import label_by_iou, sample_of_many
 from frcnn.model.detector import FirstStage
+from frcnn.model.roi_align import Pooled
 from frcnn.settings.train import BUILT_IN_RULES, GradientSettings
 from proposal.layer import PaddedProposals, ProposalLayer, Supervision
 from proposal.tf_boxes import clip
@@ -56,7 +57,7 @@ def run_stage(
 ) -> Stage:
     """A head on its sample. Each use of the regions is one of the gradient's three paths."""
 
-    def pool(boxes: tf.Tensor) -> tf.Tensor:
+    def pool(boxes: tf.Tensor) -> Pooled:
         pooled = method.detector.pool(rpn.features, boxes)
         return gate(pooled, regions.pick(proposals.logits, 0)) if "objectness" in settings.paths else pooled
 

@@ -8,6 +8,7 @@ import tensorflow as tf
 from frcnn.data.batches import Batch
 from frcnn.model.detector import FirstStage
 from frcnn.model.head import DELTA_WEIGHTS
+from frcnn.model.roi_align import Pooled
 from proposal.layer import PaddedProposals
 from proposal.tf_boxes import decode
 
@@ -53,7 +54,7 @@ class Pyramid(NamedTuple):
     """The features that a head may read."""
 
     maps: list[tf.Tensor]  # each (B, height, width, channels), finest first
-    pool: Callable[[tf.Tensor], tf.Tensor]  # RoIAlign, from boxes (B, R, 4) to (B, R, size, size, channels)
+    pool: Callable[[tf.Tensor], Pooled]  # RoIAlign, at boxes (B, R, 4)
 
 
 class Prediction(NamedTuple):

@@ -18,7 +18,7 @@ from frcnn.model.head import Head
 from frcnn.model.layers import Module
 from frcnn.model.neck import Features, as_features, build_neck
 from frcnn.model.precision import compute_dtype
-from frcnn.model.roi_align import blend_by_gather, blend_by_sparse_product, roi_align
+from frcnn.model.roi_align import Pooled, blend_by_gather, blend_by_sparse_product, roi_align, summarize
 from frcnn.model.rpn import RPN
 from frcnn.settings.model import ModelSettings
 
@@ -54,7 +54,9 @@ class Detector(Module):
         self._adopted: dict[str, keras.Variable] = {}
 
     def new_head(self, name: str) -> Head:
-        return Head(self.settings, self.neck.channels, self.classes, self._seed, name)
+        return Head(
+            self.settings, (self.neck.channels, self.backbone.channels[-1]), self.classes, self._seed, name
+        )
 
     def backbone_maps(self, images: tf.Tensor, sizes: tf.Tensor) -> list[tf.Tensor]:
         """`images` are RGB from 0 to 255, of `sizes` (B, 2), and padded to a multiple of 32."""
@@ -69,18 +71,20 @@ class Detector(Module):
     ) -> FirstStage:
         """`maps` are `backbone_maps(images, sizes)`, where those are already known."""
         canvas = tf.shape(images)[1:3]
-        normalised = tf.cast(_normalise(images, sizes), self.precision)
-        maps = [tf.cast(x, self.precision) for x in maps or self.backbone(normalised)]
-        features = as_features(self.neck(maps, normalised))._replace(base=maps[-1])
+        maps = [tf.cast(x, self.precision) for x in maps or self.backbone_maps(images, sizes)]
+        features = as_features(self.neck(maps), maps[-1])
         logits, deltas = (score_anchors or self.rpn)(features)
         anchors = pyramid_anchors(self.settings, features.shapes, canvas)
         level_sizes = features.shapes[:, 0] * features.shapes[:, 1] * self.rpn.anchors_per_cell
         return FirstStage(features, logits, deltas, anchors, level_sizes)
 
-    def pool(self, features: Features, boxes: tf.Tensor) -> tf.Tensor:
-        """RoIAlign at boxes (B, R, 4)."""
+    def pool(self, features: Features, boxes: tf.Tensor) -> Pooled:
+        """At boxes (B, R, 4)."""
         blend = blend_by_sparse_product if on_cpu() and not self.portable else blend_by_gather
-        return roi_align(features, boxes, self.settings, blend)
+        grid = roi_align(features, boxes, self.settings, blend)
+        if not self.settings.roi_summary:
+            return Pooled(grid)
+        return Pooled(grid, summarize(features.base, boxes, 32 if self.settings.neck == "fpn" else 16))
 
     def adopt(self, weights: dict[str, keras.Variable]) -> None:
         """Count a method's own weights among the detector's."""

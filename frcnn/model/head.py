@@ -5,6 +5,7 @@ import tensorflow as tf
 from frcnn.model.layers import Dense, Module
 from frcnn.model.precision import compute_dtype
 from frcnn.model.resnet import Stage, stage_channels
+from frcnn.model.roi_align import Pooled
 from frcnn.settings.model import ModelSettings
 
 # The head's deltas are small, so it predicts them multiplied by these.
@@ -15,8 +16,9 @@ class Head(Module):
     """Two hidden layers, or the ResNet's last stage, and then the two predictors."""
 
     def __init__(
-        self, settings: ModelSettings, inputs: int, classes: int, seed: int, name: str = "head"
+        self, settings: ModelSettings, inputs: tuple[int, int], classes: int, seed: int, name: str = "head"
     ) -> None:
+        """`inputs` are the channels of the pooled grid, and of the summary."""
         super().__init__(name)
         self.classes, self.precision = classes, compute_dtype(settings)
         self.stage = Stage(name, settings.backbone, 4, seed) if settings.head == "last_stage" else None
@@ -25,15 +27,23 @@ class Head(Module):
         else:
             width = settings.head_width
             self.hidden = [
-                Dense(f"{name}.fc1", (settings.roi_size**2 * inputs, width), seed, gain=1 / 3),
+                Dense(f"{name}.fc1", (settings.roi_size**2 * inputs[0], width), seed, gain=1 / 3),
                 Dense(f"{name}.fc2", (width, width), seed, gain=1 / 3),
             ]
         self.logits = Dense(f"{name}.logits", (width, classes + 1), seed, std=0.01)
-        self.deltas = Dense(f"{name}.deltas", (width, classes * 4), seed, std=0.001)
+        self.boxes = classes if settings.class_boxes else 1
+        self.deltas = Dense(f"{name}.deltas", (width, self.boxes * 4), seed, std=0.001)
+        # A linear probe of the backbone, which can tell a class from a few examples.
+        self.summary = (
+            Dense(f"{name}.summary", (inputs[1], classes + 1), seed, std=0.001)
+            if settings.roi_summary
+            else None
+        )
 
-    def call(self, pooled: tf.Tensor) -> tuple[tf.Tensor, tf.Tensor]:
-        """From (B, R, size, size, channels), float32 logits (B, R, C + 1) and deltas (B, R, C, 4)."""
-        images, x = pooled.shape[0], tf.cast(tf.reshape(pooled, [-1, *pooled.shape[2:]]), self.precision)
+    def call(self, pooled: Pooled) -> tuple[tf.Tensor, tf.Tensor]:
+        """Float32 logits (B, R, C + 1) and deltas (B, R, C, 4)."""
+        grid, summary = pooled
+        images, x = grid.shape[0], tf.cast(tf.reshape(grid, [-1, *grid.shape[2:]]), self.precision)
         if self.stage is not None:
             x = tf.reduce_mean(self.stage(x), axis=(1, 2))
         else:
@@ -41,5 +51,9 @@ class Head(Module):
         for layer in self.hidden:
             x = tf.nn.relu(layer(x))
         x = tf.cast(x, tf.float32)
-        logits = tf.reshape(self.logits(x), [images, -1, self.classes + 1])
-        return logits, tf.reshape(self.deltas(x), [images, -1, self.classes, 4])
+        logits, deltas = self.logits(x), tf.reshape(self.deltas(x), [images, -1, self.boxes, 4])
+        if self.summary is not None:
+            logits += self.summary(tf.reshape(summary, [-1, summary.shape[-1]]))
+        if self.boxes < self.classes:
+            deltas = tf.tile(deltas, [1, 1, self.classes, 1])
+        return tf.reshape(logits, [images, -1, self.classes + 1]), deltas

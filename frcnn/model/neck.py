@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 import tensorflow as tf
 
-from frcnn.model.layers import Conv, Module
+from frcnn.model.layers import Conv, Dense, LayerNorm, Module
 from frcnn.settings.model import ModelSettings
 
 
@@ -16,14 +16,14 @@ class Features(NamedTuple):
     table: tf.Tensor  # float32 (B, cells, channels), cells in (level, row, column) order
     shapes: tf.Tensor  # int32 (L, 2)
     starts: tf.Tensor  # int32 (L,), each level's first cell
-    base: tf.Tensor | None = None
+    base: tf.Tensor | None  # the backbone's last map
 
 
-def as_features(maps: Sequence[tf.Tensor]) -> Features:
+def as_features(maps: Sequence[tf.Tensor], base: tf.Tensor | None = None) -> Features:
     shapes = tf.stack([tf.shape(x)[1:3] for x in maps])
     table = tf.concat([tf.reshape(x, [x.shape[0], -1, x.shape[-1]]) for x in maps], axis=1)
     starts = tf.cumsum(shapes[:, 0] * shapes[:, 1], exclusive=True)
-    return Features(list(maps), tf.cast(table, tf.float32), shapes, starts)
+    return Features(list(maps), tf.cast(table, tf.float32), shapes, starts, base)
 
 
 class FPN(Module):
@@ -39,12 +39,32 @@ class FPN(Module):
             Conv(f"neck.smooth{i}", (3, channels, channels), seed, gain=1 / 3) for i in range(len(inputs))
         ]
 
-    def call(self, maps: Sequence[tf.Tensor], images: tf.Tensor) -> list[tf.Tensor]:
+    def call(self, maps: Sequence[tf.Tensor]) -> list[tf.Tensor]:
         merged = [lateral(x) for lateral, x in zip(self.laterals, maps, strict=True)]
         for level in reversed(range(len(merged) - 1)):
             merged[level] += _doubled(merged[level + 1])
         pyramid = [smooth(x) for smooth, x in zip(self.smooths, merged, strict=True)]
         return [*pyramid, pyramid[-1][:, ::2, ::2]]
+
+
+class SimplePyramid(Module):
+    """Strides 8, 16 and 32, all from the backbone's one map at 16, after ViTDet (Li et al., 2022)."""
+
+    def __init__(self, inputs: Sequence[int], channels: int, seed: int) -> None:
+        super().__init__("neck")
+        self.channels = channels
+        # One product serves all levels. Four parts of it are a transposed convolution, to the finer one.
+        self.project = Dense("neck.project", (inputs[-1], 6 * channels), seed, gain=1 / 3)
+        self.norms = [LayerNorm(f"neck.norm{i}", channels) for i in range(3)]
+        self.smooths = [Conv(f"neck.smooth{i}", (3, channels, channels), seed, gain=1) for i in range(3)]
+
+    def call(self, maps: Sequence[tf.Tensor]) -> list[tf.Tensor]:
+        x, channels = maps[-1], self.channels
+        projected = self.project(tf.reshape(x, [-1, x.shape[-1]]))
+        projected = tf.reshape(projected, [x.shape[0], tf.shape(x)[1], tf.shape(x)[2], 6 * channels])
+        fine, middle, coarse = tf.split(projected, [4 * channels, channels, channels], axis=-1)
+        levels = [tf.nn.depth_to_space(fine, 2), middle, tf.nn.max_pool2d(coarse, 2, 2, "VALID")]
+        return [smooth(norm(x)) for x, norm, smooth in zip(levels, self.norms, self.smooths, strict=True)]
 
 
 class SingleMap(Module):
@@ -54,14 +74,14 @@ class SingleMap(Module):
         super().__init__("neck")
         self.channels = inputs[-1]
 
-    def call(self, maps: Sequence[tf.Tensor], images: tf.Tensor) -> list[tf.Tensor]:
+    def call(self, maps: Sequence[tf.Tensor]) -> list[tf.Tensor]:
         return [maps[-1]]
 
 
 def build_neck(settings: ModelSettings, inputs: Sequence[int], seed: int) -> Module:
     if settings.neck == "single":
         return SingleMap(inputs)
-    return FPN(inputs, settings.channels, seed)
+    return (FPN if settings.neck == "fpn" else SimplePyramid)(inputs, settings.channels, seed)
 
 
 def _doubled(x: tf.Tensor) -> tf.Tensor:

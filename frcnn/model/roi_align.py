@@ -7,6 +7,7 @@ elsewhere, and its gradient loses updates when it runs on several threads.
 
 import math
 from collections.abc import Callable
+from typing import NamedTuple
 
 import tensorflow as tf
 
@@ -16,9 +17,35 @@ from frcnn.settings.model import BACKBONE_STRIDES, ModelSettings
 Blend = Callable[[tf.Tensor, tf.Tensor, tf.Tensor], tf.Tensor]
 
 
+class Pooled(NamedTuple):
+    """What a head is told of R regions."""
+
+    grid: tf.Tensor  # (B, R, size, size, channels), by RoIAlign
+    summary: tf.Tensor | None = None  # (B, R, the backbone's channels), with `model.roi_summary`
+
+
+def summarize(base: tf.Tensor, boxes: tf.Tensor, stride: int) -> tf.Tensor:
+    """The mean of a map (B, height, width, channels) over each of `boxes`, scaled to a mean square of 1."""
+
+    def shares(axis: int) -> tf.Tensor:
+        edges = tf.cast(tf.range(tf.shape(base)[2 - axis]), tf.float32) * stride
+        covered = tf.minimum(boxes[..., axis + 2, None], edges + stride) - tf.maximum(
+            boxes[..., axis, None], edges
+        )
+        return tf.nn.relu(covered) / tf.maximum(boxes[..., axis + 2, None] - boxes[..., axis, None], 1e-3)
+
+    images, channels = base.shape[0], base.shape[-1]
+    weights = tf.reshape(shares(1)[..., None] * shares(0)[:, :, None], [images, tf.shape(boxes)[1], -1])
+    mean = tf.cast(tf.cast(weights, base.dtype) @ tf.reshape(base, [images, -1, channels]), tf.float32)
+    return mean * tf.math.rsqrt(tf.reduce_mean(mean * mean, axis=-1, keepdims=True) + 1e-6)
+
+
 def roi_align(features: Features, boxes: tf.Tensor, settings: ModelSettings, blend: Blend) -> tf.Tensor:
     """Pool boxes (B, R, 4), in image pixels, to (B, R, size, size, channels)."""
     images, regions = boxes.shape[:2]
+    if settings.roi_context:
+        margin = settings.roi_context * (boxes[..., 2:] - boxes[..., :2])
+        boxes += tf.concat([-margin, margin], axis=-1)
     strides = [stride for stride in settings.strides if stride in BACKBONE_STRIDES]
     # int64, since TensorFlow does int32 arithmetic on the host even where there is a GPU.
     starts, shapes = tf.cast(features.starts, tf.int64), tf.cast(features.shapes, tf.int64)

@@ -44,8 +44,11 @@ class ModelSettings:
     roi_samples: Few = 2
     roi_aligned: bool = True
     roi_canonical_size: PositiveFloat = 224.0
+    roi_context: Annotated[float, Field(ge=0, le=4)] = 0.0
+    roi_summary: bool = False
     head: Literal["mlp", "last_stage"] = "mlp"
     head_width: Side = 1024
+    class_boxes: bool = True
     precision: Literal["float32", "mixed_bfloat16", "auto"] = "float32"
 
     def __post_init__(self) -> None:
