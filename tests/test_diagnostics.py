@@ -97,7 +97,7 @@ def test_a_diagnosis(trained_run, tmp_path):
     assert {(row["loss"], row["path"]) for row in found["pushes"]} == set(BUILT_IN)
     falls = {row["pixels"]: row["held"] for row in found["moves"] if row["path"] == "whole"}
     assert list(falls) == [1, 2, 4, 8] and falls[1] > falls[8]
-    early = frcnn("gradients", twin, "--diagnose", "--images", 1, "--checkpoint", 100).out
+    early = frcnn("gradients", twin, "--diagnose", "--images", 1, "--checkpoint", 150).out
     then, helped = (
         float(re.search(rf"{name} +(\S+)", early)[1]) for name in ("its own", "halfway to the truth")
     )

@@ -161,8 +161,7 @@ def test_labels_losses_and_gradients_with_the_same_sample_and_the_same_relus_ope
     np.testing.assert_allclose(list(result.losses.values()), peer.outputs["losses"], rtol=1e-4)
     theirs = convert(read_state(peer.folder / "gradients.safetensors"), peer.run.config.model)
     for name, gradient in ours.items():
-        print("ERR", name, np.linalg.norm(gradient - theirs[name]) / np.linalg.norm(theirs[name]))
-        assert np.linalg.norm(gradient - theirs[name]) <= 1e-1 * np.linalg.norm(theirs[name]), name
+        assert np.linalg.norm(gradient - theirs[name]) <= 2e-4 * np.linalg.norm(theirs[name]), name
 
 
 def test_a_pth_file_reads_as_the_safetensors_file_does(peer, peer_python):
