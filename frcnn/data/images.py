@@ -91,7 +91,8 @@ def decode(path: Path, upright: bool = True) -> np.ndarray:
     """An image file as RGB, of 8 or 16 bits."""
     header = read_header(path)  # refuses too many pixels before any memory is spent on them
     contents = read_bytes(path, MAX_BYTES)
-    image = _by_pillow(contents, upright) if header.kind == "AVIF" else _by_opencv(contents, upright)
+    needs_pillow = header.kind == "AVIF" or (header.kind == "WEBP" and header.orientation > 1)
+    image = (_by_pillow if needs_pillow else _by_opencv)(contents, upright)
     if image is None:
         raise InputError(f"{path}: the image is truncated or damaged, or in a format that OpenCV lacks")
     if image.dtype not in (np.uint8, np.uint16):
@@ -104,7 +105,7 @@ def decode(path: Path, upright: bool = True) -> np.ndarray:
 
 
 def _by_opencv(contents: bytes, upright: bool) -> np.ndarray | None:
-    # Not IMREAD_COLOR_RGB, which OpenCV 4.10 lacks, and which garbles 16-bit TIFFs in later versions.
+    # Not IMREAD_COLOR_RGB, which garbles 16-bit TIFFs up to OpenCV 5.0.
     flags = cv2.IMREAD_COLOR | cv2.IMREAD_ANYDEPTH | (0 if upright else cv2.IMREAD_IGNORE_ORIENTATION)
 
     def attempt(data: bytes) -> np.ndarray | None:
@@ -119,7 +120,7 @@ def _by_opencv(contents: bytes, upright: bool) -> np.ndarray | None:
 
 
 def _by_pillow(contents: bytes, upright: bool) -> np.ndarray | None:
-    """For AVIF, which only some builds of OpenCV decode, and those without its rotation."""
+    """Only some builds of OpenCV decode AVIF, none turns it, and none before 4.13 turns WebP."""
     try:
         with PIL.Image.open(io.BytesIO(contents)) as image:
             return np.array((PIL.ImageOps.exif_transpose(image) if upright else image).convert("RGB"))
