@@ -12,6 +12,14 @@ from frcnn.tables import table
 
 Diagnosis = dict[str, Any]
 
+_OF_PUSHES = """The path sampling is
+through where RoIAlign looks, targets through the box that regression is measured from, and whole is both.
+Each figure is a mean cosine: of the push with the way to the object, of the push with shrinking, and
+(shrink wanted) of the way to the object with shrinking. Strength is the push's mean norm."""
+_OF_MOVES = """After a real move along that push, the loss's fall as a share of the predicted fall.
+1 is as predicted, and below 0 the loss rose. First with each proposal's label held, then with the moved ones
+labelled afresh, when one can escape a loss by leaving the foreground."""
+
 
 def format_diagnosis(diagnosis: Diagnosis) -> str:
     pushes = [
@@ -30,14 +38,13 @@ def format_diagnosis(diagnosis: Diagnosis) -> str:
     ]
     return "\n\n".join(
         [
-            f"Where each loss pushes the best proposals of {diagnosis['images']} images.\n"
-            "Mean cosines: with the way to the object, with shrinking, and of those two with each other.",
+            f"This run was trained with {diagnosis['trained_with']}.",
+            f"Where each loss would push the best proposals of {diagnosis['images']} images. {_OF_PUSHES}",
             table(
                 ["loss, path", "IoU", "proposals", "to the object", "shrink", "shrink wanted", "strength"],
                 pushes,
             ),
-            "After a real move along that push, the loss's fall as a share of the predicted fall. 1 is as\n"
-            "predicted, and below 0 the loss rose. With the labels held / with the labels matched again.",
+            _OF_MOVES,
             table(
                 ["loss, path, regions", *(f"{distance} px" for distance in DISTANCES)],
                 [[name, *(row.get(distance, "-") for distance in DISTANCES)] for name, row in moves.items()],

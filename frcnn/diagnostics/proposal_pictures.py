@@ -75,6 +75,7 @@ def draw_best(runs: Mapping[str, Sequence[Picture]], path: Path) -> None:
 
 def draw_objectness(runs: Mapping[str, Sequence[Picture]], path: Path) -> None:
     def draw(axes: Axes, picture: Picture) -> None:
+        axes.images[0].set_data(np.repeat(picture.image.mean(axis=2, keepdims=True), 3, axis=2) / 255)
         axes.imshow(
             picture.objectness, "inferno", vmin=0, vmax=1, alpha=0.7, extent=axes.images[0].get_extent()
         )
@@ -85,15 +86,15 @@ def draw_objectness(runs: Mapping[str, Sequence[Picture]], path: Path) -> None:
 def draw_uncovered(runs: Mapping[str, Sequence[Picture]], path: Path) -> None:
     def draw(axes: Axes, picture: Picture) -> None:
         objects, boxes = picture.example.boxes[~picture.example.crowd], picture.proposed.boxes
+        if (iou(objects, boxes).max(axis=1, initial=0) >= 0.5).all():
+            axes.set_xlabel("All are covered")
         for box, overlaps in zip(objects, iou(objects, boxes), strict=True):
             if overlaps.max(initial=0) < 0.5:
-                _box(axes, box, POOR, linewidth=2)
+                _box(axes, box, TRUTH, linewidth=2, linestyle="--")
                 if overlaps.any():
-                    _box(axes, boxes[overlaps.argmax()], PROPOSAL)
+                    _box(axes, boxes[overlaps.argmax()], POOR)
 
-    _side_by_side(
-        runs, draw, "Red: an object that no proposal covers at IoU 0.5. Yellow: the nearest one.", path
-    )
+    _side_by_side(runs, draw, "Dashed: an object that no proposal covers at IoU 0.5. Red: the nearest.", path)
 
 
 def draw_pushes(pictures: Sequence[Picture], name: str, path: Path) -> None:
@@ -106,7 +107,7 @@ def draw_pushes(pictures: Sequence[Picture], name: str, path: Path) -> None:
     figure = Figure(figsize=(2.5 * max(len(columns), 4), 0.9 + 2.6 * len(chosen)), layout="constrained")
     grid: Any = figure.subplots(len(chosen), len(columns), squeeze=False) if chosen and columns else []
     legend = "green is towards the object (dashed), and red away" if chosen else "none is near an object"
-    words = [figure.suptitle(f"{name}: where each loss pushes a proposal's sides; {legend}", fontsize=11)]
+    words = [figure.suptitle(f"{name}: where each loss would push a proposal; {legend}", fontsize=11)]
     for number, ((kind, picture, row), cells) in enumerate(zip(chosen, grid, strict=False)):
         cells[0].set_ylabel(f"{kind.capitalize()}, IoU {picture.pushed.iou[row]:.2f}")
         for key, axes in zip(columns, cells, strict=True):
@@ -151,7 +152,7 @@ def _arrows(axes: Axes, picture: Picture, row: int, push: Floats) -> None:
     (x, y), reach = (low + high) / 2, 0.85 * (high - low).max()
     axes.set(xlim=(x - reach, x + reach), ylim=(y + reach, y - reach), facecolor="0.2")
     for side, length in enumerate(push / max(np.abs(push).max(), 1e-30) * 0.38 * reach):
-        if not length:
+        if abs(length) < 0.03 * reach:  # too short to read
             continue
         start = (box[:2] + box[2:]) / 2
         start[side % 2] = box[side]

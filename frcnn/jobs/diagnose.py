@@ -31,5 +31,9 @@ def diagnose(runs: Mapping[str, Opened], checkpoint: str, images: int) -> Diagno
             found.append(pushed(probe, look))
             moves.add(probe, look, found[-1])
         scores = scores_by_proposals(probe, split, lent)
-    counts = {"images": len(examples), "scored_images": len(split.examples)}
+    gradient = run.config.gradient
+    trained = (
+        f"the gradient.rule {gradient.rule}" + f", through {' and '.join(gradient.paths)}" * gradient.live
+    )
+    counts = {"trained_with": trained, "images": len(examples), "scored_images": len(split.examples)}
     return counts | {"pushes": directions(found), "moves": moves.rows(), "scores": scores}

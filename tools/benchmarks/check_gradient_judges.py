@@ -56,7 +56,7 @@ def pytorchs(case: Case, fast: bool) -> str:
 
         @staticmethod
         def backward(context: Any, upstream: Any) -> Any:
-            return torch.from_numpy(rule(context.x, upstream.numpy()))
+            return torch.from_numpy(rule(context.x, upstream.numpy()).copy())
 
     # After a failure in fast mode it builds the whole Jacobian, only to word its message.
     sys.modules["torch.autograd.gradcheck"]._run_slow_mode_and_get_error = lambda *_, **__: ""  # type: ignore[attr-defined]
