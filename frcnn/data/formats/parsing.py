@@ -1,7 +1,10 @@
 """From a file to text, JSON or XML, with errors that name the file and the place."""
 
+import gc
 import json
 import math
+from collections.abc import Iterator
+from contextlib import contextmanager
 from pathlib import Path
 from typing import Any, TypeVar
 
@@ -65,6 +68,19 @@ def stated_size(height: float | None, width: float | None) -> tuple[int, int] | 
     return size if min(size) > 0 else None
 
 
+@contextmanager
+def _uncollected() -> Iterator[None]:
+    """Parsed JSON has no cycles, yet the collector would walk its millions of lists again and again."""
+    enabled = gc.isenabled()
+    gc.disable()
+    try:
+        yield
+    finally:
+        if enabled:
+            gc.enable()
+
+
+@_uncollected()
 def read_json(path: Path, schema: TypeAdapter[Record], expected: str) -> Record:
     """A JSON file that fits `schema`, or an error that names the first record that does not."""
     contents = read_bytes(path, MAX_JSON_BYTES)
