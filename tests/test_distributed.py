@@ -117,6 +117,16 @@ def test_two_logical_devices(alone, scenes, tmp_path):
 
 
 @pytest.mark.slow
+def test_ones_own_loss_and_weights_on_two_devices_in_two_passes(scenes, tmp_path):
+    own = SETTINGS | {"method.name": "own_methods:Extra", "gradient.losses": "[head_box, size]"}
+    assert frcnn(*train_arguments(scenes, tmp_path / "alone", own)).status == 0
+    shared = train_arguments(scenes, tmp_path / "two", own | {"train.devices": 2, "train.images_per_pass": 1})
+    subprocess.run([*FRCNN, *shared], cwd=Path(__file__).parent, check=True)
+    assert_matches(tmp_path / "two", tmp_path / "alone")
+    assert read_last(tmp_path / "two").weights["method.target.0"] != 3
+
+
+@pytest.mark.slow
 def test_two_workers_lose_one_and_resume_on_two_and_on_one(alone, scenes, workers, tmp_path):
     def kill_after(step, victim):
         pair = workers(tmp_path, {})

@@ -2,6 +2,7 @@
 
 import csv
 import re
+from functools import cache
 from pathlib import Path
 
 import pytest
@@ -18,6 +19,7 @@ def runs_of(name):
     return list(csv.DictReader((RESULTS / name / "results.csv").read_text(encoding="utf-8").splitlines()))
 
 
+@cache
 def effects_of(name):
     """Each arm's (difference, low, high), by SciPy alone."""
     study, runs = load_study(name, {}), runs_of(name)
@@ -48,12 +50,34 @@ def test_the_report_follows_from_the_scores(name):
         assert f"| {mean:+.4f} | {low:+.4f} to {high:+.4f} |" in row
 
 
-@pytest.mark.parametrize("page", ["README.md", "experiments/results/README.md"])
-def test_quoted_intervals_are_the_recorded_ones(page):
-    recorded = {
-        f"{mean:+.3f} ({low:+.3f} to {high:+.3f})"
-        for name in STUDIES
-        for mean, low, high in effects_of(name).values()
-    }
-    quoted = re.findall(r"[+-][\d.]+ \([+-][\d.]+ to [+-][\d.]+\)", (ROOT / page).read_text(encoding="utf-8"))
-    assert quoted and set(quoted) <= recorded
+INTERVAL = r"[+-][\d.]+ \([+-][\d.]+ to [+-][\d.]+\)"
+
+
+def recorded(name, arm):
+    return "{:+.3f} ({:+.3f} to {:+.3f})".format(*effects_of(name)[arm])
+
+
+def test_each_quoted_interval_is_that_of_its_own_study_and_arm():
+    """Its study is the last one linked, and its arm the first that is named on the way to it."""
+    study, checked = None, 0
+    for line in (RESULTS / "README.md").read_text(encoding="utf-8").splitlines():
+        study = [study, *re.findall(r"\((\w+)/report\.md\)", line)][-1]
+        for before, quoted in re.findall(f"(.*?)({INTERVAL})", line):
+            arm = next(name for name in re.findall(r"`([^`]+)`", before) if name in effects_of(study))
+            assert quoted == recorded(study, arm), line
+            checked += 1
+    assert checked >= 15
+
+
+def test_the_readmes_rows_are_those_of_their_studies():
+    text = (ROOT / "README.md").read_text(encoding="utf-8")
+    rows = [
+        ("BCCD", "bccd_gradient", "Sampling"),
+        ("BCCD", "bccd_gradient", "Sampling and targets"),
+        ("COCO sample, `person`", "person_gradient", "Sampling"),
+    ]
+    for data, name, paths in rows:
+        stop = [float(run["AP"]) for run in runs_of(name) if run["arm"] == "stop"]
+        effect = recorded(name, paths.lower().replace(" ", "_"))
+        assert f"| {data} | {len(stop)} | {sum(stop) / len(stop):.3f} | {paths} | {effect} |" in text
+    assert len(re.findall(INTERVAL, text)) == len(rows)
