@@ -53,7 +53,7 @@ class Head(Module):
         x = tf.cast(x, tf.float32)
         logits, deltas = self.logits(x), tf.reshape(self.deltas(x), [images, -1, self.boxes, 4])
         if self.summary is not None:
-            logits += self.summary(tf.reshape(summary, [-1, summary.shape[-1]]))
+            logits += self.summary(tf.reshape(summary, [-1, self.summary.kernel.shape[0]]))
         if self.boxes < self.classes:
             deltas = tf.tile(deltas, [1, 1, self.classes, 1])
         return tf.reshape(logits, [images, -1, self.classes + 1]), deltas
