@@ -78,7 +78,7 @@ class Block(Module):
 
     def call(self, x: tf.Tensor, images: int) -> tf.Tensor:
         x += self.output_(self._attend(self.norm1(x), images)) * tf.cast(self.scale1, x.dtype)
-        return x + self.fc2(tf.nn.gelu(self.fc1(self.norm2(x)))) * tf.cast(self.scale2, x.dtype)
+        return x + self.fc2(_gelu(self.fc1(self.norm2(x)))) * tf.cast(self.scale2, x.dtype)
 
     def _attend(self, x: tf.Tensor, images: int) -> tf.Tensor:
         width = x.shape[-1]
@@ -88,6 +88,11 @@ class Block(Module):
         )
         weights = tf.nn.softmax(tf.matmul(query * HEAD_WIDTH**-0.5, key, transpose_b=True))
         return tf.reshape(tf.transpose(weights @ value, [0, 2, 1, 3]), [-1, width])
+
+
+def _gelu(x: tf.Tensor) -> tf.Tensor:
+    """`tf.nn.gelu` uses erfc, which ONNX lacks."""
+    return 0.5 * x * (1.0 + tf.math.erf(x / 2**0.5))
 
 
 def _bicubic(length: tf.Tensor) -> tf.Tensor:
