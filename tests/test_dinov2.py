@@ -116,8 +116,9 @@ def test_the_recipe_learns_and_exports(scenes, tmp_path):
     np.testing.assert_allclose(package.load(run).detect(image).scores[:3], saved[:3], atol=0.02)
     for kind, name in (("saved_model", "model"), ("onnx", "model.onnx")):
         assert frcnn("export", run, "--format", kind, "--out", tmp_path / name).status == 0
+    model = tf.saved_model.load(tmp_path / "model")
     for scores in (
-        tf.saved_model.load(tmp_path / "model").detect(image)["scores"],
+        model.detect(image)["scores"],
         onnxruntime.InferenceSession(tmp_path / "model.onnx").run(["scores"], {"image": image})[0],
     ):
         np.testing.assert_allclose(scores[:3], saved[:3], atol=0.05)
