@@ -11,7 +11,7 @@ from numpy.typing import NDArray
 from frcnn.data.batches import Batch
 from frcnn.data.records import Example, Image
 from frcnn.detections import Detections, Proposed
-from frcnn.inference.graph import IMAGE_SPEC, RECALL_PROPOSALS, detections_of, proposals_of, scale_and_pad
+from frcnn.inference.graph import IMAGE_SPEC, detections_of, few_and_many, scale_and_pad
 from frcnn.inference.split import features_for_scoring, load_inputs
 from frcnn.method.cuts import sever
 from frcnn.method.forward import refined, run_stage, sample_anchors
@@ -101,7 +101,7 @@ class Probe:
     def _first_stage(
         self, image: tf.Tensor, boxes: tf.Tensor, labels: tf.Tensor, ignored: tf.Tensor, *maps: tf.Tensor
     ) -> Seen:
-        method, count = self.method, self.method.settings.test.post_nms_top_n
+        method = self.method
         canvas, size = scale_and_pad(image, method.settings.test)
         rpn = method.detector.first_stage(canvas, size[None], method.score_anchors, maps)
         boxes *= tf.cast(tf.gather(size / tf.shape(image)[:2], [1, 0, 1, 0]), tf.float32)
@@ -119,9 +119,7 @@ class Probe:
             is_crowd,
             tf.zeros((1, 2), tf.int32),
         )
-        return Seen(
-            batch, rpn, *(proposals_of(method, rpn, size, n) for n in (count, max(count, RECALL_PROPOSALS)))
-        )
+        return Seen(batch, rpn, *few_and_many(method, rpn, size))
 
     @cached_property
     def _detect(self) -> Any:

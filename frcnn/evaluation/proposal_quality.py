@@ -8,6 +8,7 @@ from numpy.typing import NDArray
 
 from frcnn.data.records import Split
 from frcnn.errors import InputError
+from frcnn.evaluation.records import to_bbox
 from proposal.boxes import Floats, area, iou
 
 NUMBERS = (1, 2, 5, 10, 20, 50, 100, 200, 500, 1000)
@@ -80,16 +81,11 @@ def uncovered(quality: Quality, split: Split) -> list[dict[str, Any]]:
             "image_id": split.examples[quality.image[row]].id,
             "file_name": split.examples[quality.image[row]].name,
             "category_name": split.classes[quality.label[row]].name,
-            "bbox": as_bbox(quality.boxes[row : row + 1])[0],
+            "bbox": to_bbox(quality.boxes[row])[0].round(3).tolist(),
             "best_iou": round(float(quality.given[row]), 3),
         }
         for row in np.flatnonzero(quality.given < THRESHOLDS[0])
     ]
-
-
-def as_bbox(boxes: Floats) -> list[list[float]]:
-    exact = boxes.astype(np.float64)
-    return np.hstack([exact[:, :2], exact[:, 2:] - exact[:, :2]]).round(3).tolist()
 
 
 def _recall(best: Floats) -> dict[str, Any]:

@@ -45,7 +45,7 @@ def results_of(split: Split, detections: Sequence[Detections]) -> Results:
             raise InputError(f"the detections on {example.name} are not finite: the model has diverged")
         rows = np.zeros(len(found.scores), RESULT)
         rows["image"], rows["label"], rows["score"] = index, found.labels, found.scores
-        rows["bbox"] = _to_bbox(found.boxes).round(3)
+        rows["bbox"] = to_bbox(found.boxes).round(3)
         if ((rows["label"] < 0) | (rows["label"] >= len(split.classes))).any():
             raise ValueError(
                 f"a detection on {example.name} has a label outside the {len(split.classes)} classes"
@@ -92,7 +92,7 @@ def columns(rows: NDArray[np.void], *fields: str) -> "zip[tuple[Any, ...]]":
 def _objects(example: Example) -> Objects:
     objects = np.zeros(len(example.boxes), OBJECT)
     objects["bbox"], objects["label"], objects["crowd"] = (
-        _to_bbox(example.boxes),
+        to_bbox(example.boxes),
         example.labels,
         example.crowd,
     )
@@ -100,6 +100,6 @@ def _objects(example: Example) -> Objects:
     return objects
 
 
-def _to_bbox(boxes: NDArray[np.float32]) -> NDArray[np.float64]:
+def to_bbox(boxes: NDArray[np.float32]) -> NDArray[np.float64]:
     exact = np.asarray(boxes, np.float64).reshape(-1, 4)
     return np.concatenate([exact[:, :2], exact[:, 2:] - exact[:, :2]], axis=1)

@@ -1,6 +1,8 @@
 """Sheets of a split's images with their detections."""
 
+from collections.abc import Sequence
 from pathlib import Path
+from typing import TypeVar
 
 import numpy as np
 
@@ -15,9 +17,18 @@ CONFIDENT = 0.5  # the score from which a detection is drawn, where there is no 
 SHEET_IMAGES = 12
 _MISSED, _WRONG, _RIGHT = 0, 2, 3  # the labels that are drawn yellow, pink and green
 
+Item = TypeVar("Item")
+
+
+def spread(items: Sequence[Item], count: int) -> list[Item]:
+    """At most `count`, at even intervals, so that none is picked for how it looks."""
+    return [
+        items[index]
+        for index in np.unique(np.linspace(0, len(items) - 1, min(count, len(items))).astype(int))
+    ]
+
 
 def save_detection_sheet(split: Split, results: Results, threshold: float | None, path: Path) -> None:
-    """Images spread evenly over the split, not picked for their results."""
     confident = results[results["score"] >= (CONFIDENT if threshold is None else threshold)]
 
     def drawn(image: int) -> Image:
@@ -26,8 +37,7 @@ def save_detection_sheet(split: Split, results: Results, threshold: float | None
             pixels(split.examples[image]), _corners(rows), _captions(split, rows), rows["label"]
         )
 
-    chosen = np.unique(np.linspace(0, len(split.examples) - 1, SHEET_IMAGES).astype(int))
-    save_sheet([drawn(image) for image in chosen], path)
+    save_sheet([drawn(image) for image in spread(range(len(split.examples)), SHEET_IMAGES)], path)
 
 
 def save_worst_sheet(

@@ -30,16 +30,9 @@ class Found(NamedTuple):
 
 def find(method: Method, image: tf.Tensor, maps: Sequence[tf.Tensor] = ()) -> Found:
     """Detect in an RGB image. `maps` are the backbone's, where those are already known."""
-    count = method.settings.test.post_nms_top_n
     canvas, size = scale_and_pad(image, method.settings.test)
     rpn = method.detector.first_stage(canvas, size[None], method.score_anchors, maps)
-    many = proposals_of(
-        method, rpn, size, count if method.detector.portable else max(count, RECALL_PROPOSALS)
-    )
-    if not chooses_for_itself(method):  # NMS is greedy, so its best few are the start of its best many
-        proposals = PaddedProposals(*(field[:, :count] for field in many))
-    else:
-        proposals = proposals_of(method, rpn, size, count)
+    proposals, many = few_and_many(method, rpn, size)
     boxes, scores, labels = detections_of(method, rpn, proposals, size)
     boxes, proposed = (to_original(x, size, image) for x in (boxes, many.boxes[many.valid]))
     return Found(boxes, scores, tf.cast(labels, tf.int64), proposed)
@@ -51,6 +44,17 @@ def propose(method: Method, image: tf.Tensor) -> tuple[tf.Tensor, tf.Tensor]:
     rpn = method.detector.first_stage(canvas, size[None], method.score_anchors)
     boxes, logits, _, valid = proposals_of(method, rpn, size, method.settings.test.post_nms_top_n)
     return to_original(boxes[valid], size, image), tf.sigmoid(logits[valid])
+
+
+def few_and_many(method: Method, rpn: FirstStage, size: tf.Tensor) -> tuple[PaddedProposals, PaddedProposals]:
+    """The proposals that the head is given, and those that recall is measured on."""
+    count = method.settings.test.post_nms_top_n
+    most = count if method.detector.portable else max(count, RECALL_PROPOSALS)
+    many = proposals_of(method, rpn, size, most)
+    if chooses_for_itself(method):
+        return proposals_of(method, rpn, size, count), many
+    # NMS is greedy, so its best few are the start of its best many.
+    return PaddedProposals(*(field[:, :count] for field in many)), many
 
 
 def proposals_of(method: Method, rpn: FirstStage, size: tf.Tensor, count: int) -> PaddedProposals:

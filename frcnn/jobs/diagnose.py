@@ -7,8 +7,9 @@ from frcnn.diagnostics.headroom import scores_by_proposals
 from frcnn.diagnostics.probe import Probe
 from frcnn.diagnostics.pushes import Moves, directions, pushed
 from frcnn.errors import InputError
+from frcnn.evaluation.sheets import spread
 from frcnn.inference.predictor import load_method
-from frcnn.jobs.opened import Opened, spread
+from frcnn.jobs.opened import Opened
 from frcnn.own_errors import own_errors
 
 

@@ -5,17 +5,13 @@ import os
 import sys
 from collections.abc import Sequence
 from pathlib import Path
-from typing import NamedTuple, TypeVar
-
-import numpy as np
+from typing import NamedTuple
 
 from frcnn.config import Flat, other_data, with_settings
 from frcnn.data.records import Split
 from frcnn.errors import InputError
 from frcnn.runs.data import load_for_scoring
 from frcnn.runs.folder import Run, open_run
-
-Item = TypeVar("Item")
 
 
 class Opened(NamedTuple):
@@ -49,11 +45,3 @@ def open_together(
     for note in next(iter(opened.values())).split.notes:
         print(note, file=sys.stderr)
     return opened
-
-
-def spread(items: Sequence[Item], count: int) -> list[Item]:
-    """At most `count`, at even intervals, so that none is picked for how it looks."""
-    return [
-        items[index]
-        for index in np.unique(np.linspace(0, len(items) - 1, min(count, len(items))).astype(int))
-    ]

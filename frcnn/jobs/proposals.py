@@ -12,10 +12,12 @@ from frcnn.diagnostics import proposal_pictures as pictures
 from frcnn.diagnostics.probe import Probe
 from frcnn.diagnostics.pushes import pushed
 from frcnn.diagnostics.recall_report import plot_recall
-from frcnn.evaluation.proposal_quality import Quality, as_bbox, measure, summarize, uncovered
+from frcnn.evaluation.proposal_quality import Quality, measure, summarize, uncovered
+from frcnn.evaluation.records import to_bbox
 from frcnn.evaluation.report import write_json
+from frcnn.evaluation.sheets import spread
 from frcnn.inference.predictor import load_method
-from frcnn.jobs.opened import Opened, input_files, spread
+from frcnn.jobs.opened import Opened, input_files
 from frcnn.outputs import claim
 from frcnn.own_errors import own_errors
 
@@ -85,7 +87,7 @@ def _save(probe: Probe, split: Split, path: Path) -> Quality:
     rows = [
         {"image_id": example.id, "category_id": split.classes[0].id, "bbox": bbox, "score": score}
         for example, (boxes, scores) in zip(split.examples, given, strict=True)
-        for bbox, score in zip(as_bbox(boxes), scores.tolist(), strict=True)
+        for bbox, score in zip(to_bbox(boxes).round(3).tolist(), scores.tolist(), strict=True)
     ]
     write_json(path, rows)
     return quality
