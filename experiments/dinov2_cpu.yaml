@@ -8,6 +8,7 @@ model:
   channels: 64
   anchor_sizes: [[16, 32], [64, 112], [192, 320]]
   roi_canonical_size: 128
+  roi_samples: 1
   roi_context: 0.15
   roi_summary: true
   head_width: 256
@@ -18,8 +19,8 @@ train:
   steps: null
   epochs: 10
   batch_size: 1
-  short_side: [448, 448]
-  max_side: 512
+  short_side: [480, 480]
+  max_side: 640
   stretch: true
   feature_cache: ~/.cache/frcnn/features
   mirror_features: true
@@ -38,8 +39,8 @@ train:
   workers: 2
   checkpoint_every: 2000
 test:
-  short_side: 448
-  max_side: 512
+  short_side: 480
+  max_side: 640
   stretch: true
   pre_nms_top_n: 500
   post_nms_top_n: 200

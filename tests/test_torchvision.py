@@ -150,7 +150,7 @@ def test_labels_losses_and_gradients_with_the_same_sample_and_the_same_relus_ope
         return x * is_open
 
     monkeypatch.setattr(proposal.layer, "propose", propose_as_they_did)
-    monkeypatch.setattr(forward, "sample_of_many", sample_as_they_did)
+    monkeypatch.setattr(forward, "sample", sample_as_they_did)
     monkeypatch.setattr(hooks, "sample", sample_as_they_did)
     monkeypatch.setattr(tf.nn, "relu", open_as_they_did)
     # The sparse backward pass would take its ReLUs again. test_model.py holds it to this plain one.

@@ -95,6 +95,8 @@ def _cells(canvas: Size, view: View, own: np.ndarray) -> Size:
 
 
 def _stacked(arrays: Sequence[np.ndarray], size: Size) -> np.ndarray:
+    if len(arrays) == 1 and arrays[0].shape[:2] == size:
+        return arrays[0][None]
     stack = np.zeros((len(arrays), *size, arrays[0].shape[2]), arrays[0].dtype)
     for row, array in zip(stack, arrays, strict=True):
         row[: array.shape[0], : array.shape[1]] = array

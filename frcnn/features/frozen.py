@@ -37,7 +37,7 @@ class FrozenFeatures:
         if view.flip and self._mirror:
             left = view.scaled[1] - view.size[1] - view.corner[1]
             image, maps = self.of_view(example, view._replace(flip=False, corner=(view.corner[0], left)))
-            return image[:, ::-1], [x[:, ::-1] for x in maps]
+            return np.asarray(cv2.flip(image, 1), np.uint8), [x[:, ::-1] for x in maps]
 
         def compute() -> list[np.ndarray]:
             # The pixels are kept too, since decoding a large photograph takes longer than a step.

@@ -11,7 +11,8 @@ from frcnn.method.cuts import Cut, gate, on_path, sever
 from frcnn.method.hooks import Method
 from frcnn.method.losses import all_finite
 from frcnn.method.records import IGNORED, Forward, Prediction, Pyramid, Sample, Stage
-from frcnn.method.targets import label_by_iou, sample_of_many
+from frcnn.method.targets import label_by_iou, sample, sample_of_many
+from frcnn.model import detector
 from frcnn.model.detector import FirstStage
 from frcnn.model.roi_align import Pooled
 from frcnn.settings.train import BUILT_IN_RULES, GradientSettings
@@ -73,7 +74,8 @@ def sample_anchors(method: Method, anchors: tf.Tensor, batch: Batch) -> Sample:
     limits = train.anchor_positive_iou, train.anchor_negative_iou
     labels = label_by_iou(anchors[None], batch, *limits, keep_closest=True, ignore_crowds=train.ignore_crowds)
     keys = method.random(batch, tf.shape(anchors)[0], "anchors")
-    return sample_of_many(anchors, labels, keys, batch, train.anchors_per_image, train.anchor_positive_share)
+    take = sample if detector.on_cpu() else sample_of_many
+    return take(anchors, labels, keys, batch, train.anchors_per_image, train.anchor_positive_share)
 
 
 def proposal_layer(method: Method, training: bool, count: int | None = None) -> ProposalLayer:

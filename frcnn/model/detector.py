@@ -71,7 +71,7 @@ class Detector(Module):
     ) -> FirstStage:
         """`maps` are `backbone_maps(images, sizes)`, where those are already known."""
         canvas = tf.shape(images)[1:3]
-        maps = [tf.cast(x, self.precision) for x in maps or self.backbone_maps(images, sizes)]
+        maps = [_cast(x, self.precision) for x in maps or self.backbone_maps(images, sizes)]
         features = as_features(self.neck(maps), maps[-1])
         logits, deltas = (score_anchors or self.rpn)(features)
         anchors = pyramid_anchors(self.settings, features.shapes, canvas)
@@ -124,6 +124,11 @@ class Detector(Module):
 
 def on_cpu() -> bool:
     return not tf.config.get_visible_devices("GPU")
+
+
+def _cast(x: tf.Tensor, dtype: tf.DType) -> tf.Tensor:
+    """From float16 to bfloat16 is twice as fast by way of float32."""
+    return tf.cast(tf.cast(x, tf.float32) if x.dtype == tf.float16 else x, dtype)
 
 
 def _normalise(images: tf.Tensor, sizes: tf.Tensor) -> tf.Tensor:

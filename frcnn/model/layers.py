@@ -6,7 +6,7 @@ value depends only on it and the seed. Weights are float32; a layer computes in 
 
 import math
 import random
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 
 import keras
@@ -111,3 +111,20 @@ class LayerNorm(Module):
         centred = wide - tf.reduce_mean(wide, axis=-1, keepdims=True)
         inverse = tf.math.rsqrt(tf.reduce_mean(tf.square(centred), axis=-1, keepdims=True) + 1e-6)
         return tf.cast(centred * inverse * self.scale + self.bias, x.dtype)
+
+
+@tf.custom_gradient
+def unit_scale(x: tf.Tensor) -> tuple[tf.Tensor, Callable]:
+    """Scaled to a mean square of 1 over the last axis. Autodiff's gradient would take twice the passes."""
+    inverse = tf.math.rsqrt(_mean_product(x, x) + 1e-6)
+    scaled = x * inverse
+
+    def gradient(upstream: tf.Tensor) -> tf.Tensor:
+        upstream = tf.convert_to_tensor(upstream)
+        return (upstream - scaled * _mean_product(scaled, upstream)) * inverse
+
+    return scaled, gradient
+
+
+def _mean_product(a: tf.Tensor, b: tf.Tensor) -> tf.Tensor:
+    return tf.cast(tf.reduce_mean(tf.cast(a * b, tf.float32), axis=-1, keepdims=True), a.dtype)

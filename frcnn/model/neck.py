@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 import tensorflow as tf
 
-from frcnn.model.layers import Conv, Dense, LayerNorm, Module
+from frcnn.model.layers import Conv, Dense, Module, unit_scale
 from frcnn.settings.model import ModelSettings
 
 
@@ -53,18 +53,18 @@ class SimplePyramid(Module):
     def __init__(self, inputs: Sequence[int], channels: int, seed: int) -> None:
         super().__init__("neck")
         self.channels = channels
+        self.narrow = Dense("neck.narrow", (inputs[-1], 2 * channels), seed, gain=1 / 3)
         # One product serves all levels. Four parts of it are a transposed convolution, to the finer one.
-        self.project = Dense("neck.project", (inputs[-1], 6 * channels), seed, gain=1 / 3)
-        self.norms = [LayerNorm(f"neck.norm{i}", channels) for i in range(3)]
+        self.project = Dense("neck.project", (2 * channels, 6 * channels), seed, gain=1)
         self.smooths = [Conv(f"neck.smooth{i}", (3, channels, channels), seed, gain=1) for i in range(3)]
 
     def call(self, maps: Sequence[tf.Tensor]) -> list[tf.Tensor]:
         x, channels = maps[-1], self.channels
-        projected = self.project(tf.reshape(x, [-1, x.shape[-1]]))
+        projected = self.project(self.narrow(tf.reshape(x, [-1, x.shape[-1]])))
         projected = tf.reshape(projected, [x.shape[0], tf.shape(x)[1], tf.shape(x)[2], 6 * channels])
         fine, middle, coarse = tf.split(projected, [4 * channels, channels, channels], axis=-1)
         levels = [tf.nn.depth_to_space(fine, 2), middle, tf.nn.max_pool2d(coarse, 2, 2, "VALID")]
-        return [smooth(norm(x)) for x, norm, smooth in zip(levels, self.norms, self.smooths, strict=True)]
+        return [smooth(unit_scale(x)) for x, smooth in zip(levels, self.smooths, strict=True)]
 
 
 class SingleMap(Module):

@@ -11,6 +11,7 @@ from typing import NamedTuple
 
 import tensorflow as tf
 
+from frcnn.model.layers import unit_scale
 from frcnn.model.neck import Features
 from frcnn.settings.model import BACKBONE_STRIDES, ModelSettings
 
@@ -36,8 +37,8 @@ def summarize(base: tf.Tensor, boxes: tf.Tensor, stride: int) -> tf.Tensor:
 
     images, channels = base.shape[0], base.shape[-1]
     weights = tf.reshape(shares(1)[..., None] * shares(0)[:, :, None], [images, tf.shape(boxes)[1], -1])
-    mean = tf.cast(tf.cast(weights, base.dtype) @ tf.reshape(base, [images, -1, channels]), tf.float32)
-    return mean * tf.math.rsqrt(tf.reduce_mean(mean * mean, axis=-1, keepdims=True) + 1e-6)
+    mean = tf.cast(weights, base.dtype) @ tf.reshape(base, [images, -1, channels])
+    return unit_scale(tf.cast(mean, tf.float32))
 
 
 def roi_align(features: Features, boxes: tf.Tensor, settings: ModelSettings, blend: Blend) -> tf.Tensor:

@@ -3,6 +3,8 @@
 from collections.abc import Iterator, Sequence
 from functools import lru_cache
 
+import tensorflow as tf
+
 from frcnn.data.batches import Batch, Show, load_ahead, make_batch, show_pixels
 from frcnn.data.plan import Planner
 from frcnn.data.records import Example
@@ -46,7 +48,8 @@ class Feed:
 
     def _load(self, number: int) -> Batch:
         step, share = divmod(number, len(self._mine))
-        return self._batch(step, self._mine[share])
+        with tf.device("CPU:0"):  # on a loader's thread, so that the step does not wait for the copy
+            return tf.nest.map_structure(tf.convert_to_tensor, self._batch(step, self._mine[share]))
 
     def _batch(self, step: int, slots: range) -> Batch:
         return make_batch(self._examples, self._plan(step), slots, self._settings.seed, step, self._show)
