@@ -37,21 +37,14 @@ class Pairs {
   template <class SuspectsOf>
   size_t list_words(int count, SuspectsOf suspects_of) {
     size_t words = 0;
-    const auto list = [&](const Suspects& suspects) {
-      words += put_words(words, suspects.set, lane_numbers() * kNextSuspect + suspects.owner * kNextOwner);
-    };
-    if constexpr (kLanes > 4) {
-      for (int i = 0; i < count; ++i) list(suspects_of(i));
-    } else {  // in the smallest blocks most sets are empty, so it pays to drop those first
-      Suspects filled[kBatch];
-      int sets = 0;
-      for (int i = 0; i < count; ++i) {
-        const Suspects suspects = suspects_of(i);
-        filled[sets] = suspects;
-        sets += nonzero_lanes(suspects.set) != 0;
-      }
-      for (int i = 0; i < sets; ++i) list(filled[i]);
+    int sets = 0;
+    for (int i = 0; i < count; ++i) {
+      const Suspects suspects = suspects_of(i);
+      sets_[sets] = suspects.set, owners_[sets] = suspects.owner * kNextOwner;
+      // In the smallest blocks most sets are empty. In larger ones it does not pay to ask.
+      sets += kLanes > 4 || nonzero_lanes(suspects.set) != 0;
     }
+    for (int i = 0; i < sets; ++i) words += put_words(words, sets_[i], lane_numbers() * kNextSuspect + owners_[i]);
     return words;
   }
 
@@ -106,5 +99,7 @@ class Pairs {
   alignas(Bits) uint32_t words_[kBatch * kLanes + kLanes], origins_[kBatch * kLanes + kLanes];
   alignas(Bits) Pair pairs_[kBatch * kBlockSize + kLanes];
   uint16_t hits_[kBatch * kRows];
+  Set sets_[kBatch];
+  uint32_t owners_[kBatch];
   size_t size_;
 };
