@@ -33,6 +33,14 @@ class Notes(frcnn.Callback):
         state.stop()
 
 
+@pytest.mark.slow
+@pytest.mark.parametrize(("paths", "told"), [(["sampling"], True), (["sampling", "targets"], False)])
+def test_training_with_half_of_the_derivative_says_so(scenes, tmp_path, paths, told):
+    settings = {"train.steps": 1, "gradient.rule": "exact", "gradient.paths": paths}
+    ended = command(*train_arguments(scenes, tmp_path, settings))
+    assert ended.status == 0 and ("half of the derivative" in ended.out) == told
+
+
 def test_training_in_a_thread_gives_the_commands_run(scenes, tmp_path):
     before = np.random.get_state()[1].copy()  # noqa: NPY002
     with ThreadPoolExecutor() as threads:

@@ -16,6 +16,7 @@ from frcnn.jobs.initial_weights import initialize
 from frcnn.method.create import create_method
 from frcnn.model.detector import Detector
 from frcnn.model.dinov2 import DINOv2
+from frcnn.model.layers import unit_scale
 from frcnn.model.roi_align import summarize
 from frcnn.runs.folder import open_run
 from frcnn.runs.log import read_log
@@ -65,6 +66,12 @@ def test_a_summary_by_hand_and_its_gradient():
     found = summarize(tf.constant(base), tf.constant([[[4.0, 2, 20, 9], [0, 0, 0, 0]]]), 16)
     np.testing.assert_allclose(found[0], [np.divide([3, 1], 5**0.5), [0, 0]], atol=1e-5)
     check_gradient(lambda x, boxes: summarize(x, boxes, 16), base, np.float32([[[4, 2, 21, 27]]]))
+
+
+def test_unit_scale_by_hand_and_its_gradient():
+    x = np.float32([[3, 4, 0, 0], [-1, 1, 1, 1]])
+    np.testing.assert_allclose(unit_scale(x), [[1.2, 1.6, 0, 0], [-1, 1, 1, 1]], atol=1e-5)
+    check_gradient(unit_scale, x)
 
 
 def test_context_pools_a_larger_box():

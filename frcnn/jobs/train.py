@@ -36,7 +36,7 @@ def train(
         if of_a_run:
             announce(config.own_code, Path(recipe).parent)
         if recipe == "demo" and not config.data.generated:
-            print("The demo recipe is a toy for 128-pixel images. For real data, try the recipe r18_fpn_cpu.")
+            print("The demo recipe is a toy for 128-pixel images. For real data, try the recipe dinov2_cpu.")
         config, train_split, val_split = load_for_training(config, Path(out))
         for split in (train_split, val_split):
             boxes = sum(int((~example.crowd).sum()) for example in split.examples)

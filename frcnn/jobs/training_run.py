@@ -35,6 +35,9 @@ from frcnn.training.step import Trainer
 from proposal import resolve_backend
 
 NOT_PLOTTED = ("step", "loss", "seconds", "gradient_clipped", "carried_clipped", "val_AP50", "val_AP75")
+HALF_A_DERIVATIVE = (
+    "The path sampling is half of the derivative. For the whole: gradient.paths=[sampling,targets]"
+)
 
 
 def run_training(
@@ -92,6 +95,8 @@ def _set_up(
     else:
         method.detector.restore(checkpoint.weights, out)
         step, notes = checkpoint.step, [f"Resuming from step {checkpoint.step}"]
+    if config.gradient.live and {"sampling", "targets"} & set(config.gradient.paths) == {"sampling"}:
+        notes += [HALF_A_DERIVATIVE]
     features = frozen_features(method.detector, config.train)
     if features and features.store:
         notes += [features.store.describe(), *_cache_advice(config.train)]

@@ -52,7 +52,11 @@ def save_if_best(run: Path, step: int, weights: Arrays, ap: float) -> None:
 
 def last_step(run: Path) -> int:
     """Of the newest checkpoint, or 0."""
-    return max((step for step, _ in _saved(run)), default=0)
+    return max(saved_steps(run), default=0)
+
+
+def saved_steps(run: Path) -> list[int]:
+    return sorted(step for step, _ in _saved(run))
 
 
 def keep_last_weights(run: Path) -> None:
