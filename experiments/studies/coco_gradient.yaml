@@ -1,6 +1,6 @@
 # NOT RUN. The confirmatory comparisons of bccd_gradient, on all of COCO with the 1x recipe.
 # ../results/README.md estimates the cost.
-recipe: r50_fpn_coco_1x
+recipe: r50_fpn_coco_1x_adamw
 settings:
   data.root: coco
 seeds: [0, 1, 2, 3, 4]

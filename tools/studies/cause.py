@@ -1,0 +1,106 @@
+"""The diagnosis of `frcnn gradients --diagnose`, for every run of a study and over training."""
+
+import csv
+from collections import defaultdict
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any
+
+import click
+import numpy as np
+from matplotlib.figure import Figure
+
+from frcnn.runtime import start_tensorflow
+
+Row = dict[str, Any]
+
+
+@click.command()
+@click.argument("study", type=click.Path(exists=True, file_okay=False, path_type=Path))
+@click.option("--out", required=True, type=click.Path(file_okay=False, path_type=Path))
+@click.option("--images", default=50, show_default=True, help="For the pushes and the moves.")
+def command(study: Path, out: Path, images: int) -> None:
+    """Write pushes.csv, moves.csv, scores.csv and pushes.png for the study folder STUDY.
+
+    Pushes are taken at every checkpoint, and the rest at the last. Each head is also given the proposals of
+    the other arms at its seed.
+    """
+    start_tensorflow()
+    seeds = defaultdict(list)
+    for path in sorted(study.glob("runs/*/seed*")):
+        seeds[int(path.name.removeprefix("seed"))].append(path)
+    if not seeds:
+        raise click.UsageError(f"{study} holds no runs")
+    tables: dict[str, list[Row]] = defaultdict(list)
+    for seed, paths in seeds.items():
+        for name, arm, row in _diagnose(paths, images):
+            tables[name].append({"arm": arm, "seed": seed} | row)
+    out.mkdir(parents=True, exist_ok=True)
+    for name, rows in tables.items():
+        with (out / f"{name}.csv").open("w", newline="") as file:
+            writer = csv.DictWriter(file, list(rows[0]), lineterminator="\n")
+            writer.writeheader()
+            writer.writerows(
+                {k: f"{v:.4g}" if isinstance(v, float) else v for k, v in r.items()} for r in rows
+            )
+    draw(tables["pushes"], out / "pushes.png")
+
+
+def _diagnose(paths: list[Path], images: int) -> Iterator[tuple[str, str, Row]]:
+    """Each row of one seed, with its table's name and its arm's."""
+    from frcnn.diagnostics.headroom import scores_by_proposals
+    from frcnn.diagnostics.probe import Probe
+    from frcnn.diagnostics.pushes import Moves, directions, pushed
+    from frcnn.evaluation.sheets import spread
+    from frcnn.inference.predictor import load_method
+    from frcnn.jobs.opened import open_together
+    from frcnn.runs.checkpoints import read_weights, saved_steps
+
+    probes, proposals = {}, {}
+    for run, split in open_together(paths, None, None, {}).values():
+        arm, probe = run.path.parent.name, Probe(load_method(run))
+        examples = spread([example for example in split.examples if not example.crowd.all()], images)
+        for step in saved_steps(run.path):
+            probe.method.detector.assign(read_weights(run.path, step))
+            for row in directions(pushed(probe, look) for look in probe.looks(examples)):
+                yield "pushes", arm, {"step": step} | row | {"iou": "{} to {}".format(*row["iou"])}
+        moves = Moves()
+        for look in probe.looks(examples):
+            moves.add(probe, look, pushed(probe, look))
+        yield from (("moves", arm, row) for row in moves.rows())
+        probes[arm] = probe
+        proposals[arm] = [look.in_pixels(look.seen.proposals) for look in probe.looks(split.examples)]
+    for arm, probe in probes.items():
+        others = {other: found for other, found in proposals.items() if other != arm}
+        for name, scores in scores_by_proposals(probe, split, others).items():
+            yield "scores", arm, {"proposals": name} | scores
+
+
+def draw(pushes: list[Row], path: Path) -> None:
+    """A row for each arm and a panel for each band of IoU. Lines are means over the seeds."""
+    arms, bands = (sorted({row[key] for row in pushes}) for key in ("arm", "iou"))
+    kinds = list(dict.fromkeys((row["loss"], row["path"]) for row in pushes))
+    points: dict[tuple[Any, ...], dict[int, list[float]]] = defaultdict(lambda: defaultdict(list))
+    for row in pushes:
+        points[row["arm"], row["iou"], (row["loss"], row["path"])][int(row["step"])].append(
+            float(row["towards"])
+        )
+    figure = Figure(figsize=(2.7 * len(bands), 1 + 1.9 * len(arms)), layout="constrained")
+    panels = figure.subplots(len(arms), len(bands), sharex=True, sharey=True, squeeze=False)
+    lines = {}
+    for (arm, band, kind), by_step in points.items():
+        axes, steps = panels[arms.index(arm), bands.index(band)], sorted(by_step)
+        means = [np.mean(by_step[step]) for step in steps]
+        (lines[", ".join(kind)],) = axes.plot(steps, means, marker=".", color=f"C{kinds.index(kind)}")
+    for (down, across), axes in np.ndenumerate(panels):
+        axes.axhline(0, color="black", linewidth=0.8)
+        axes.set(title=f"IoU {bands[across]}" * (down == 0), ylabel=arms[down], xlabel="Step")
+        axes.label_outer()
+        axes.grid(alpha=0.3)
+    figure.suptitle("The mean cosine of a proposal's push with the way to its object")
+    figure.legend(lines.values(), lines, loc="outside lower center", ncols=4, frameon=False)
+    figure.savefig(path, dpi=100)
+
+
+if __name__ == "__main__":
+    command()
