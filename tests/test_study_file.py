@@ -119,6 +119,7 @@ def test_a_bad_study_is_refused_before_anything_is_written(scenes, tmp_path, old
         ("bccd_no_box_loss", 9),
         ("person_gradient", 10),
         ("people_cause", 12),
+        ("people_screen", 39),
         ("coco_gradient", 15),
     ],
 )
