@@ -20,6 +20,9 @@ from small_runs import FRCNN, frcnn, train_arguments
 SETTINGS = {
     "train": "{steps: 12, batch_size: 4, optimizer: sgd, learning_rate: 0.01, clip_norm: 0.5}",
     "train.checkpoint_every": 3,
+    # Every proposal is sampled. The untrained logits lie as close as 1e-9, so rounding can swap two ranks,
+    # and a part drawn by rank would then differ. The anchors and the shuffle still draw at random.
+    "train.regions_per_image": 128,
     "gradient": "{rule: exact, control: shuffled, clip: 0.01, ramp_steps: 4}",
     "gradient.paths": "[sampling, targets, objectness]",
 }
