@@ -10,9 +10,11 @@ import click
 import numpy as np
 from matplotlib.figure import Figure
 
+from frcnn.runs.log import read_log
 from frcnn.runtime import start_tensorflow
 
 Row = dict[str, Any]
+LOGGED = ("rpn_box", "head_class", "head_box", "proposal_size")
 
 
 @click.command()
@@ -20,10 +22,10 @@ Row = dict[str, Any]
 @click.option("--out", required=True, type=click.Path(file_okay=False, path_type=Path))
 @click.option("--images", default=50, show_default=True, help="For the pushes and the moves.")
 def command(study: Path, out: Path, images: int) -> None:
-    """Write pushes.csv, moves.csv, scores.csv and pushes.png for the study folder STUDY.
+    """Write pushes.csv, moves.csv, scores.csv, ends.csv and pushes.png for the study folder STUDY.
 
-    Pushes are taken at every checkpoint, and the rest at the last. Each head is also given the proposals of
-    the other arms at its seed.
+    Pushes are taken at every checkpoint, and the moves and scores at the last. Each head is also given the
+    proposals of the other arms at its seed. The ends are the log's means over the last tenth of training.
     """
     start_tensorflow()
     seeds = defaultdict(list)
@@ -68,12 +70,18 @@ def _diagnose(paths: list[Path], images: int) -> Iterator[tuple[str, str, Row]]:
         for look in probe.looks(examples):
             moves.add(probe, look, pushed(probe, look))
         yield from (("moves", arm, row) for row in moves.rows())
+        yield "ends", arm, ends(run.path)
         probes[arm] = probe
         proposals[arm] = [look.in_pixels(look.seen.proposals) for look in probe.looks(split.examples)]
     for arm, probe in probes.items():
         others = {other: found for other, found in proposals.items() if other != arm}
         for name, scores in scores_by_proposals(probe, split, others).items():
             yield "scores", arm, {"proposals": name} | scores
+
+
+def ends(run: Path) -> Row:
+    log = read_log(run)
+    return {key: float(np.mean([line[key] for line in log[len(log) * 9 // 10 :]])) for key in LOGGED}
 
 
 def draw(pushes: list[Row], path: Path) -> None:
