@@ -1,12 +1,31 @@
-"""The second round of variants, each with a control that passes nothing through the proposals."""
+"""The second round of variants, which the diagnosis of the harm suggested. See people_protocol.md."""
 
+import numpy as np
 import tensorflow as tf
 
-from frcnn.method import Forward, Method, Prediction, Sample, ScoredBoxes, mean_over_sample, smooth_l1
+from frcnn.experiments.variants import NEAR
+from frcnn.method import (
+    BACKGROUND,
+    Forward,
+    Method,
+    Prediction,
+    Sample,
+    ScoredBoxes,
+    mean_over_sample,
+    smooth_l1,
+)
 from frcnn.method.losses import head_losses
 from frcnn.model.head import DELTA_WEIGHTS
-from proposal.layer import PaddedProposals
+from proposal.boxes import Floats
+from proposal.layer import PaddedProposals, RuleContext, exact_rule
 from proposal.tf_boxes import encode, iou
+
+
+def pull(context: RuleContext, d_boxes: Floats, d_logits: Floats) -> tuple[Floats, Floats]:
+    """A rule for the class loss: foreground keeps its push, a near miss's is reversed, and the rest go."""
+    near_miss = (context.label == BACKGROUND) & (context.iou > NEAR)
+    sign = (context.label > BACKGROUND).astype(np.float32) - near_miss
+    return exact_rule(context, sign[:, None] * d_boxes, 0 * d_logits)
 
 
 class TrueUnits(Method):

@@ -7,11 +7,13 @@ from scipy.special import expit, softmax
 
 from detector_cases import method_gradients, scene_batch
 from frcnn.config import load_config
+from frcnn.experiments.second_round import pull
 from frcnn.method import Prediction
 from frcnn.method.create import create_method
 from frcnn.runs.checkpoints import read_weights
+from proposal import ProposalConfig
 from proposal.boxes import iou
-from proposal.layer import PaddedProposals
+from proposal.layer import PaddedProposals, ProposalLayer, Supervision
 
 ARMS = {
     "TrueUnits": ["gradient={rule: exact, paths: [sampling, targets], losses: [head_box]}"],
@@ -49,6 +51,19 @@ def at_the_logits(recording, loss):
     """What the loss sends to each anchor's logit, across the cut or around it."""
     direct = recording.tape.gradient(recording.losses[loss], recording.forward.rpn.logits, None, "zero")
     return direct.numpy() + sum(cut.at_sources[..., 0] for cut in recording.gradients([loss], [])[1].values())
+
+
+def test_pull_keeps_a_foreground_push_reverses_a_near_miss_and_drops_the_rest():
+    anchors = tf.constant([[x, 10, x + 10, 20] for x in (10.0, 30, 50, 70)])
+    label, overlap = tf.constant([[2, -1, -1, -2]], tf.int64), tf.constant([[0.6, 0.4, 0.2, 0.4]])
+    truth = Supervision(anchors[None, :1], label[:, :1], 0 * label, overlap, label, tf.constant(0))
+    logits, deltas = tf.constant([[4.0, 3, 2, 1]]), tf.Variable(tf.zeros((1, 4, 4)))
+    layer = ProposalLayer(ProposalConfig(post_nms_top_n=4), pull)
+    with tf.GradientTape() as tape:
+        boxes = layer(logits, deltas, anchors, [[100, 100]], [4], supervision=lambda _: truth).boxes
+        left_sides = tf.reduce_sum(boxes[..., 0])
+    # A side moves by the anchor's width for each unit of dx.
+    np.testing.assert_allclose(tape.gradient(left_sides, deltas)[0, :, 0], [10, -10, 0, 0])
 
 
 def test_the_box_loss_in_the_true_boxs_units(passes):

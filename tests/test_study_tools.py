@@ -63,12 +63,15 @@ def test_the_diagnosis_of_a_study_covers_every_checkpoint_and_swap(trained_run, 
     for arm in ("a", "b"):
         shutil.copytree(trained_run, tmp_path / "runs" / arm / "seed0")
     assert script("cause", tmp_path, "--out", tmp_path / "out", "--images", 2).exit_code == 0
-    pushes, scores = (
+    pushes, scores, proposals, ends = (
         list(csv.DictReader((tmp_path / f"out/{name}.csv").read_text().splitlines()))
-        for name in ("pushes", "scores")
+        for name in ("pushes", "scores", "proposals", "ends")
     )
     assert len({(row["step"], row["towards"]) for row in pushes}) > len({row["step"] for row in pushes}) == 3
     own = json.loads((trained_run / "metrics.json").read_text())["AP"]
     same = [float(row["AP"]) for row in scores if "halfway" not in row["proposals"]]
     assert same == pytest.approx([own] * 4, abs=0.005)
     assert (tmp_path / "out/pushes.png").exists()
+    assert [row["arm"] for row in proposals] == ["a", "b"] and 0.3 < float(proposals[0]["near_iou"]) < 1
+    losses = [json.loads(line)["head_box"] for line in (trained_run / "log.jsonl").read_text().splitlines()]
+    assert float(ends[0]["head_box"]) == pytest.approx(np.mean(losses[-len(losses) // 10 :]), rel=1e-3)

@@ -10,8 +10,11 @@ import click
 import numpy as np
 from matplotlib.figure import Figure
 
+from frcnn.data.records import Split
+from frcnn.evaluation.proposal_quality import measure, summarize
 from frcnn.runs.log import read_log
 from frcnn.runtime import start_tensorflow
+from proposal.boxes import Floats
 
 Row = dict[str, Any]
 LOGGED = ("rpn_box", "head_class", "head_box", "proposal_size")
@@ -22,10 +25,10 @@ LOGGED = ("rpn_box", "head_class", "head_box", "proposal_size")
 @click.option("--out", required=True, type=click.Path(file_okay=False, path_type=Path))
 @click.option("--images", default=50, show_default=True, help="For the pushes and the moves.")
 def command(study: Path, out: Path, images: int) -> None:
-    """Write pushes.csv, moves.csv, scores.csv, ends.csv and pushes.png for the study folder STUDY.
+    """Write pushes.png, and the CSV files pushes, moves, scores, proposals and ends, for the folder STUDY.
 
-    Pushes are taken at every checkpoint, and the moves and scores at the last. Each head is also given the
-    proposals of the other arms at its seed. The ends are the log's means over the last tenth of training.
+    The ends are the log's means over the last tenth of training. Pushes are taken at every checkpoint, and
+    the rest at the last. Each head is also scored on the proposals of the other arms at its seed.
     """
     start_tensorflow()
     seeds = defaultdict(list)
@@ -73,10 +76,17 @@ def _diagnose(paths: list[Path], images: int) -> Iterator[tuple[str, str, Row]]:
         yield "ends", arm, ends(run.path)
         probes[arm] = probe
         proposals[arm] = [look.in_pixels(look.seen.proposals) for look in probe.looks(split.examples)]
+        yield "proposals", arm, coverage(split, [boxes for boxes, _ in proposals[arm]])
     for arm, probe in probes.items():
         others = {other: found for other, found in proposals.items() if other != arm}
         for name, scores in scores_by_proposals(probe, split, others).items():
             yield "scores", arm, {"proposals": name} | scores
+
+
+def coverage(split: Split, proposals: list[Floats]) -> Row:
+    found = summarize(measure(split, proposals, proposals), split)
+    near = {key: found[key] for key in ("near_iou", "near_width", "near_height")}
+    return near | {f"recall_{size}": row["recall"] for size, row in found["by_size"].items()}
 
 
 def ends(run: Path) -> Row:
