@@ -1,4 +1,4 @@
-"""Forms of the gradient through proposals, and their control. people_protocol.md plans their study.
+"""Forms of the gradient through proposals, and their control. results/README.md has their scores.
 
 Each adds one loss, which trains the RPN and what lies under it, and never the head. So the head has the same
 objective in every arm, and a difference comes from the proposals or from the features that they share.

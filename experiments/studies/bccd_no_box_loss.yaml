@@ -1,4 +1,4 @@
-# Exploratory: with the RPN's box loss off, can the proposals learn from the head alone? See ../protocol.md.
+# Exploratory: can the gradient through proposals stand in for the RPN's box loss? See ../protocol.md.
 recipe: r18_fpn_cpu
 settings:
   data.root: bccd
