@@ -121,6 +121,7 @@ def test_a_bad_study_is_refused_before_anything_is_written(scenes, tmp_path, old
         ("people_cause", 12),
         ("people_screen", 39),
         ("people_second_round", 45),
+        ("people_third_round", 27),
         ("coco_gradient", 15),
     ],
 )

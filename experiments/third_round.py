@@ -1,0 +1,20 @@
+"""Variants on top of the control, to ask what the gradient adds to it. See people_protocol.md."""
+
+from frcnn.experiments.second_round import Joint, TrueUnits, Worth
+from frcnn.experiments.variants import Charge, Dense
+
+
+class DenseTrueUnits(Dense, TrueUnits):
+    pass
+
+
+class DenseCharge(Dense, Charge):
+    pass
+
+
+class DenseJoint(Dense, Joint):
+    pass
+
+
+class DenseWorth(Dense, Worth):
+    pass
