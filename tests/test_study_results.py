@@ -19,19 +19,24 @@ SCORED_IMAGES = {"people_cause": 300, "people_screen": 300}
 STUDIES = [*SEEDS_ONLY, *SCORED_IMAGES]
 
 
+@cache
+def study_of(name):
+    return load_study(name, {})
+
+
 def rows_of(name, file="results.csv"):
     return list(csv.DictReader((RESULTS / name / file).read_text(encoding="utf-8").splitlines()))
 
 
 def scores_of(name, arm):
-    metric = load_study(name, {}).metrics[0].name
+    metric = study_of(name).metrics[0].name
     return [float(run[metric] or 0) for run in rows_of(name) if run["arm"] == arm]
 
 
 @cache
 def effects_of(name):
     """Each arm's (difference, low, high) by SciPy. Only the images' standard error is taken on trust."""
-    study, effects = load_study(name, {}), {}
+    study, effects = study_of(name), {}
     for arm in list(study.arms)[1:]:
         level = 1 - 0.05 / (len(study.planned) if arm in study.planned else 1)
         paired = stats.ttest_rel(scores_of(name, arm), scores_of(name, study.baseline))
@@ -48,7 +53,7 @@ def effects_of(name):
 
 @pytest.mark.parametrize("name", STUDIES)
 def test_every_run_of_the_study_file_is_recorded(name):
-    runs, trials = rows_of(name), load_study(name, {}).trials
+    runs, trials = rows_of(name), study_of(name).trials
     assert [(run["arm"], int(run["seed"])) for run in runs] == [(trial.arm, trial.seed) for trial in trials]
     for run, trial in zip(runs, trials, strict=True):
         assert run["status"] == "diverged" or int(run["steps"]) == trial.config.train.steps
