@@ -122,9 +122,21 @@ def test_a_bad_study_is_refused_before_anything_is_written(scenes, tmp_path, old
         ("people_screen", 39),
         ("people_second_round", 45),
         ("people_third_round", 27),
-        ("coco_gradient", 15),
+        ("people_gradient", 40),
+        ("people_control", 20),
+        ("people_doubled", 12),
+        ("classes_carry_over", 10),
+        ("bccd_carry_over", 10),
+        ("coco_gradient", 25),
     ],
 )
 def test_the_shipped_studies_load_and_no_two_runs_are_alike(name, runs):
     trials = load_study(name, {}).trials
     assert len(trials) == len({repr(trial.config) for trial in trials}) == runs
+
+
+@pytest.mark.parametrize(("name", "shared"), [("people_control", 20), ("people_doubled", 6)])
+def test_studies_that_share_a_folder_agree_on_the_runs_that_they_share(name, shared):
+    first = {(trial.arm, trial.seed): trial.config for trial in load_study("people_gradient", {}).trials}
+    trials = [trial for trial in load_study(name, {}).trials if (trial.arm, trial.seed) in first]
+    assert [trial.config == first[trial.arm, trial.seed] for trial in trials] == [True] * shared
