@@ -13,7 +13,8 @@ from frcnn.training.step import Trainer
 @pytest.mark.slow
 @pytest.mark.parametrize("recipe", ["r50_fpn_coco_1x", "r50_c4_coco_1x"])
 def test_the_coco_recipes_take_a_step_at_full_resolution(recipe, real_data):
-    config = load_config(recipe, [f"data.root={real_data / 'coco'}", "train.batch_size=1"])
+    few = ["train.batch_size=1", "train.regions_per_image=64"]  # C4 runs a ResNet stage on every region
+    config = load_config(recipe, [f"data.root={real_data / 'coco'}", *few])
     split, cluster = load_split(config.data, "val", None), Cluster(1)
     method = create_method(config, len(split.classes))
     initialize(method.detector, split.classes, config)

@@ -15,7 +15,12 @@ from frcnn.ablation.study import load_study
 ROOT = Path(__file__).parents[1]
 RESULTS = ROOT / "experiments" / "results"
 SEEDS_ONLY = ["bccd_gradient", "person_gradient", "bccd_controls", "bccd_no_box_loss", "demo_gradient"]
-SCORED_IMAGES = {"people_cause": 300, "people_screen": 300, "people_third_round": 300}
+SCORED_IMAGES = {
+    "people_cause": 300,
+    "people_screen": 300,
+    "people_second_round": 300,
+    "people_third_round": 300,
+}
 STUDIES = [*SEEDS_ONLY, *SCORED_IMAGES]
 
 
