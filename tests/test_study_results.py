@@ -20,6 +20,8 @@ SCORED_IMAGES = {
     "people_screen": 300,
     "people_second_round": 300,
     "people_third_round": 300,
+    "people_gradient": 700,
+    "people_control": 700,
 }
 STUDIES = [*SEEDS_ONLY, *SCORED_IMAGES]
 
