@@ -22,6 +22,7 @@ SCORED_IMAGES = {
     "people_third_round": 300,
     "people_gradient": 700,
     "people_control": 700,
+    "people_doubled": 300,
     "classes_carry_over": 700,
 }
 STUDIES = [*SEEDS_ONLY, *SCORED_IMAGES]
