@@ -24,6 +24,7 @@ SCORED_IMAGES = {
     "people_control": 700,
     "people_doubled": 300,
     "classes_carry_over": 700,
+    "bccd_carry_over": 72,
 }
 STUDIES = [*SEEDS_ONLY, *SCORED_IMAGES]
 
