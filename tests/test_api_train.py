@@ -41,6 +41,7 @@ def test_training_with_half_of_the_derivative_says_so(scenes, tmp_path, paths, t
     assert ended.status == 0 and ("half of the derivative" in ended.out) == told
 
 
+@pytest.mark.slow
 def test_training_in_a_thread_gives_the_commands_run(scenes, tmp_path):
     before = np.random.get_state()[1].copy()  # noqa: NPY002
     with ThreadPoolExecutor() as threads:
@@ -51,6 +52,7 @@ def test_training_in_a_thread_gives_the_commands_run(scenes, tmp_path):
     np.testing.assert_array_equal(np.random.get_state()[1], before)  # noqa: NPY002
 
 
+@pytest.mark.slow
 def test_a_callback_logs_and_ends_a_run_for_good(scenes, tmp_path):
     settings = SMALL | {"train.callbacks": [own_methods.StopAtFour], "train.log_every": 3}
     notes = Notes()

@@ -247,6 +247,7 @@ def test_the_logged_sums_are_those_of_the_two_gradients(detector, batch, carried
     )
 
 
+@pytest.mark.slow
 def test_an_arm_that_carries_nothing_is_an_error(scenes, tmp_path):
     ended = frcnn(*train_arguments(scenes, tmp_path, {"gradient.rule": "own_code:dead_rule"}))
     assert ended.status == 2 and "carried nothing to the RPN in 6 steps" in ended.err

@@ -151,6 +151,7 @@ def test_ones_own_choice_and_detections_are_used_in_training_and_in_testing(
         ("gradient.rule", "failing_rule", "return 1 / 0", "ZeroDivisionError"),
     ],
 )
+@pytest.mark.slow
 def test_an_error_in_ones_own_code_shows_ones_own_lines(scenes, tmp_path, setting, name, line, error):
     ended = frcnn(*train_arguments(scenes, tmp_path, {setting: f"own_methods:{name}"}))
     told = ended.err[ended.err.index("Error: Your own code failed") :]
