@@ -1,4 +1,4 @@
-"""The second round of variants, which the diagnosis of the harm suggested. See people_protocol.md."""
+"""The second round of variants, which the diagnosis of the harm suggested. See protocols/people.md."""
 
 import numpy as np
 import tensorflow as tf

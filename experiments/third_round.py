@@ -1,4 +1,4 @@
-"""Variants on top of the control, to ask what the gradient adds to it. See people_protocol.md."""
+"""Variants on top of the control, to ask what the gradient adds to it. See protocols/people.md."""
 
 from frcnn.experiments.second_round import Joint, TrueUnits, Worth
 from frcnn.experiments.variants import Charge, Dense

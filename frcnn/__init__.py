@@ -12,12 +12,12 @@ from frcnn.detections import Detections, Proposed
 from frcnn.errors import InputError, TrainingError, input_errors
 
 if TYPE_CHECKING:
-    from frcnn.callbacks import Callback
+    from frcnn.ablation.ablate import ablate
+    from frcnn.inference.evaluate import evaluate
     from frcnn.inference.predictor import Predictor
-    from frcnn.jobs.ablate import ablate
-    from frcnn.jobs.evaluate import evaluate
-    from frcnn.jobs.train import train
     from frcnn.method import Method
+    from frcnn.training.callbacks import Callback
+    from frcnn.training.train import train
 
 __all__ = [
     "Callback",
@@ -34,11 +34,11 @@ __all__ = [
 
 # The module of each name that is imported at its first use, so that `import frcnn` is quick.
 _LAZY = {
-    "Callback": "frcnn.callbacks",
+    "Callback": "frcnn.training.callbacks",
     "Method": "frcnn.method",
-    "ablate": "frcnn.jobs.ablate",
-    "evaluate": "frcnn.jobs.evaluate",
-    "train": "frcnn.jobs.train",
+    "ablate": "frcnn.ablation.ablate",
+    "evaluate": "frcnn.inference.evaluate",
+    "train": "frcnn.training.train",
 }
 
 

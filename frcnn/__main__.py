@@ -1,5 +1,5 @@
 """`python -m frcnn` is `frcnn`."""
 
-from frcnn.cli import main
+from frcnn.commands.cli import main
 
 main()

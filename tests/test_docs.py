@@ -10,10 +10,10 @@ import numpy as np
 import pytest
 from PIL import Image
 
-from frcnn.config import load_config
-from frcnn.jobs.initial_weights import initialize
 from frcnn.model.detector import Detector
+from frcnn.runs.initialize import initialize
 from frcnn.runs.log import read_log
+from frcnn.settings.config import load_config
 from small_runs import frcnn, train_arguments
 
 ROOT = Path(__file__).parents[1]

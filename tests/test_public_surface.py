@@ -6,7 +6,7 @@ import sys
 
 import pytest
 
-from frcnn.cli import frcnn
+from frcnn.commands.cli import frcnn
 
 NAMES = {
     "frcnn": "Callback Detections InputError Method Proposed TrainingError ablate evaluate load train",
@@ -52,5 +52,6 @@ def test_flags():
 
 def test_the_command_line_starts_without_tensorflow():
     subprocess.run(
-        [sys.executable, "-c", "import sys, frcnn.cli; assert 'tensorflow' not in sys.modules"], check=True
+        [sys.executable, "-c", "import sys, frcnn.commands.cli; assert 'tensorflow' not in sys.modules"],
+        check=True,
     )

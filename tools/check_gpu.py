@@ -52,7 +52,7 @@ def agrees(
 def check(workloads: dict[str, Any]) -> None:
     import torch
 
-    tests = runpy.run_path(str(ROOT / "tests/native/nms_cases.py"))
+    tests = runpy.run_path(str(ROOT / "tests/lib/native/nms_cases.py"))
     families = {family.__name__: tests["cases_of"](family) for family in tests["FAMILIES"]}
     families |= {name: [tests["Case"](*case) for case in cases] for name, cases in workloads.items()}
     stream = torch.cuda.Stream()

@@ -2,7 +2,7 @@
 
 import sys
 
-from frcnn.cli import main
+from frcnn.commands.cli import main
 
 if __name__ == "__main__":
     main(["train", *sys.argv[1:]])

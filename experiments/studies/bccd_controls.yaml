@@ -1,4 +1,4 @@
-# Exploratory: scales, controls and the other paths, on BCCD's train and val splits. See ../protocol.md.
+# Exploratory: scales, controls and the other paths, on BCCD's train and val splits. See ../protocols/bccd.md.
 recipe: r18_fpn_cpu
 settings:
   data.root: bccd

@@ -1,4 +1,4 @@
-# Confirmatory: does the gradient through proposals change AP on BCCD's test split? See ../protocol.md.
+# Confirmatory: does the gradient through proposals change AP on BCCD's test split? See ../protocols/bccd.md.
 recipe: r18_fpn_cpu
 settings:
   data: {root: bccd, train_split: trainval, val_split: test}

@@ -1,4 +1,4 @@
-# Exploratory: can the gradient through proposals stand in for the RPN's box loss? See ../protocol.md.
+# Exploratory: can the gradient through proposals stand in for the RPN's box loss? See ../protocols/bccd.md.
 recipe: r18_fpn_cpu
 settings:
   data.root: bccd

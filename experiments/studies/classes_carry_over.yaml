@@ -1,4 +1,4 @@
-# Confirmatory: the best variant with all 80 classes, on the test images of COCO's people. See ../people_protocol.md.
+# Confirmatory: the best variant with all 80 classes, on the test images of COCO's people. See ../protocols/people.md.
 recipe: dinov2_cpu
 settings:
   data: {root: coco_people, val_split: test}

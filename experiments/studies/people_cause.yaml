@@ -1,4 +1,4 @@
-# Exploratory: the runs on which the cause of the harm is diagnosed. See ../people_protocol.md.
+# Exploratory: the runs on which the cause of the harm is diagnosed. See ../protocols/people.md.
 recipe: dinov2_cpu
 settings:
   data: {root: coco_people, classes: [person]}

@@ -1,4 +1,4 @@
-# Confirmatory: the best variant against its control. Its runs are those of people_gradient. See ../people_protocol.md.
+# Confirmatory: the best variant against its control. Its runs are those of people_gradient. See ../protocols/people.md.
 recipe: dinov2_cpu
 settings:
   data: {root: coco_people, classes: [person]}

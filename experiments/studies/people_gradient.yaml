@@ -1,4 +1,4 @@
-# Confirmatory: the whole derivative and the best variant against `stop`, on the test images. See ../people_protocol.md.
+# Confirmatory: the whole derivative and the best variant against `stop`, on the test images. See ../protocols/people.md.
 recipe: dinov2_cpu
 settings:
   data: {root: coco_people, classes: [person]}

@@ -1,4 +1,4 @@
-# Exploratory: the first round of variants. An arm's number is its strength. See ../people_protocol.md.
+# Exploratory: the first round of variants. An arm's number is its strength. See ../protocols/people.md.
 recipe: dinov2_cpu
 settings:
   data: {root: coco_people, classes: [person]}

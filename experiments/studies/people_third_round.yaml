@@ -1,4 +1,4 @@
-# Exploratory: what does a gradient add to the control? Every arm has the dense loss. See ../people_protocol.md.
+# Exploratory: what does a gradient add to the control? Every arm has the dense loss. See ../protocols/people.md.
 recipe: dinov2_cpu
 settings:
   data: {root: coco_people, classes: [person]}

@@ -1,4 +1,4 @@
-# Does the sampling path change AP on a small sample of COCO's people? See ../protocol.md.
+# Does the sampling path change AP on a small sample of COCO's people? See ../protocols/bccd.md.
 recipe: r18_fpn_cpu
 settings:
   data: {root: coco_sample, classes: [person]}

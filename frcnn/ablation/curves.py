@@ -12,7 +12,7 @@ from numpy.typing import NDArray
 
 from frcnn.ablation.plots import arm_colour
 from frcnn.ablation.study import Study
-from frcnn.fonts import show_literally
+from frcnn.display.fonts import show_literally
 from frcnn.runs.folder import is_run, open_run
 from frcnn.runs.log import VALIDATION, read_log
 

@@ -9,7 +9,7 @@ import numpy as np
 from frcnn.ablation.comparisons import Comparison
 from frcnn.ablation.results import Result, scores_by_seed
 from frcnn.ablation.study import Study
-from frcnn.tables import table
+from frcnn.display.tables import table
 
 _SPECIAL = (
     {sign: f"\\{sign}" for sign in "#$%&_{}"}

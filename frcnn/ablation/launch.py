@@ -14,11 +14,11 @@ from frcnn.ablation.devices import least_busy, share_of_machine, visible_gpus
 from frcnn.ablation.progress import Progress
 from frcnn.ablation.results import SHARED_MARK, due_evaluations, status_of, training_status
 from frcnn.ablation.study import Trial
-from frcnn.config import to_yaml
+from frcnn.disk.files import write_text
 from frcnn.errors import StoppedError
-from frcnn.files import write_text
+from frcnn.machine.signals import deferred_signals
+from frcnn.settings.config import to_yaml
 from frcnn.settings.data import LOCATION_FIELDS
-from frcnn.signals import deferred_signals
 
 WORKER = (sys.executable, "-P", "-m", "frcnn.commands.trial")
 

@@ -11,8 +11,8 @@ from matplotlib.figure import Figure
 from frcnn.ablation.comparisons import Comparison
 from frcnn.ablation.results import Result, scores_by_seed
 from frcnn.ablation.study import Study
-from frcnn.files import replacing
-from frcnn.fonts import show_literally
+from frcnn.disk.files import replacing
+from frcnn.display.fonts import show_literally
 
 _MOST_INCHES = 200  # matplotlib refuses a picture much larger than this
 

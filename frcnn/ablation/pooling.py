@@ -9,12 +9,12 @@ from typing import Any, NamedTuple
 from frcnn.ablation.metrics import check_defined
 from frcnn.ablation.results import evaluation_record, training_status
 from frcnn.ablation.study import Study, Trial
-from frcnn.config import Config
 from frcnn.data.splits import fingerprint, load_split, load_training
 from frcnn.errors import InputError
 from frcnn.runs.checkpoints import last_step
 from frcnn.runs.folder import Run, check_continuation, is_run, open_run
 from frcnn.runs.provenance import code_fingerprint, find_module, own_code_fingerprints, own_modules
+from frcnn.settings.config import Config
 from frcnn.settings.data import DataSettings
 
 _NOW = "now"

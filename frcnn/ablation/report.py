@@ -18,8 +18,8 @@ from frcnn.ablation.plots import effects_figure, save_figure, secondary_figure
 from frcnn.ablation.results import Result, scores_by_seed
 from frcnn.ablation.statistics import MIN_SEEDS, POWER
 from frcnn.ablation.study import Study
-from frcnn.files import write_text
-from frcnn.tables import table
+from frcnn.disk.files import write_text
+from frcnn.display.tables import table
 
 _FIGURES = {"effects": "The primary metric", "secondary": "Secondary metrics", "training": "Over training"}
 REPORT_FILES = (

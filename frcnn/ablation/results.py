@@ -9,12 +9,12 @@ import numpy as np
 
 from frcnn.ablation.metrics import Metric, computed_value, stated_value
 from frcnn.ablation.study import Evaluation, Study, Trial
-from frcnn.config import Flat
 from frcnn.errors import InputError
 from frcnn.evaluation.resampling import read_evidence
 from frcnn.runs.folder import FREE_SETTINGS
 from frcnn.runs.log import read_log
 from frcnn.runs.provenance import EVALUATION_RECORD
+from frcnn.settings.config import Flat
 
 SHARED_MARK = "shared_machine"  # a file, left in a run whose step times do not count
 # The columns that every results.csv has, from the evaluation that ends training.

@@ -10,7 +10,10 @@ from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, NonNegativeI
 
 from frcnn.ablation.grid import crossed
 from frcnn.ablation.metrics import EVALUATION_NAME, Metric, parse_metric
-from frcnn.config import (
+from frcnn.disk.yaml_files import read_yaml
+from frcnn.errors import InputError
+from frcnn.runs.checkpoints import checkpoint_name
+from frcnn.settings.config import (
     Config,
     Flat,
     find_yaml,
@@ -19,9 +22,6 @@ from frcnn.config import (
     with_absolute_paths,
     with_settings,
 )
-from frcnn.errors import InputError
-from frcnn.runs.checkpoints import checkpoint_name
-from frcnn.yaml_files import read_yaml
 
 MAX_RUNS = 10_000
 _USUAL_METRICS = ("AP", "AP50", "AP75", "proposal_recall.100")

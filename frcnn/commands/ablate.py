@@ -5,7 +5,7 @@ from pathlib import Path
 import click
 
 from frcnn.commands import options
-from frcnn.config import parse_overrides
+from frcnn.settings.config import parse_overrides
 
 
 @click.command("ablate")
@@ -37,7 +37,7 @@ def command(
 
     STUDY is a YAML file, or the name of a shipped study, such as demo_gradient.
     """
-    from frcnn.jobs.ablate import ablate  # SciPy and matplotlib are slow to import
+    from frcnn.ablation.ablate import ablate  # SciPy and matplotlib are slow to import
 
     ablate(
         name,

@@ -9,16 +9,16 @@ import click
 import numpy as np
 
 from frcnn.commands import options
-from frcnn.config import load_config
 from frcnn.data import survey
 from frcnn.data.formats import find_splits, stands_for_dataset
 from frcnn.data.images import pixels, read_image
 from frcnn.data.records import Split
 from frcnn.data.split_names import UNSPLIT
 from frcnn.data.splits import load_stored, load_training, read_annotations
-from frcnn.drawing import draw_boxes, save_sheet
+from frcnn.disk.outputs import claim_file
+from frcnn.display.drawing import draw_boxes, save_sheet
 from frcnn.errors import InputError
-from frcnn.outputs import claim_file
+from frcnn.settings.config import load_config
 from frcnn.settings.data import DataSettings
 
 _SHEET_IMAGES = 12

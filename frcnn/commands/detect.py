@@ -7,7 +7,7 @@ import click
 
 from frcnn.commands import options
 from frcnn.errors import InputError, StoppedError
-from frcnn.jobs.detect import detect_files
+from frcnn.inference.detect import detect_files
 from frcnn.runs.folder import open_run
 
 

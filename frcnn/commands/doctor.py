@@ -7,8 +7,8 @@ from importlib.metadata import PackageNotFoundError, version
 
 import click
 
-from frcnn.gpus import why_unused
-from frcnn.runtime import start_tensorflow
+from frcnn.machine.gpus import why_unused
+from frcnn.machine.runtime import start_tensorflow
 from proposal._backends import why_unusable
 from proposal._cpu import instruction_sets
 from proposal._cuda import device_count

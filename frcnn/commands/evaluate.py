@@ -6,11 +6,11 @@ from pathlib import Path
 import click
 
 from frcnn.commands import options
-from frcnn.config import parse_overrides
 from frcnn.evaluation.report import format_metrics
-from frcnn.jobs.evaluate import evaluate
+from frcnn.inference.evaluate import evaluate
+from frcnn.machine.runtime import start_tensorflow
 from frcnn.runs.folder import is_run
-from frcnn.runtime import start_tensorflow
+from frcnn.settings.config import parse_overrides
 
 
 @click.command("evaluate")

@@ -6,12 +6,12 @@ from pathlib import Path
 import click
 
 from frcnn.commands import options
-from frcnn.config import with_settings
+from frcnn.custom_code.errors import custom_code_errors
+from frcnn.disk.outputs import claim_new
 from frcnn.errors import InputError
-from frcnn.outputs import claim_new
-from frcnn.own_errors import own_errors
+from frcnn.machine.runtime import start_tensorflow
 from frcnn.runs.folder import open_run
-from frcnn.runtime import start_tensorflow
+from frcnn.settings.config import with_settings
 
 
 @click.command("export")
@@ -34,6 +34,6 @@ def command(run: Path, kind: str, out: Path, checkpoint: str, overrides: tuple[s
     from frcnn.inference.predictor import load_method
 
     write = write_onnx if kind == "onnx" else write_saved_model
-    with own_errors(opened.config.own_code):
+    with custom_code_errors(opened.config.own_code):
         write(load_method(opened, checkpoint, portable=True), [name for _, name in opened.classes], out)
     click.echo(f"Saved {out}")

@@ -9,23 +9,23 @@ from typing import TYPE_CHECKING
 
 import click
 
-from frcnn.array_files import read_arrays
+from frcnn.batches.plan import Planner
 from frcnn.commands import options
-from frcnn.config import Config, load_config, parse_overrides
-from frcnn.data.plan import Planner
+from frcnn.custom_code.errors import custom_code_errors
+from frcnn.custom_code.import_paths import announce
 from frcnn.data.records import Category, Split
 from frcnn.data.scenes import generate
 from frcnn.data.splits import load_split, load_training
+from frcnn.diagnostics.opened import Opened, open_together, open_with_data
+from frcnn.disk.array_files import read_arrays
+from frcnn.disk.outputs import claim_file
 from frcnn.errors import InputError
-from frcnn.import_paths import announce
-from frcnn.jobs.opened import Opened, open_together, open_with_data
-from frcnn.outputs import claim_file
-from frcnn.own_errors import own_errors
+from frcnn.machine.runtime import start_tensorflow
 from frcnn.runs.folder import Run, is_run
-from frcnn.runtime import start_tensorflow
+from frcnn.settings.config import Config, load_config, parse_overrides
 
 if TYPE_CHECKING:
-    from frcnn.data.batches import Batch
+    from frcnn.batches.batch import Batch
     from frcnn.method import Method
 
 IMAGES = 2
@@ -100,7 +100,7 @@ def command(
     from frcnn.diagnostics.gradient_report import draw_table, format_table
     from frcnn.diagnostics.gradient_table import gaps, gradient_table
 
-    with own_errors(config.own_code):
+    with custom_code_errors(config.own_code):
         method, batch, step = _replayed(run) if run and replay else _ordinary(run, config, checkpoint)
         table = gradient_table(method, batch, step)
         reasons = gaps(method, batch, step, table) if plot else {}
@@ -116,8 +116,8 @@ def _diagnose(
     runs: dict[str, Opened], checkpoint: str, images: int, plot: Path | None, as_json: bool
 ) -> None:
     start_tensorflow()
+    from frcnn.diagnostics.diagnose import diagnose
     from frcnn.diagnostics.diagnosis_report import draw_diagnosis, format_diagnosis
-    from frcnn.jobs.diagnose import diagnose
 
     diagnosis = diagnose(runs, checkpoint, images)
     click.echo(json.dumps(diagnosis) if as_json else format_diagnosis(diagnosis))
@@ -128,7 +128,7 @@ def _diagnose(
 
 
 def _replayed(run: Run) -> tuple["Method", "Batch", int]:
-    from frcnn.data.batches import Batch
+    from frcnn.batches.batch import Batch
     from frcnn.diagnostics.gradient_table import worst_image
     from frcnn.inference.predictor import method_with
 
@@ -146,8 +146,8 @@ def _replayed(run: Run) -> tuple["Method", "Batch", int]:
 def _ordinary(run: Run | None, config: Config, checkpoint: str) -> tuple["Method", "Batch", int]:
     """A run's weights or a recipe's first, two training images, and a step at which every ramp has ended."""
     from frcnn.inference.predictor import load_method
-    from frcnn.jobs.initial_weights import initialize
     from frcnn.method.create import create_method
+    from frcnn.runs.initialize import initialize
 
     split = _split(config, run.classes if run else None)
     if run:
@@ -176,7 +176,7 @@ def _split(config: Config, classes: Sequence[Category] | None) -> Split:
 def _first_batch(split: Split, config: Config) -> "Batch":
     import tensorflow as tf
 
-    from frcnn.data.batches import make_batch
+    from frcnn.batches.batch import make_batch
 
     plan = Planner(split.examples, dataclasses.replace(config.train, batch_size=IMAGES, empty_share=0))(0)
     return tf.nest.map_structure(

@@ -6,15 +6,15 @@ from pathlib import Path
 import click
 
 from frcnn.commands import options
-from frcnn.config import load_config, parse_overrides, with_settings
 from frcnn.data.records import Category
+from frcnn.disk.outputs import claim_new
 from frcnn.errors import InputError
+from frcnn.machine.runtime import start_tensorflow
 from frcnn.model.from_torchvision import convert, implied_settings, read_state
-from frcnn.outputs import claim_new
 from frcnn.runs.checkpoints import Checkpoint, save_checkpoint
 from frcnn.runs.folder import record_start
 from frcnn.runs.provenance import provenance
-from frcnn.runtime import start_tensorflow
+from frcnn.settings.config import load_config, parse_overrides, with_settings
 
 
 @click.command("import-weights")

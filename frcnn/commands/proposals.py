@@ -6,9 +6,9 @@ from pathlib import Path
 import click
 
 from frcnn.commands import options
-from frcnn.config import parse_overrides
-from frcnn.jobs.opened import open_together
-from frcnn.runtime import start_tensorflow
+from frcnn.diagnostics.opened import open_together
+from frcnn.machine.runtime import start_tensorflow
+from frcnn.settings.config import parse_overrides
 
 
 @click.command("proposals")
@@ -33,8 +33,8 @@ def command(
     """Save, measure and draw a RUN's proposals. Several are shown side by side, on the first one's data."""
     opened = open_together(runs, data, split, parse_overrides(overrides))
     start_tensorflow()
+    from frcnn.diagnostics.proposals import inspect_proposals
     from frcnn.diagnostics.recall_report import format_summaries
-    from frcnn.jobs.proposals import inspect_proposals
 
     summaries = inspect_proposals(opened, checkpoint, images, out)
     click.echo(json.dumps(summaries) if as_json else format_summaries(summaries))

@@ -5,10 +5,10 @@ from pathlib import Path
 import click
 
 from frcnn.commands import options
-from frcnn.config import parse_overrides
-from frcnn.jobs.train import train
+from frcnn.machine.runtime import start_tensorflow
 from frcnn.runs.folder import is_run
-from frcnn.runtime import start_tensorflow
+from frcnn.settings.config import parse_overrides
+from frcnn.training.train import train
 
 
 @click.command("train")

@@ -12,10 +12,10 @@ from typing import Any
 from frcnn.ablation.results import training_status
 from frcnn.commands import train
 from frcnn.errors import InputError, TrainingError, input_errors
-from frcnn.jobs.evaluate import evaluate
+from frcnn.inference.evaluate import evaluate
+from frcnn.machine.runtime import start_tensorflow
 from frcnn.runs.checkpoints import last_step, read_weights
 from frcnn.runs.folder import locked
-from frcnn.runtime import start_tensorflow
 
 GRACE = 60  # seconds in which to finish a step and save it
 

@@ -7,8 +7,8 @@ from typing import Any
 from matplotlib.figure import Figure
 
 from frcnn.diagnostics.pushes import BANDS, DISTANCES
-from frcnn.fonts import show_literally
-from frcnn.tables import table
+from frcnn.display.fonts import show_literally
+from frcnn.display.tables import table
 
 Diagnosis = dict[str, Any]
 

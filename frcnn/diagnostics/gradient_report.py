@@ -6,9 +6,9 @@ from pathlib import Path
 from matplotlib.figure import Figure
 from matplotlib.patches import Rectangle
 
-from frcnn import tables
 from frcnn.diagnostics.gradient_table import Gap, GradientTable
-from frcnn.fonts import show_literally
+from frcnn.display import tables
+from frcnn.display.fonts import show_literally
 
 Gaps = dict[tuple[str, str], Gap]
 

@@ -6,7 +6,7 @@ from typing import NamedTuple
 import numpy as np
 import tensorflow as tf
 
-from frcnn.data.batches import Batch
+from frcnn.batches.batch import Batch
 from frcnn.method.backward import Recording
 from frcnn.method.forward import forward
 from frcnn.method.hooks import Method

@@ -8,7 +8,7 @@ import numpy as np
 import tensorflow as tf
 from numpy.typing import NDArray
 
-from frcnn.data.batches import Batch
+from frcnn.batches.batch import Batch
 from frcnn.data.records import Example, Image
 from frcnn.detections import Detections, Proposed
 from frcnn.inference.graph import IMAGE_SPEC, detections_of, few_and_many, scale_and_pad

@@ -15,8 +15,8 @@ from frcnn.data.records import Example, Image
 from frcnn.detections import Proposed
 from frcnn.diagnostics.probe import Look
 from frcnn.diagnostics.pushes import Pushed, cosine
+from frcnn.display.fonts import show_literally
 from frcnn.evaluation.proposal_quality import NEAR
-from frcnn.fonts import show_literally
 from frcnn.method.records import BACKGROUND
 from proposal.boxes import Floats, iou
 

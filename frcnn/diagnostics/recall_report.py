@@ -7,9 +7,9 @@ from typing import Any
 import numpy as np
 from matplotlib.figure import Figure
 
+from frcnn.display.fonts import drawable, show_literally
+from frcnn.display.tables import table
 from frcnn.evaluation.proposal_quality import BEST, NEAR, NUMBERS, THRESHOLDS, Quality
-from frcnn.fonts import drawable, show_literally
-from frcnn.tables import table
 
 Summaries = Mapping[str, dict[str, Any]]  # by the run's name
 _CLASSES = 12  # the commonest are plotted

@@ -8,9 +8,9 @@ from matplotlib.colors import PowerNorm
 from matplotlib.figure import Figure
 
 from frcnn.data.records import Category
+from frcnn.display.fonts import drawable, show_literally
 from frcnn.evaluation.coco_metrics import AT_50, AT_75, Curves
 from frcnn.evaluation.mistakes import Mistakes
-from frcnn.fonts import drawable, show_literally
 
 _NAMED_CLASSES = 10  # as many as there are colours to tell apart
 _CONFUSED_CLASSES = 20  # as many as leave room for the counts

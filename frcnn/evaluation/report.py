@@ -11,6 +11,8 @@ from numpy.typing import NDArray
 from frcnn.data.annotations import Annotations
 from frcnn.data.records import Split
 from frcnn.detections import Detections
+from frcnn.disk.files import write_text
+from frcnn.display.tables import table
 from frcnn.errors import InputError
 from frcnn.evaluation.coco_metrics import (
     AT_50,
@@ -27,9 +29,7 @@ from frcnn.evaluation.proposal_recall import LIMITS, proposal_coverage, proposal
 from frcnn.evaluation.records import Results, results_json, results_of, truth_json, truth_of
 from frcnn.evaluation.sheets import save_detection_sheet, save_worst_sheet
 from frcnn.evaluation.voc_metrics import voc_ap
-from frcnn.files import write_text
 from frcnn.settings.inference import Scorer
-from frcnn.tables import table
 
 Metrics = dict[str, Any]
 Proposals = Sequence[NDArray[np.float32]]  # (R, 4) for each example, best first

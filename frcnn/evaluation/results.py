@@ -13,10 +13,10 @@ from frcnn.data.annotations import Annotations, Id, wrong_convention
 from frcnn.data.formats.coco import Bbox, CocoFile, read_coco, the_right_way_round
 from frcnn.data.formats.parsing import read_json
 from frcnn.data.records import Repair
+from frcnn.disk.outputs import claim, claim_file
 from frcnn.errors import InputError
 from frcnn.evaluation.records import RESULT, Results, columns, truth_json
 from frcnn.evaluation.report import SCORE_FILES, Metrics, save_scores, score_results, write_json
-from frcnn.outputs import claim, claim_file
 from frcnn.settings.inference import Scorer
 
 

@@ -9,7 +9,7 @@ import numpy as np
 from frcnn.data.annotations import Annotations
 from frcnn.data.images import pixels
 from frcnn.data.records import Image, Split
-from frcnn.drawing import draw_boxes, save_sheet
+from frcnn.display.drawing import draw_boxes, save_sheet
 from frcnn.evaluation.mistakes import Mistakes, worst_images
 from frcnn.evaluation.records import Results, columns
 

@@ -10,10 +10,10 @@ import cv2
 import numpy as np
 import tensorflow as tf
 
+from frcnn.batches.plan import Size, View
+from frcnn.batches.transforms import view_image
 from frcnn.data.images import pixels
-from frcnn.data.plan import Size, View
 from frcnn.data.records import Example, Image
-from frcnn.data.transforms import view_image
 from frcnn.errors import InputError
 from frcnn.features.store import Store
 from frcnn.model.detector import Detector

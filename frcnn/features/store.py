@@ -11,7 +11,7 @@ from pathlib import Path
 import numpy as np
 from filelock import FileLock
 
-from frcnn.array_files import Arrays, read_arrays, write_arrays
+from frcnn.disk.array_files import Arrays, read_arrays, write_arrays
 from frcnn.errors import InputError
 
 ENTRIES = "??/*.features.npz"

@@ -6,8 +6,8 @@ from pathlib import Path
 
 import tensorflow as tf
 
+from frcnn.disk.files import creating, replacing
 from frcnn.errors import InputError
-from frcnn.files import creating, replacing
 from frcnn.inference.graph import IMAGE_SPEC, find
 from frcnn.method.hooks import Method
 

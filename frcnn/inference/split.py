@@ -10,11 +10,11 @@ import tensorflow as tf
 from numpy.typing import NDArray
 from tqdm import tqdm
 
-from frcnn.data.batches import load_ahead
+from frcnn.batches.batch import load_ahead
 from frcnn.data.images import pixels
 from frcnn.data.records import Example, Image
 from frcnn.detections import Detections
-from frcnn.drawing import draw_boxes
+from frcnn.display.drawing import draw_boxes
 from frcnn.features.frozen import FrozenFeatures, frozen_features
 from frcnn.features.store import is_store
 from frcnn.inference.graph import IMAGE_SPEC, find, scale_and_pad

@@ -3,7 +3,7 @@
 Shapes use one letter for each dimension: B images, A anchors, R regions, G true boxes, C classes.
 """
 
-from frcnn.data.batches import Batch
+from frcnn.batches.batch import Batch
 from frcnn.method.detection import ScoredBoxes, score_boxes, suppress
 from frcnn.method.hooks import Method
 from frcnn.method.losses import mean_over_sample, smooth_l1

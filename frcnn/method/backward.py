@@ -7,7 +7,7 @@ from typing import Any
 import keras
 import tensorflow as tf
 
-from frcnn.data.batches import Batch
+from frcnn.batches.batch import Batch
 from frcnn.errors import InputError
 from frcnn.method.cuts import Carried, Cut, carry
 from frcnn.method.forward import forward

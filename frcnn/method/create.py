@@ -5,13 +5,13 @@ import inspect
 import keras
 import tensorflow as tf
 
-from frcnn.config import Config
+from frcnn.custom_code.import_paths import import_callable
 from frcnn.errors import InputError
-from frcnn.import_paths import import_callable
 from frcnn.method.forward import chooses_for_itself
 from frcnn.method.hooks import Method
 from frcnn.model.detector import Detector
 from frcnn.model.layers import seeded_initializers
+from frcnn.settings.config import Config
 
 
 def create_method(config: Config, classes: int, seed: int | None = None, portable: bool = False) -> Method:

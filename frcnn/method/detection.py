@@ -6,9 +6,9 @@ import numpy as np
 import tensorflow as tf
 
 import proposal
-from frcnn.config import Config
 from frcnn.method.records import Prediction
 from frcnn.model.head import DELTA_WEIGHTS
+from frcnn.settings.config import Config
 from frcnn.settings.inference import InferenceSettings
 from proposal.tf_boxes import clip, decode, iou
 

@@ -5,8 +5,8 @@ from functools import partial
 
 import tensorflow as tf
 
-from frcnn.data.batches import Batch
-from frcnn.import_paths import import_callable
+from frcnn.batches.batch import Batch
+from frcnn.custom_code.import_paths import import_callable
 from frcnn.method.cuts import Cut, gate, on_path, sever
 from frcnn.method.hooks import Method
 from frcnn.method.losses import all_finite

@@ -6,14 +6,14 @@ from typing import Any
 import keras
 import tensorflow as tf
 
-from frcnn.config import Config
-from frcnn.data.batches import Batch
+from frcnn.batches.batch import Batch
 from frcnn.method.detection import ScoredBoxes, score_boxes, suppress
 from frcnn.method.losses import head_losses, rpn_losses
 from frcnn.method.records import IGNORED, Forward, Labels, Prediction, Pyramid, Sample
 from frcnn.method.targets import label_by_iou, sample
 from frcnn.model.detector import Detector
 from frcnn.model.neck import Features
+from frcnn.settings.config import Config
 from proposal import Candidates, ProposalConfig, choose_by_nms
 from proposal.boxes import Indices
 from proposal.layer import PaddedProposals

@@ -5,7 +5,7 @@ from typing import Any
 
 import tensorflow as tf
 
-from frcnn.data.batches import Batch
+from frcnn.batches.batch import Batch
 from frcnn.errors import InputError
 from frcnn.method.backward import Recording
 from frcnn.method.cuts import Carried, Cut, gradient_at

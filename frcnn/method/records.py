@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 import tensorflow as tf
 
-from frcnn.data.batches import Batch
+from frcnn.batches.batch import Batch
 from frcnn.model.detector import FirstStage
 from frcnn.model.head import DELTA_WEIGHTS
 from frcnn.model.roi_align import Pooled

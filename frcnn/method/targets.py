@@ -8,7 +8,7 @@ from typing import NamedTuple
 import numpy as np
 import tensorflow as tf
 
-from frcnn.data.batches import Batch
+from frcnn.batches.batch import Batch
 from frcnn.method.records import BACKGROUND, IGNORED, Labels, Sample
 
 # A box that lies inside a crowd by more than this share of its own area is not used as background.

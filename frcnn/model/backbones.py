@@ -2,8 +2,8 @@
 
 import tensorflow as tf
 
+from frcnn.custom_code.import_paths import import_callable
 from frcnn.errors import InputError
-from frcnn.import_paths import import_callable
 from frcnn.model.dinov2 import DINOv2
 from frcnn.model.layers import Conv, Module, seeded_initializers
 from frcnn.model.resnet import ResNet

@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from frcnn.array_files import Arrays, read_arrays, write_arrays
+from frcnn.disk.array_files import Arrays, read_arrays, write_arrays
 from frcnn.errors import InputError
 
 

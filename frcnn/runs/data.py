@@ -3,12 +3,12 @@
 import warnings
 from pathlib import Path
 
-from frcnn.config import Config, with_settings
 from frcnn.data.records import Split
 from frcnn.data.splits import fingerprint, load_split, load_training
+from frcnn.disk.yaml_files import read_yaml
 from frcnn.errors import InputError
 from frcnn.runs.folder import Run, is_run, open_run
-from frcnn.yaml_files import read_yaml
+from frcnn.settings.config import Config, with_settings
 
 
 def load_for_training(config: Config, out: Path) -> tuple[Config, Split, Split]:

@@ -8,12 +8,12 @@ from typing import Any, NamedTuple
 
 from filelock import FileLock, Timeout
 
-from frcnn.config import Config, flatten, load_config, to_yaml
 from frcnn.data.records import Category
+from frcnn.disk.files import write_text
+from frcnn.disk.outputs import claim
 from frcnn.errors import InputError
 from frcnn.evaluation.report import EVALUATION_FILES
-from frcnn.files import write_text
-from frcnn.outputs import claim
+from frcnn.settings.config import Config, flatten, load_config, to_yaml
 from frcnn.settings.data import LOCATION_FIELDS
 
 FORMAT = 1

@@ -12,7 +12,7 @@ from tensorboard.compat.proto.event_pb2 import Event, SessionLog
 from tensorboard.compat.proto.summary_pb2 import Summary
 from tensorboard.summary.writer.event_file_writer import EventFileWriter
 
-from frcnn.files import write_text
+from frcnn.disk.files import write_text
 
 Line = dict[str, Any]
 VALIDATION = "validation.jsonl"

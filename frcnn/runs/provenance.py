@@ -15,7 +15,7 @@ from importlib.resources import files
 from pathlib import Path
 from typing import Any
 
-from frcnn.config import Config
+from frcnn.settings.config import Config
 
 EVALUATION_RECORD = "evaluation.json"
 MODULES = ("tensorflow", "keras", "numpy", "cv2", "pycocotools", "hotcoco")

@@ -8,9 +8,9 @@ from collections.abc import Mapping
 
 import numpy as np
 
-from frcnn.config import Config, flatten
 from frcnn.errors import InputError
 from frcnn.runs.folder import FREE_SETTINGS
+from frcnn.settings.config import Config, flatten
 from frcnn.training.cluster import Cluster
 
 

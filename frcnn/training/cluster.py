@@ -14,7 +14,7 @@ import numpy as np
 import tensorflow as tf
 
 from frcnn.errors import InputError
-from frcnn.gpus import why_unused
+from frcnn.machine.gpus import why_unused
 
 
 class Cluster:

@@ -5,8 +5,8 @@ from functools import lru_cache
 
 import tensorflow as tf
 
-from frcnn.data.batches import Batch, Show, load_ahead, make_batch, show_pixels
-from frcnn.data.plan import Planner
+from frcnn.batches.batch import Batch, Show, load_ahead, make_batch, show_pixels
+from frcnn.batches.plan import Planner
 from frcnn.data.records import Example
 from frcnn.settings.train import TrainSettings
 from frcnn.training.cluster import Cluster

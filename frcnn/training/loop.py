@@ -11,14 +11,14 @@ from typing import NamedTuple, NoReturn
 import numpy as np
 from tqdm import tqdm
 
-from frcnn.array_files import write_arrays
-from frcnn.callbacks import Callback, State
+from frcnn.disk.array_files import write_arrays
 from frcnn.errors import DivergedError, InputError, StoppedError
+from frcnn.machine.signals import deferred_signals
 from frcnn.runs.checkpoints import save_checkpoint
 from frcnn.runs.folder import record_early_end
 from frcnn.runs.log import Line, Log
 from frcnn.settings.train import TrainSettings
-from frcnn.signals import deferred_signals
+from frcnn.training.callbacks import Callback, State
 from frcnn.training.cluster import Cluster
 from frcnn.training.feed import Feed
 from frcnn.training.guards import DeadArmWatch, not_finite

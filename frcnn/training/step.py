@@ -8,12 +8,12 @@ from typing import Any, NamedTuple
 import numpy as np
 import tensorflow as tf
 
-from frcnn.data.batches import Batch, batch_spec
+from frcnn.batches.batch import Batch, batch_spec
+from frcnn.custom_code.tracing import run_or_explain
 from frcnn.errors import InputError
 from frcnn.method.objective import Objective, Sums
 from frcnn.runs.checkpoints import Checkpoint
 from frcnn.settings.train import TrainSettings
-from frcnn.tracing import run_or_explain
 from frcnn.training.cluster import Cluster
 from frcnn.training.optimizer import Updater, learning_rate
 

@@ -8,10 +8,10 @@ import click
 import numpy as np
 
 from benchmarks.steps import take_turns, tiled_scene
-from frcnn.config import Config, load_config
 from frcnn.data.records import Example
 from frcnn.data.splits import load_training
-from frcnn.runtime import start_tensorflow
+from frcnn.machine.runtime import start_tensorflow
+from frcnn.settings.config import Config, load_config
 
 IMAGES = STEPS_A_TURN = 32
 
@@ -42,11 +42,11 @@ def command(data: str | None, turns: int) -> None:
 
 
 def _turn(config: Config, examples: list[Example], classes: int) -> Callable[[], object]:
-    from frcnn.data.batches import show_pixels
+    from frcnn.batches.batch import show_pixels
     from frcnn.features.frozen import frozen_features
-    from frcnn.jobs.initial_weights import initialize
     from frcnn.method.create import create_method
     from frcnn.method.objective import Objective
+    from frcnn.runs.initialize import initialize
     from frcnn.training.cluster import Cluster
     from frcnn.training.feed import Feed
     from frcnn.training.step import Trainer

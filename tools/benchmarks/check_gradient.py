@@ -10,8 +10,8 @@ from tqdm import tqdm
 
 from benchmarks.check_gradient_cases import DTYPES, cases
 from benchmarks.check_gradient_judges import FAILED, NOT_RUN, PASSED, UNDECIDED, ours, tensorflows
-from frcnn.runtime import start_tensorflow
-from frcnn.tables import table
+from frcnn.display.tables import table
+from frcnn.machine.runtime import start_tensorflow
 
 
 @click.command("check-gradient")

@@ -14,9 +14,9 @@ from unittest import mock
 import click
 
 from benchmarks.steps import tiled_scene
-from frcnn.config import Config, load_config
-from frcnn.runtime import start_tensorflow
-from frcnn.tables import table
+from frcnn.display.tables import table
+from frcnn.machine.runtime import start_tensorflow
+from frcnn.settings.config import Config, load_config
 
 MB = 10**6
 # These tell the host how long their output is, which is a copy of a few bytes and a wait.
@@ -56,8 +56,8 @@ def audit(config: Config) -> Audit:
     """The pass is also run once, on the CPU, for the sizes of its tensors."""
     import tensorflow as tf
 
-    from frcnn.data.batches import batch_spec, make_batch
-    from frcnn.data.plan import StepPlan, View
+    from frcnn.batches.batch import batch_spec, make_batch
+    from frcnn.batches.plan import StepPlan, View
     from frcnn.method.create import create_method
     from frcnn.method.objective import Objective
     from frcnn.training.step import pass_size

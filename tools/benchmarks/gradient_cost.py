@@ -4,8 +4,8 @@ import click
 import numpy as np
 
 from benchmarks.steps import take_turns, tiled_scene, training_step
-from frcnn.config import load_config
-from frcnn.runtime import start_tensorflow
+from frcnn.machine.runtime import start_tensorflow
+from frcnn.settings.config import load_config
 
 ARMS = {
     "stop": [],
@@ -23,9 +23,9 @@ def command(recipe: str, repeats: int) -> None:
     import tensorflow as tf
 
     from frcnn.inference.graph import scale_and_pad
-    from frcnn.jobs.initial_weights import initialize
     from frcnn.method.create import create_method
     from frcnn.method.forward import proposal_layer
+    from frcnn.runs.initialize import initialize
 
     config = load_config(recipe)
     example = tiled_scene((config.test.short_side, config.test.short_side * 4 // 3))

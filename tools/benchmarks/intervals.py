@@ -7,8 +7,8 @@ import numpy as np
 from numpy.typing import NDArray
 
 from frcnn.ablation.statistics import DRAWS, Redrawn, paired_effect, verdict
+from frcnn.display.tables import table
 from frcnn.evaluation.resampling import Matches, average_precision, draw_images
-from frcnn.tables import table
 
 Floats = NDArray[np.float64]
 FALSE_ALARMS = 2  # in each image

@@ -12,14 +12,14 @@ from typing import TYPE_CHECKING
 import click
 import numpy as np
 
-from frcnn.config import Config, load_config, with_settings
 from frcnn.data.splits import load_training
+from frcnn.display.tables import table
+from frcnn.machine.runtime import start_tensorflow
 from frcnn.model.from_torchvision import convert, read_state
-from frcnn.runtime import start_tensorflow
-from frcnn.tables import table
+from frcnn.settings.config import Config, load_config, with_settings
 
 if TYPE_CHECKING:
-    from frcnn.data.batches import Batch
+    from frcnn.batches.batch import Batch
 
 Weights = Mapping[str, np.ndarray]
 RECIPES = {"sgd": "r50_fpn_coco_1x", "adamw": "r50_fpn_coco_1x_adamw"}
@@ -35,8 +35,8 @@ BATCH, SIDE, CHANNELS, ANCHOR, REGIONS = 2, 224, 64, 16, 128
 def command(data: str, peer: str, steps: int) -> None:
     """Train a small ResNet-50 FPN briefly with each optimizer, here and in torchvision."""
     start_tensorflow()
-    from frcnn.data.batches import make_batch
-    from frcnn.data.plan import Planner
+    from frcnn.batches.batch import make_batch
+    from frcnn.batches.plan import Planner
     from frcnn.training.optimizer import learning_rate
 
     configs = {name: _config(name, data, steps) for name in RECIPES}

@@ -7,7 +7,7 @@ import click
 import numpy as np
 
 from benchmarks.steps import take_turns
-from frcnn.runtime import start_tensorflow
+from frcnn.machine.runtime import start_tensorflow
 from frcnn.settings.model import ModelSettings
 
 REPEATS = 40

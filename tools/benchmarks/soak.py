@@ -6,8 +6,8 @@ import click
 import numpy as np
 
 from benchmarks.steps import tiled_scene
-from frcnn.config import load_config
-from frcnn.runtime import start_tensorflow
+from frcnn.machine.runtime import start_tensorflow
+from frcnn.settings.config import load_config
 
 
 def resident_gb() -> float:
@@ -22,9 +22,9 @@ def resident_gb() -> float:
 def command(recipe: str, steps: int, overrides: tuple[str, ...]) -> None:
     """Train RECIPE on 96 images, each of another size. The first tenth of the steps is the warm-up."""
     start_tensorflow()
-    from frcnn.jobs.initial_weights import initialize
     from frcnn.method.create import create_method
     from frcnn.method.objective import Objective
+    from frcnn.runs.initialize import initialize
     from frcnn.training.cluster import Cluster
     from frcnn.training.feed import Feed
     from frcnn.training.step import Trainer

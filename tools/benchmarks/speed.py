@@ -13,11 +13,11 @@ import click
 import numpy as np
 
 from benchmarks.steps import take_turns, tiled_scene, training_step
-from frcnn.config import load_config, with_settings
 from frcnn.data.images import pixels
 from frcnn.data.records import Category, Example
+from frcnn.machine.runtime import start_tensorflow
 from frcnn.model.from_torchvision import convert, implied_settings, read_state
-from frcnn.runtime import start_tensorflow
+from frcnn.settings.config import load_config, with_settings
 
 CASES: dict[str, dict[str, Any]] = {
     "r18": {

@@ -38,8 +38,8 @@ def tiled_scene(size: tuple[int, int], first: int = 0) -> Example:
 
 def training_step(method: "Method", example: Example) -> Callable[[], object]:
     """All that the loop does for a step, on one batch that is already loaded."""
-    from frcnn.data.batches import make_batch
-    from frcnn.data.plan import Planner
+    from frcnn.batches.batch import make_batch
+    from frcnn.batches.plan import Planner
     from frcnn.method.objective import Objective
     from frcnn.training.cluster import Cluster
     from frcnn.training.step import Trainer

@@ -12,8 +12,8 @@ from matplotlib.figure import Figure
 
 from frcnn.data.records import Split
 from frcnn.evaluation.proposal_quality import measure, summarize
+from frcnn.machine.runtime import start_tensorflow
 from frcnn.runs.log import read_log
-from frcnn.runtime import start_tensorflow
 from proposal.boxes import Floats
 
 Row = dict[str, Any]
@@ -54,11 +54,11 @@ def command(study: Path, out: Path, images: int) -> None:
 def _diagnose(paths: list[Path], images: int) -> Iterator[tuple[str, str, Row]]:
     """Each row of one seed, with its table's name and its arm's."""
     from frcnn.diagnostics.headroom import scores_by_proposals
+    from frcnn.diagnostics.opened import open_together
     from frcnn.diagnostics.probe import Probe
     from frcnn.diagnostics.pushes import Moves, directions, pushed
     from frcnn.evaluation.sheets import spread
     from frcnn.inference.predictor import load_method
-    from frcnn.jobs.opened import open_together
     from frcnn.runs.checkpoints import read_weights, saved_steps
 
     probes, proposals = {}, {}

@@ -8,7 +8,7 @@ import click
 import cv2
 
 from frcnn.data.images import read_image
-from frcnn.files import creating
+from frcnn.disk.files import creating
 
 IDS = Path(__file__).parents[2] / "experiments" / "results" / "people_split"
 LONG_SIDE = 480

@@ -8,12 +8,12 @@ import click
 import numpy as np
 
 from frcnn.ablation.study import load_study
-from frcnn.config import Config
 from frcnn.data.splits import load_training
+from frcnn.display.tables import table
+from frcnn.machine.runtime import start_tensorflow
 from frcnn.runs.checkpoints import read_weights
 from frcnn.runs.folder import open_run
-from frcnn.runtime import start_tensorflow
-from frcnn.tables import table
+from frcnn.settings.config import Config
 
 
 @click.command()
@@ -56,7 +56,7 @@ def at_the_rpn(
     """What sets the weights, and what gives a batch's gradient for the logits and deltas, (B, A, 5)."""
     import tensorflow as tf
 
-    from frcnn.data.batches import batch_spec
+    from frcnn.batches.batch import batch_spec
     from frcnn.method.backward import Recording
     from frcnn.method.create import create_method
 
@@ -77,11 +77,11 @@ def at_the_rpn(
 
 
 def _batches(config: Config, count: int) -> list[Any]:
-    from frcnn.data.batches import make_batch, show_pixels
-    from frcnn.data.plan import Planner
+    from frcnn.batches.batch import make_batch, show_pixels
+    from frcnn.batches.plan import Planner
     from frcnn.features.frozen import frozen_features
-    from frcnn.jobs.initial_weights import initialize
     from frcnn.model.detector import Detector
+    from frcnn.runs.initialize import initialize
 
     split, train = load_training(config.data)[0], config.train
     detector, plan = Detector(config.model, len(split.classes), train.seed), Planner(split.examples, train)

@@ -7,8 +7,8 @@ from typing import Any, NamedTuple
 
 from frcnn.data.annotations import class_name
 from frcnn.data.formats.parsing import head, read_text
+from frcnn.disk.yaml_files import MAX_BYTES, read_yaml
 from frcnn.errors import InputError
-from frcnn.yaml_files import MAX_BYTES, read_yaml
 
 SUFFIXES = (".yaml", ".yml", ".data")
 _SPLITS = ("train", "val", "valid", "validation", "test")

@@ -1,0 +1,121 @@
+"""Planned views to padded batches, loaded ahead on threads."""
+
+import math
+from collections import deque
+from collections.abc import Callable, Generator, Sequence
+from concurrent.futures import Future, ThreadPoolExecutor
+from typing import Any, NamedTuple, TypeVar
+
+import numpy as np
+import tensorflow as tf
+
+from frcnn.batches.plan import Size, StepPlan, View
+from frcnn.batches.transforms import MIN_VISIBLE_SHARE, view_boxes, view_image
+from frcnn.data.images import pixels
+from frcnn.data.records import Example, Image
+from frcnn.randomness import stream
+
+Loaded = TypeVar("Loaded")
+
+
+class Batch(NamedTuple):
+    """B images with up to G true boxes each, as arrays or tensors. Padding is zeros."""
+
+    images: Any  # uint8 (B, height, width, 3)
+    sizes: Any  # int32 (B, 2), before padding
+    boxes: Any  # float32 (B, G, 4)
+    labels: Any  # int32 (B, G)
+    is_object: Any  # bool (B, G)
+    is_crowd: Any  # bool (B, G); padding is neither
+    seeds: Any  # int32 (B, 2), each image's key for the random draws inside the step
+    maps: Any = ()  # a frozen backbone's, each (B, height, width, channels), where it ran ahead of the step
+
+    def only(self, image: int) -> "Batch":
+        """One image, as a batch of tensors."""
+        return tf.nest.map_structure(lambda field: tf.convert_to_tensor(field[image : image + 1]), self)
+
+
+# Gives a view's pixels, and any maps (height, width, channels) of it.
+Show = Callable[[Example, View], tuple[Image, Sequence[np.ndarray]]]
+
+
+def show_pixels(example: Example, view: View) -> tuple[Image, Sequence[np.ndarray]]:
+    return view_image(pixels(example), view), ()
+
+
+def batch_spec(images: int, maps: Sequence[tf.TensorSpec] = ()) -> Batch:
+    """One signature for every image size and box count, so that the step is traced once."""
+    return Batch(
+        tf.TensorSpec((images, None, None, 3), tf.uint8),
+        tf.TensorSpec((images, 2), tf.int32),
+        tf.TensorSpec((images, None, 4), tf.float32),
+        tf.TensorSpec((images, None), tf.int32),
+        tf.TensorSpec((images, None), tf.bool),
+        tf.TensorSpec((images, None), tf.bool),
+        tf.TensorSpec((images, 2), tf.int32),
+        tuple(tf.TensorSpec((images, *spec.shape[1:]), spec.dtype) for spec in maps),
+    )
+
+
+def make_batch(
+    examples: Sequence[Example], plan: StepPlan, slots: range, seed: int, step: int, show: Show = show_pixels
+) -> Batch:
+    """Load the images at `slots` of a step's plan."""
+    views = [plan.views[slot] for slot in slots]
+    shape = (len(views), max(1, *(len(examples[view.example].boxes) for view in views)))
+    images, maps = zip(*(show(examples[view.example], view) for view in views), strict=True)
+    batch = Batch(
+        images=_stacked(images, plan.canvas),
+        maps=tuple(
+            _stacked(level, _cells(plan.canvas, views[0], level[0])) for level in zip(*maps, strict=True)
+        ),
+        sizes=np.array([view.size for view in views], np.int32),
+        boxes=np.zeros((*shape, 4), np.float32),
+        labels=np.zeros(shape, np.int32),
+        is_object=np.zeros(shape, bool),
+        is_crowd=np.zeros(shape, bool),
+        seeds=np.array(
+            [stream(seed, "step", step, slot).integers(2**31, size=2) for slot in slots], np.int32
+        ),
+    )
+    for row, view in enumerate(views):
+        example = examples[view.example]
+        count = len(example.boxes)
+        batch.boxes[row, :count], visible = view_boxes(example.boxes, example.size, view)
+        batch.labels[row, :count] = example.labels
+        batch.is_object[row, :count] = ~example.crowd & (visible >= MIN_VISIBLE_SHARE)
+        batch.is_crowd[row, :count] = ~batch.is_object[row, :count] & (visible > 0)
+    return batch
+
+
+def _cells(canvas: Size, view: View, own: np.ndarray) -> Size:
+    """The size of a map of the whole canvas, given that of one view, which was padded to a multiple of 32."""
+    stride = math.ceil(view.size[0] / 32) * 32 // len(own)
+    return canvas[0] // stride, canvas[1] // stride
+
+
+def _stacked(arrays: Sequence[np.ndarray], size: Size) -> np.ndarray:
+    if len(arrays) == 1 and arrays[0].shape[:2] == size:
+        return arrays[0][None]
+    stack = np.zeros((len(arrays), *size, arrays[0].shape[2]), arrays[0].dtype)
+    for row, array in zip(stack, arrays, strict=True):
+        row[: array.shape[0], : array.shape[1]] = array
+    return stack
+
+
+def load_ahead(load: Callable[[int], Loaded], numbers: range, workers: int) -> Generator[Loaded, None, None]:
+    """`load(number)` for each of `numbers`, in order, on `workers` threads.
+
+    tf.data would load one at a time under op determinism, and keep only the text of an error.
+    """
+    with ThreadPoolExecutor(workers) as threads:
+        waiting: deque[Future[Loaded]] = deque()
+        try:
+            for number in numbers:
+                waiting.append(threads.submit(load, number))
+                if len(waiting) > 2 * workers:
+                    yield waiting.popleft().result()
+            while waiting:
+                yield waiting.popleft().result()
+        finally:
+            threads.shutdown(cancel_futures=True)

@@ -1,0 +1,44 @@
+"""An error in the user's own code, told by the user's own lines."""
+
+import sys
+import traceback
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
+
+from frcnn.errors import InputError, TrainingError
+
+_NOT_THE_USERS = {"frcnn", "proposal", "tensorflow", "keras", "numpy", *sys.stdlib_module_names}
+
+
+@contextmanager
+def custom_code_errors(own_code: Mapping[str, tuple[str, ...]]) -> Iterator[None]:
+    """Raise InputError for whatever is raised within the modules that `own_code` names."""
+    try:
+        yield
+    except (InputError, TrainingError):
+        raise
+    except Exception as raised:
+        error = _unwrapped(raised)
+        own = {path.partition(":")[0].partition(".")[0] for paths in own_code.values() for path in paths}
+        frames = [
+            (frame.f_globals.get("__name__", "").partition(".")[0], frame, line)
+            for frame, line in traceback.walk_tb(raised.__traceback__)
+        ]
+        if not isinstance(error, SyntaxError) and not any(package in own for package, _, _ in frames):
+            raise
+        shown = [
+            (frame, line)
+            for package, frame, line in frames
+            if package in own or package not in _NOT_THE_USERS
+        ]
+        lines = traceback.StackSummary.extract(shown).format() + traceback.format_exception_only(error)
+        raise InputError("".join(["Your own code failed:\n", *lines]).rstrip()) from None
+
+
+def _unwrapped(error: BaseException) -> BaseException:
+    """A Keras layer raises a copy of an error, with all of its own arguments printed in the message."""
+    while (first := error.__context__) and first.__traceback__:
+        if not first.__traceback__.tb_frame.f_globals.get("__name__", "").startswith("keras."):
+            break
+        error = first
+    return error

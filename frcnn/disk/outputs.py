@@ -1,0 +1,174 @@
+"""The guard on everything that a command writes: no input, and no file of the user's, is replaced.
+
+`claim` is for files in a folder that may hold others, `claim_file` for a file that the user names, and
+`claim_new` for what must not exist yet. Each raises InputError at once, so call it before the work.
+"""
+
+import hashlib
+import json
+import os
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import AbstractContextManager, contextmanager
+from pathlib import Path
+from typing import NamedTuple
+
+from pydantic import TypeAdapter
+
+from frcnn.disk.files import write_text
+from frcnn.errors import InputError
+
+LEDGER = ".written_by_frcnn"
+
+_SCORES = ("metrics.json", "truth.json", "precision_recall.png")
+_EVALUATION = (*_SCORES, "evaluated_with.yaml", "detections.json", "detections.png")
+_STUDY = ("results.csv", "effects.png", "training.png")
+
+
+class _Entry(NamedTuple):
+    command: str
+    digest: str | None = None  # None while the file is being written, or if it is older than digests
+
+
+_Ledger = dict[str, _Entry]
+
+
+def claim(
+    folder: Path, names: Iterable[str], *, by: str, inputs: Iterable[Path] = ()
+) -> AbstractContextManager[None]:
+    """Refuse unless each of `names` in `folder` is absent, or is as the command `by` left it.
+
+    The call writes nothing. Write the files inside a `with` block on its result, which records them in the
+    folder's ledger, however the block ends.
+    """
+    names, inputs = list(names), list(inputs)
+    _check(folder, names, by, inputs)
+    return _recording(folder, names, by, inputs)
+
+
+def claim_file(
+    path: Path, *, inputs: Iterable[Path] = (), is_ours: Callable[[Path], bool] = lambda path: False
+) -> None:
+    """To name a file is to allow its replacement, unless it is an input or lies in an input folder.
+
+    `is_ours` tells an earlier output in such a folder by its contents.
+    """
+    if not path.exists():
+        return
+    inputs = list(inputs)
+    _spare_inputs([path], inputs)
+    # Both where it lies and how it is reached: a dataset's images are often a link to another disk.
+    reached = Path(os.path.normpath(path.absolute()))
+    parents = {*path.resolve().parents, *(parent.resolve() for parent in reached.parents)}
+    for folder in filter(Path.is_dir, inputs):
+        if folder.resolve() in parents and not is_ours(path):
+            raise InputError(f"{path} is part of the input {folder}, and would be lost. Choose another name")
+
+
+def claim_new(path: Path, *, folder: bool = True) -> None:
+    """Refuse a path that exists, unless a folder is to be written and it is an empty one."""
+    if os.path.lexists(path) and not (folder and path.is_dir() and not any(path.iterdir())):
+        state = "already exists" + " and is not empty" * path.is_dir()
+        raise InputError(f"{path} {state}. Remove it, or choose another --out")
+
+
+def _check(folder: Path, names: list[str], command: str, inputs: list[Path]) -> _Ledger:
+    if folder.exists() and not folder.is_dir():
+        raise InputError(f"{folder} is a file, not a folder. Choose another --out")
+    ledger = _read_ledger(folder)
+    present = [name for name in names if os.path.lexists(folder / name)]
+    _spare_inputs([folder / name for name in present], inputs)
+    for name in present:
+        entry = ledger.get(name)
+        if entry is None or entry.command != command:
+            raise InputError(
+                f"{folder / name} is not from an earlier {command}, and would be lost. Choose another --out"
+            )
+        if entry.digest and entry.digest != _digest(folder / name):
+            raise InputError(
+                f"{folder / name} has been changed since {command} wrote it, and the changes would be lost. "
+                "Move it away, or choose another --out"
+            )
+    return ledger
+
+
+@contextmanager
+def _recording(folder: Path, names: list[str], command: str, inputs: list[Path]) -> Iterator[None]:
+    # Checked again, since hours may have passed. Listed beforehand, so that the command works after a kill.
+    _write_ledger(folder, _check(folder, names, command, inputs) | dict.fromkeys(names, _Entry(command)))
+    try:
+        yield
+    finally:
+        ledger = _read_ledger(folder) | {name: _Entry(command, _digest(folder / name)) for name in names}
+        present = {name: entry for name, entry in ledger.items() if os.path.lexists(folder / name)}
+        _write_ledger(folder, present)
+
+
+def _spare_inputs(paths: list[Path], inputs: list[Path]) -> None:
+    """Files are compared by identity, which sees through links and any spelling of a path."""
+    outputs = {identity: path for path in paths if (identity := _identity(path))}
+    for source in inputs if outputs else ():
+        if (identity := _identity(source)) in outputs:
+            raise InputError(
+                f"writing {outputs[identity]} would overwrite the input {source}. Choose another"
+            )
+
+
+def _identity(path: Path) -> tuple[int, int] | None:
+    try:
+        status = path.stat()
+    except OSError:
+        return None
+    return status.st_dev, status.st_ino
+
+
+def _digest(path: Path) -> str | None:
+    try:
+        with path.open("rb") as file:
+            return hashlib.file_digest(file, "sha256").hexdigest()[:16]
+    except OSError:
+        return None
+
+
+def _write_ledger(folder: Path, ledger: _Ledger) -> None:
+    if ledger:
+        write_text(folder / LEDGER, json.dumps(ledger) + "\n")
+    else:
+        (folder / LEDGER).unlink(missing_ok=True)
+
+
+def _read_ledger(folder: Path) -> _Ledger:
+    if not (folder / LEDGER).exists():
+        return _unlisted(folder)
+    try:
+        listed: _Ledger | list[str] = TypeAdapter(_Ledger | list[str]).validate_python(
+            json.loads((folder / LEDGER).read_bytes())
+        )
+    except ValueError:
+        raise InputError(
+            f"{folder / LEDGER} is damaged, so frcnn cannot tell its files from yours. Choose another --out"
+        ) from None
+    if isinstance(listed, list):  # from version 0.1, in which only detect kept one
+        return _unlisted(folder) | dict.fromkeys(listed, _Entry("detect"))
+    return listed
+
+
+def _unlisted(folder: Path) -> _Ledger:
+    """What version 0.1 wrote in a folder, told by its contents. A run's own results are not among them."""
+    owners: dict[str, str] = {}
+    metrics = _head(folder / "metrics.json", 1 << 22)
+    if _head(folder / "evaluated_with.yaml").startswith(b"# The "):
+        owners |= dict.fromkeys(_EVALUATION, "evaluate")
+    elif metrics.startswith(b'{\n  "AP": ') and b'"per_class"' in metrics and b'"notes"' in metrics:
+        owners |= {} if (folder / "run.json").exists() else dict.fromkeys(_SCORES, "evaluate")
+    if _head(folder / "results.csv").startswith(b"arm,seed,status,"):
+        owners |= dict.fromkeys(_STUDY, "ablate")
+    if _head(folder / "report.md").startswith(b"# Study `"):
+        owners["report.md"] = "ablate"
+    return {name: _Entry(command) for name, command in owners.items() if (folder / name).exists()}
+
+
+def _head(path: Path, length: int = 64) -> bytes:
+    if not path.is_file():
+        return b""
+    with path.open("rb") as file:
+        return file.read(length)

@@ -1,0 +1,1 @@
+"""The process and its hardware: starting TensorFlow, GPUs and signals."""

@@ -1,0 +1,103 @@
+"""The weights that a new run starts from."""
+
+import json
+import warnings
+from collections.abc import Sequence
+from pathlib import Path
+
+import numpy as np
+
+from frcnn.data.records import Category
+from frcnn.errors import InputError
+from frcnn.model.backbones import OwnBackbone
+from frcnn.model.detector import Detector
+from frcnn.model.pretrained import pretrained_weights
+from frcnn.runs.checkpoints import read_weights
+from frcnn.runs.folder import open_run
+from frcnn.settings.config import Config
+
+LARGE_KERNELS = 2.5  # times the deviation of He's initialisation. timm's a1 ResNets have 4 to 6.
+NOT_ARCHITECTURE = ("weights", "frozen_stages", "norm_epsilon", "precision")
+# The last axis of these has this many entries for each class; that of the logits ends with the background.
+PER_CLASS = {
+    f"head.{layer}.{kind}": width
+    for layer, width in (("logits", 1), ("summary", 1), ("deltas", 4))
+    for kind in ("kernel", "bias")
+}
+
+
+def initialize(detector: Detector, classes: Sequence[Category], config: Config) -> list[str]:
+    """Load another run's weights, or else a pretrained backbone. Returns what the user should be told."""
+    if config.train.init_from is not None:
+        return _take_from_run(detector, classes, Path(config.train.init_from).expanduser())
+    shapes = {name: tuple(weight.shape) for name, weight in detector.named_weights().items()}
+    pretrained = pretrained_weights(config.model, shapes)
+    detector.assign(pretrained)
+    _warn_of_sgd([pretrained[name] for name in detector.trained_weights() if name in pretrained], config)
+    if config.model.frozen_stages and not config.model.weights and ":" not in config.model.backbone:
+        return [
+            "The backbone has stages frozen at random values. Set model.weights, or model.frozen_stages=0"
+        ]
+    if isinstance(detector.backbone, OwnBackbone) and detector.backbone.is_dead():
+        return [
+            f"The maps of {config.model.backbone} hardly depend on the image, so it may not learn. "
+            "Its batch norm is not trained here: load pretrained weights, or do without batch norm"
+        ]
+    return []
+
+
+def _warn_of_sgd(trained: Sequence[np.ndarray], config: Config) -> None:
+    """Behind a batch norm, kernels k times as large get 1/k of the gradient, and k times the decay."""
+    kernels = [weight for weight in trained if weight.ndim == 4]
+    if kernels and config.train.optimizer == "sgd" and config.train.weight_decay:
+        size = np.median([kernel.std() / np.sqrt(2 / kernel[..., 0].size) for kernel in kernels])
+        if size > LARGE_KERNELS:
+            warnings.warn(
+                f"The kernels of {config.model.weights} are {size:.0f} times the usual size. "
+                "SGD will hardly train them, and its weight decay will shrink them. Use AdamW, as the recipe "
+                "r50_fpn_coco_1x_adamw does, or the classic ImageNet weights. See docs/coco.md.",
+                stacklevel=1,
+            )
+
+
+def _take_from_run(detector: Detector, classes: Sequence[Category], path: Path) -> list[str]:
+    run = open_run(path)
+    old_names = [category.name for category in run.classes]
+    old, new = read_weights(path, "last"), {name: w.numpy() for name, w in detector.named_weights().items()}
+    pairs = [(row, old_names.index(name)) for row, (_, name) in enumerate(classes) if name in old_names]
+    taken = {}
+    for name in old.keys() & new.keys():
+        by_class = name in PER_CLASS and (
+            PER_CLASS[name] == 1 or (run.config.model.class_boxes and detector.settings.class_boxes)
+        )
+        if by_class and old[name].shape[:-1] == new[name].shape[:-1]:
+            background = [(len(classes), len(old_names))] if PER_CLASS[name] == 1 else []
+            taken[name] = _copy_classes(old[name], new[name], pairs + background, PER_CLASS[name])
+        elif old[name].shape == new[name].shape:
+            taken[name] = old[name]
+    before, now = vars(run.config.model), vars(detector.settings)
+    if before["backbone"] != now["backbone"]:
+        raise InputError(
+            f"--init-from {path} has another backbone, {before['backbone']}. "
+            f"To train with its settings, give {path / 'config.yaml'} as the recipe"
+        )
+    detector.assign(taken)
+    differing = [key for key in now if before[key] != now[key] and key not in NOT_ARCHITECTURE]
+    left = {
+        "Those weights learnt with other settings": [
+            f"model.{key}={json.dumps(before[key])}" for key in differing
+        ],
+        "Weights not loaded": [name for name in new if name not in taken],
+        "Weights not used": [name for name in old if name not in new],
+        "Classes not loaded": [name for _, name in classes if name not in old_names],
+    }
+    return [
+        f"Loaded {len(taken)} of {len(new)} weights and {len(pairs)} of {len(classes)} classes from {path}",
+        *(f"{title}: {', '.join(names)}" for title, names in left.items() if names),
+    ]
+
+
+def _copy_classes(old: np.ndarray, new: np.ndarray, pairs: list[tuple[int, int]], width: int) -> np.ndarray:
+    for to, source in pairs:
+        new[..., to * width : (to + 1) * width] = old[..., source * width : (source + 1) * width]
+    return new

@@ -1,0 +1,224 @@
+"""Recipes and `--set` overrides to checked, frozen settings."""
+
+import difflib
+from collections.abc import Iterable, Iterator, Mapping
+from dataclasses import asdict, dataclass, field
+from importlib import resources
+from io import StringIO
+from pathlib import Path, PurePath
+from typing import Any
+
+import numpy as np
+from pydantic import ConfigDict, TypeAdapter, ValidationError, with_config
+from ruamel.yaml import YAML
+
+from frcnn.custom_code.import_paths import import_path
+from frcnn.disk.yaml_files import parse_yaml, read_yaml
+from frcnn.errors import InputError
+from frcnn.settings.data import LOCATION_FIELDS, DataSettings
+from frcnn.settings.inference import InferenceSettings
+from frcnn.settings.method import MethodSettings
+from frcnn.settings.model import ModelSettings, ProposalSettings
+from frcnn.settings.train import BUILT_IN_LOSSES, CutSettings, GradientSettings, TrainSettings
+
+Flat = dict[str, Any]  # values by dotted key, such as "train.steps"
+
+
+@with_config(ConfigDict(allow_inf_nan=False, coerce_numbers_to_str=True))
+@dataclass(frozen=True)
+class Config:
+    """Every setting of a run. docs/settings.md describes them."""
+
+    data: DataSettings = field(default_factory=DataSettings)
+    model: ModelSettings = field(default_factory=ModelSettings)
+    method: MethodSettings = field(default_factory=MethodSettings)
+    proposals: ProposalSettings = field(default_factory=ProposalSettings)
+    gradient: GradientSettings = field(default_factory=GradientSettings)
+    cuts: dict[str, CutSettings] = field(default_factory=dict)
+    train: TrainSettings = field(default_factory=TrainSettings)
+    test: InferenceSettings = field(default_factory=InferenceSettings)
+
+    def __post_init__(self) -> None:
+        if ":" in self.gradient.rule and self.proposals.implementation == "graph":
+            raise ValueError(
+                "your own gradient.rule runs in NumPy, and needs proposals.implementation=py_func"
+            )
+        if self.gradient.live and not any(map(self.train.loss_weight, self.gradient.losses or ["any"])):
+            raise ValueError("gradient.losses all have weight 0 in train.loss_weights, so nothing is carried")
+        if self.method.name is None:  # the losses of one's own method are checked when it is traced
+            self._check_built_in_losses()
+
+    def _check_built_in_losses(self) -> None:
+        for name in self.train.loss_weights.keys() - BUILT_IN_LOSSES:
+            raise ValueError(_no_such_setting(f"train.loss_weights.{name}"))
+        if not any(self.train.loss_weights.values()):
+            raise ValueError("every one of train.loss_weights is 0, so there is nothing to learn from")
+        for name in set(self.gradient.losses or ()) - {"head_class", "head_box"}:
+            raise ValueError(
+                f"gradient.losses cannot hold {name}: only head_class and head_box read proposals"
+            )
+        if "targets" in self.gradient.paths and not self.gradient.lets_through("head_box"):
+            raise ValueError("the targets path would carry nothing: only the loss head_box uses the targets")
+
+    def cut(self, stage: str) -> CutSettings:
+        """Of the cut before a stage other than the first."""
+        return self.cuts.get(stage, CutSettings())
+
+    @property
+    def live_cuts(self) -> dict[str, GradientSettings]:
+        """The settings of each cut that lets a gradient through, by the name of their group."""
+        groups = {"gradient": self.gradient} | {f"cuts.{stage}": cut for stage, cut in self.cuts.items()}
+        return {group: settings for group, settings in groups.items() if settings.live}
+
+    @property
+    def own_code(self) -> dict[str, tuple[str, ...]]:
+        """Each "package.module:name" that the settings hold, by setting."""
+        named = {
+            "model.backbone": (self.model.backbone,),
+            "method.name": (self.method.name or "",),
+            "gradient.rule": (self.gradient.rule,),
+            "train.callbacks": self.train.callbacks,
+        }
+        return {setting: paths for setting, paths in named.items() if any(":" in path for path in paths)}
+
+
+def load_config(
+    recipe: str | Path = "demo", overrides: Iterable[str] = (), last: Flat | None = None
+) -> Config:
+    """A recipe's settings, then each "KEY=VALUE" of `overrides`, then those in `last`."""
+    return _validate(_read_recipe(find_yaml(str(recipe), Path())) | parse_overrides(overrides) | (last or {}))
+
+
+def with_settings(config: Config, changes: Flat) -> Config:
+    """`config` with some settings changed."""
+    return _validate(flatten(config) | changes)
+
+
+def with_absolute_paths(config: Config) -> Config:
+    """So that a run's data is found from any folder."""
+    values = flatten(config)
+    keys = [f"data.{name}" for name in LOCATION_FIELDS]
+    return _validate(
+        values | {key: str(Path(values[key]).expanduser().resolve()) for key in keys if values[key]}
+    )
+
+
+def other_data(root: str | None) -> list[str]:
+    """Overrides for a run's settings and a new `--data`: its explicit paths would win over the new root."""
+    return [f"data.{name}=null" for name in LOCATION_FIELDS] if root else []
+
+
+def parse_overrides(overrides: Iterable[str]) -> Flat:
+    """ "KEY=VALUE" texts, whose values are YAML."""
+    values: Flat = {}
+    for override in overrides:
+        key, equals, text = override.partition("=")
+        if not equals:
+            raise InputError(f"--set {override}: expected KEY=VALUE, such as train.steps=500")
+        values |= known_settings({key.strip(): parse_yaml(text, f"--set {override}")}, "--set")
+    return values
+
+
+def flatten(config: Config) -> Flat:
+    return dict(_leaves(asdict(config)))
+
+
+def to_yaml(config: Config) -> str:
+    yaml, text = YAML(typ="safe", pure=True), StringIO()
+    yaml.sort_base_mapping_type_on_output = False  # type: ignore[assignment]
+    yaml.dump(TypeAdapter(Config).dump_python(config, mode="json", warnings=False), text)
+    return text.getvalue()
+
+
+def find_yaml(name: str, folder: Path, kind: str = "recipes") -> Path:
+    """The file `name` in `folder`, or the shipped one of that name among "recipes" or "studies"."""
+    if (folder / name).is_file():
+        return (folder / name).resolve()
+    shipped = Path(str(resources.files("frcnn.experiments"))) / ("" if kind == "recipes" else kind)
+    if (shipped / f"{name}.yaml").is_file():
+        return shipped / f"{name}.yaml"
+    names = ", ".join(sorted(path.stem for path in shipped.glob("*.yaml")))
+    raise InputError(f"{name} is neither a file nor one of the {kind} {names}")
+
+
+def _read_recipe(path: Path, children: tuple[Path, ...] = ()) -> Flat:
+    if path in children:
+        raise InputError(f"{path} is its own base")
+    tree = read_yaml(path)
+    inherited = {}
+    if "base" in tree:
+        inherited = _read_recipe(find_yaml(str(tree.pop("base")), path.parent), (*children, path))
+    return inherited | known_settings(tree, str(path))
+
+
+def _leaves(tree: Mapping[str, Any], prefix: str = "") -> Iterator[tuple[str, Any]]:
+    for key, value in tree.items():
+        # No setting lies deeper.
+        if isinstance(value, Mapping) and prefix.count(".") < 2:
+            yield from _leaves(value, f"{prefix}{key}.")
+        else:
+            yield f"{prefix}{key}", value
+
+
+def known_settings(tree: Mapping[str, Any], source: str) -> Flat:
+    """`tree` by dotted key, refusing a key that is no setting."""
+    valid = flatten(Config())
+    values = {}
+    for key, value in _leaves(tree):
+        if key in values:
+            raise InputError(f"{source}: {key} is given twice")
+        # Under these groups the user makes up the names.
+        group, _, name = key.rpartition(".")
+        if group == "train.loss_weights":
+            valid[key] = 1.0
+        elif group == "method.options":
+            valid[key] = value
+        elif group.rpartition(".")[0] == "cuts":
+            valid |= {f"{group}.{setting}": default for setting, default in asdict(CutSettings()).items()}
+        if isinstance(value, bool) and key in valid and not isinstance(valid[key], bool):
+            raise InputError(f"{source}: {key} cannot be {value}")  # pydantic would take it for a number
+        examples = ("method.options.NAME", "cuts.STAGE.rule", f"cuts.{name}.rule")
+        members = [member for member in (*valid, *examples) if member.startswith(f"{key}.")]
+        if key in valid:
+            values[key] = _plain(value)
+        elif not members:
+            raise InputError(f"{source}: {_no_such_setting(key, valid)}")
+        elif value is not None:  # None is a group whose lines are all commented out
+            raise InputError(f"{source}: {key} is a group; name one of its settings, such as {members[0]}")
+    return values
+
+
+def _no_such_setting(key: str, valid: Iterable[str] = ()) -> str:
+    names = list(valid or flatten(Config()))
+    # The right name in the wrong group is likelier than a similar name in the given group.
+    moved = [name for name in names if name.rpartition(".")[2] == key.rpartition(".")[2]]
+    nearest = difflib.get_close_matches(key, moved or names, n=1, cutoff=0)[0]
+    return f"there is no setting {key}. The nearest is {nearest}"
+
+
+def _plain(value: Any) -> Any:
+    """A value from Python as a recipe would hold it: a path as text, and a class or a function by name."""
+    if isinstance(value, list | tuple):
+        return [_plain(item) for item in value]
+    if isinstance(value, PurePath | np.generic):
+        return str(value) if isinstance(value, PurePath) else value.item()
+    return import_path(value) if callable(value) else value
+
+
+def _validate(values: Flat) -> Config:
+    tree: dict[str, Any] = {}
+    for key, value in values.items():
+        *groups, name = key.split(".")
+        branch = tree
+        for group in groups:
+            branch = branch.setdefault(group, {})
+        branch[name] = value
+    try:
+        return TypeAdapter(Config).validate_python(tree)
+    except ValidationError as error:
+        first = error.errors()[0]
+        key = ".".join(part for part in first["loc"] if isinstance(part, str)) or "settings"
+        if first["type"] == "value_error":
+            raise InputError(f"{key}: {first['ctx']['error']}") from None
+        problem = "Input should be a list, written [a, b]" if first["type"] == "tuple_type" else first["msg"]
+        raise InputError(f"{key} cannot be {values.get(key, first['input'])!r}: {problem}") from None

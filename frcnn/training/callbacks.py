@@ -1,0 +1,43 @@
+"""Code of one's own that watches a training run."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from frcnn.settings.config import Config
+
+
+@dataclass
+class State:
+    """What a callback is shown. The same object serves a whole run."""
+
+    step: int  # how many are finished
+    log: dict[str, Any]  # the line that is about to be written. A number that is added to it is logged too.
+    out: Path  # the run's folder
+    settings: Config
+    detector: Any  # as from `frcnn.load`, on the weights as they now are
+    weights: Callable[[], dict[str, np.ndarray]]  # gives a copy of each, by name
+    stop_requested: bool = False
+
+    def stop(self) -> None:
+        """End the run after this step. It is then saved and evaluated, and counts as finished."""
+        self.stop_requested = True
+
+
+class Callback:
+    """Give instances to `frcnn.train`, or name a subclass in `train.callbacks`.
+
+    With several workers, only the first calls them. Their own attributes are not saved in checkpoints.
+    """
+
+    def on_start(self, state: State) -> None:
+        """Before the first step. In a resumed run, `state.step` is above 0."""
+
+    def on_step(self, state: State) -> None:
+        """After each update."""
+
+    def on_validation(self, state: State) -> None:
+        """After each evaluation that `train.evaluate_every` puts between steps. `state.log` has val_AP."""

@@ -1,0 +1,173 @@
+"""A study's results are never stale or mixed, and it replaces no file of the user's."""
+
+import importlib
+import json
+import shutil
+import sys
+from pathlib import Path
+
+import pytest
+
+import frcnn.ablation.ablate as job
+from frcnn import InputError, ablate
+from frcnn.ablation import report
+from frcnn.ablation.launch import Ended
+from frcnn.runs.provenance import own_code_fingerprints
+from frcnn.settings.config import load_config
+from study_folders import data_of, make_up, make_up_study
+
+STUDY = """
+recipe: demo
+settings: {data.root: data}
+seeds: [0, 1]
+arms: {stop: , mine: {gradient.rule: "ideas.mine:rule"}}
+"""
+HALF, WHOLE = {"stop": [0.3], "mine": [0.4]}, {"stop": [0.3, 0.3], "mine": [0.4, 0.4]}
+OUT = Path("out")
+
+
+@pytest.fixture(autouse=True)
+def trained(tmp_path, scenes, monkeypatch):
+    """A working folder with data, a rule and a study. The list gets each run that the study makes up."""
+    monkeypatch.chdir(tmp_path)
+    shutil.copytree(scenes, "data")
+    Path("ideas").mkdir()
+    Path("ideas/mine.py").write_text("import numpy\nfrom . import scale\nraise SystemExit('never run')\n")
+    Path("ideas/scale.py").write_text("SCALE = 1\n")
+    Path("s.yaml").write_text(STUDY)
+    monkeypatch.syspath_prepend(tmp_path)
+    made = []
+
+    def run_trials(trials, out, jobs):
+        for trial in trials:
+            make_up(trial.folder(out), trial.config, 0.5, data_of(trial.config))
+            made.append((trial.arm, trial.seed))
+            yield Ended(trial, None)
+
+    monkeypatch.setattr(job, "run_trials", run_trials)
+    for figure in ("effects_figure", "secondary_figure", "training_figure"):
+        monkeypatch.setattr(report, figure, lambda *_: None)
+    return made
+
+
+def study(**arguments):
+    return ablate("s.yaml", out=OUT, **arguments)
+
+
+def move_a_box(root):
+    path = Path(root, "val/_annotations.coco.json")
+    content = json.loads(path.read_text())
+    content["annotations"][0]["bbox"][0] += 1
+    path.write_text(json.dumps(content))
+
+
+def test_other_settings_are_refused():
+    make_up_study("s.yaml", OUT, HALF)
+    with pytest.raises(InputError, match=r"train\.steps was"):
+        study(settings={"train.steps": 3})
+
+
+@pytest.mark.parametrize("report_only", [False, True])
+def test_the_same_data_may_move_and_other_data_is_refused(report_only):
+    make_up_study("s.yaml", OUT, WHOLE)
+    shutil.move("data", "elsewhere")
+    assert study(data="elsewhere", report_only=report_only)["effects"][0]["difference"] == pytest.approx(0.1)
+    move_a_box("elsewhere")
+    with pytest.raises(InputError, match=r"the val split: \w+ in out/runs/stop/seed0, \w+ now"):
+        study(data="elsewhere", report_only=report_only, pool_versions=True)
+
+
+def test_data_edited_in_place_is_refused_but_a_report_needs_none():
+    make_up_study("s.yaml", OUT, WHOLE)
+    move_a_box("data")
+    with pytest.raises(InputError, match="different images or annotations"):
+        study()
+    shutil.rmtree("data")
+    assert len(study(report_only=True)["runs"]) == 4
+
+
+def test_runs_that_saw_different_data_are_not_reported_together():
+    make_up_study("s.yaml", OUT, WHOLE)
+    record = OUT / "runs/mine/seed1/run.json"
+    record.write_text(json.dumps(json.loads(record.read_text()) | {"data": {"train": "other"}}))
+    with pytest.raises(InputError, match=r"the train split: .*other in out/runs/mine/seed1"):
+        study(report_only=True)
+
+
+@pytest.mark.parametrize("scores", [HALF, WHOLE])
+def test_an_edit_to_what_the_users_rule_imports_is_refused(scores, trained):
+    make_up_study("s.yaml", OUT, scores)
+    Path("ideas/scale.py").write_text("SCALE = -10\n")
+    with pytest.raises(InputError, match=r"the module ideas\.scale: \w+ in out/runs/mine/seed0, \w+ now"):
+        study()
+    assert not trained and study(report_only=True)
+
+
+def test_only_the_users_own_code_counts_and_not_its_comments():
+    config = load_config("demo", ["gradient.rule=ideas.mine:rule"])
+    before = own_code_fingerprints([config])
+    assert list(before) == ["ideas.mine", "ideas.scale"] and "ideas" not in sys.modules
+    Path("ideas/scale.py").write_text("# How much.\nSCALE = (\n    1\n)\n")
+    assert own_code_fingerprints([config]) == before
+    importlib.import_module("ideas.scale")  # as a trainer has
+    try:
+        assert own_code_fingerprints([config]) == before
+    finally:
+        del sys.modules["ideas"], sys.modules["ideas.scale"]
+
+
+def test_two_versions_of_frcnn_are_pooled_only_knowingly_and_the_report_says_so(trained):
+    make_up_study("s.yaml", OUT, HALF, code="old")
+    with pytest.raises(InputError, match=r"frcnn: old in out/runs/stop/seed0, \w+ now\n.*--pool-versions"):
+        study()
+    study(pool_versions=True)
+    assert trained == [("stop", 1), ("mine", 1)]
+    assert "pooled:**\n\n- `frcnn: old in" in (OUT / "report.md").read_text(encoding="utf-8")
+    with pytest.raises(InputError, match="different versions"):
+        study(report_only=True)
+
+
+def test_code_that_crashed_before_saving_anything_can_be_mended(trained):
+    make_up_study("s.yaml", OUT, HALF)
+    (OUT / "runs/mine/seed0/metrics.json").unlink()
+    Path("ideas/scale.py").write_text("SCALE = 2\n")
+    assert {run["status"] for run in study()["runs"]} == {"finished"} and ("mine", 0) in trained
+
+
+def test_results_are_saved_as_they_arrive_and_an_edit_meanwhile_stops_the_study(monkeypatch, trained):
+    honest = job.run_trials
+
+    def with_an_edit(*arguments):
+        for ended in honest(*arguments):
+            if len(trained) == 2:
+                assert (OUT / "results.csv").read_text().count("finished") == 1
+                Path("ideas/scale.py").write_text("SCALE = 2\n")
+            yield ended
+
+    monkeypatch.setattr(job, "run_trials", with_an_edit)
+    with pytest.raises(InputError, match=r"ideas\.scale: \w+ when the study began"):
+        study()
+    assert len(trained) == 2
+
+
+@pytest.mark.parametrize("name", ["report.md", "table.tex", "results.csv"])
+def test_the_users_own_files_are_spared(name, trained):
+    Path(name).write_text("mine")
+    with pytest.raises(InputError, match="would be lost"):
+        ablate("s.yaml", out=".")
+    assert Path(name).read_text() == "mine" and not trained
+
+
+def test_a_study_of_the_first_format_still_reports(trained):
+    released = Path(__file__).parents[1] / "released_runs"
+    for folder in ("a/seed0", "a/seed1", "b/seed0", "b/seed1"):
+        run = shutil.copytree(released / "format1", OUT / "runs" / folder)
+        settings = (run / "config.yaml").read_text()
+        (run / "config.yaml").write_text(settings.replace(" seed: 0", f" seed: {folder[-1]}"))
+    (OUT / "report.md").write_text("# Study `s`\n")
+    Path("s.yaml").write_text(
+        f"recipe: {released}/format1/config.yaml\nseeds: [0, 1]\nbaseline: a\narms: {{a: , b: }}"
+    )
+    tables = study(data=released / "data")
+    assert not trained and tables["effects"][0]["image_error"] == 0
+    assert tables["runs"][3]["AP50"] == json.loads((released / "format1/metrics.json").read_text())["AP50"]

@@ -1,0 +1,115 @@
+"""A study's intervals and verdicts, against SciPy, plain pycocotools and simulation."""
+
+import json
+from pathlib import Path
+
+import numpy as np
+import pytest
+from pycocotools.coco import COCO
+from pycocotools.cocoeval import COCOeval
+from scipy import stats
+
+from frcnn.ablation.statistics import Effect, Redrawn, paired_effect, verdict
+from frcnn.evaluation.resampling import COCO_METRICS, coco_scores, draw_images, proposal_scores, read_evidence
+from study_folders import made_up_evaluation
+
+TWELVE = "AP AP50 AP75 APsmall APmedium APlarge AR1 AR10 AR100 ARsmall ARmedium ARlarge".split()  # noqa: SIM905
+
+
+def scored_with_copies(folder, counts, category=None):
+    """By pycocotools, on a dataset that really holds each image `counts` times."""
+    truth, found = (json.loads((folder / name).read_text()) for name in ("truth.json", "detections.json"))
+    copies = list(enumerate(np.repeat([image["id"] for image in truth["images"]], counts).tolist()))
+
+    def copied(rows):
+        return [row | {"image_id": new} for new, old in copies for row in rows if row["image_id"] == old]
+
+    coco = COCO()
+    objects = [row | {"id": number} for number, row in enumerate(copied(truth["annotations"]), 1)]
+    coco.dataset = truth | {"images": [{"id": new} for new, _ in copies], "annotations": objects}
+    coco.createIndex()
+    scoring = COCOeval(coco, coco.loadRes(copied(found)), "bbox")
+    scoring.params.catIds = [category] if category else scoring.params.catIds
+    scoring.evaluate(), scoring.accumulate(), scoring.summarize()
+    return np.where(scoring.stats < 0, np.nan, scoring.stats)
+
+
+@pytest.mark.parametrize(("name", "category"), [(None, None), ("dog", 2)])
+def test_a_draw_of_the_images_scores_as_pycocotools_scores_their_copies(tmp_path, name, category):
+    made_up_evaluation(tmp_path, images=9)
+    weights = np.column_stack([np.ones(9), 3 * np.eye(9)[1], draw_images(9, 4)]).astype(np.int32)
+    ours = np.transpose([coco_scores(read_evidence(tmp_path), key, weights, name) for key in TWELVE])
+    expected = np.array([scored_with_copies(tmp_path, counts, category) for counts in weights.T])
+    np.testing.assert_allclose(ours, expected, atol=1e-12)
+    assert set(COCO_METRICS) == set(TWELVE) and np.isnan(expected).any() and 0.05 < expected[0, 0] < 0.95
+
+
+def test_a_draws_proposal_recall_is_that_of_its_images(tmp_path):
+    whole = made_up_evaluation(tmp_path / "whole", images=9, blur=12)
+    first = made_up_evaluation(tmp_path / "first", images=3, blur=12)
+    weights = np.int32([[1, 2]] * 3 + [[1, 0]] * 6)
+    for key in ("proposal_recall", "proposal_AR"):
+        scores = proposal_scores(read_evidence(tmp_path / "whole").coverage, key, 100, weights)
+        assert scores == pytest.approx([whole[key]["100"], first[key]["100"]]) and scores[0] != scores[1]
+
+
+def test_over_seeds_alone_the_interval_is_scipys_at_the_corrected_level():
+    differences = np.random.default_rng(0).normal(0.01, 0.01, 8)
+    expected = stats.ttest_1samp(differences, 0).confidence_interval(1 - 0.05 / 3)
+    effect = paired_effect(differences, None, comparisons=3)
+    assert (effect.low, effect.high) == pytest.approx(expected)
+
+
+def simulated(random, effect=0, by_seed=0.01, by_image=0.04, seeds=6, images=50):
+    """A score that is a mean over images, so that its true standard errors are known."""
+    table = effect + random.normal(0, by_seed, (seeds, 1)) + random.normal(0, by_image, images)
+    table += random.normal(0, 0.05, (seeds, images))
+    weights = draw_images(images, 200, random.integers(2**31))
+    return paired_effect(table.mean(axis=1), Redrawn(table @ weights / images, images))
+
+
+def test_each_standard_error_is_that_of_its_own_source():
+    random = np.random.default_rng(0)
+    effects = [simulated(random) for _ in range(200)]
+    seed, image = np.sqrt(np.mean([np.square([e.seed_error, e.image_error]) for e in effects], axis=0))
+    assert seed == pytest.approx(np.sqrt((0.01**2 + 0.05**2 / 50) / 6), rel=0.06)
+    assert image == pytest.approx(0.04 / np.sqrt(50), rel=0.06)
+
+
+def test_false_alarms_and_power_on_simulated_studies():
+    random = np.random.default_rng(1)
+    nulls = [simulated(random) for _ in range(400)]
+    assert 0.015 < np.mean([verdict(effect) != "no detectable difference" for effect in nulls]) < 0.065
+    assert np.mean([verdict(paired_effect(e.differences, None)) != verdict(e) for e in nulls]) > 0.05
+    smallest = np.sqrt(np.mean([effect.detectable**2 for effect in nulls]))
+    assert 0.74 < np.mean([verdict(simulated(random, -smallest)) == "worse" for _ in range(300)]) < 0.9
+
+
+@pytest.mark.slow
+def test_coverage_of_simulated_detectors_ap(monkeypatch):
+    monkeypatch.syspath_prepend(Path(__file__).parents[2] / "tools")
+    from benchmarks.intervals import World, rates
+
+    covered, seeds_only, _, false = rates(World(5, by_seed=0.02, by_image=0.5, gain=0.3, images=40), 150)
+    assert covered > 0.92 and seeds_only < 0.8 and false < 0.05
+
+
+@pytest.mark.parametrize(
+    ("seeds", "low", "high", "margin", "said"),
+    [
+        (4, 0.1, 0.2, None, "too few seeds"),
+        (4, -0.001, 0.001, 0.01, "too few seeds"),
+        (5, 0.1, 0.2, None, "better"),
+        (5, -0.02, -0.001, 0.01, "worse"),
+        (5, 0, 0, None, "no detectable difference"),
+        (5, -0.009, 0.009, 0.01, "equivalent"),
+        (5, 0.001, 0.009, 0.01, "equivalent"),
+        (5, -0.005, 0.011, 0.01, "no detectable difference"),
+    ],
+)
+def test_verdicts(seeds, low, high, margin, said):
+    effect = Effect(np.zeros(seeds), (low + high) / 2, low, high)
+    assert verdict(effect, margin) == said
+    assert verdict(effect, margin, lower_is_better=True) == {"better": "worse", "worse": "better"}.get(
+        said, said
+    )

@@ -1,0 +1,54 @@
+"""From the head's outputs to detections, by hand."""
+
+from types import SimpleNamespace
+
+import numpy as np
+import pytest
+import tensorflow as tf
+
+from detector_cases import plain_method
+from frcnn.inference.graph import find
+from frcnn.model.detector import FirstStage
+from frcnn.settings.config import load_config
+
+REGIONS = np.array([[10, 10, 50, 50], [10, 10, 50, 34], [70, 70, 110, 110]], np.float32)  # IoU 0.6, and apart
+SCORES = np.array([[0.6, 0.04, 0.36], [0.5, 0.3, 0.2], [0.01, 0.2, 0.79]], np.float32)  # background last
+
+
+def detector_that_says(deltas, portable):
+    """Proposes REGIONS, and gives them SCORES and `deltas` for each of two classes."""
+    rpn = FirstStage(
+        SimpleNamespace(maps=[]), tf.constant([[3.0, 2, 1]]), tf.zeros((1, 3, 4)), tf.constant(REGIONS), [3]
+    )
+    head = (tf.math.log(SCORES[None]), tf.constant(np.broadcast_to(deltas, (1, 3, 2, 4)), tf.float32))
+    return SimpleNamespace(
+        first_stage=lambda *_: rpn, pool=lambda *_: None, head=lambda _: head, portable=portable
+    )
+
+
+def detect(deltas, portable=False, passes=1, vote="null"):
+    config = load_config(
+        "demo", ["test.post_nms_top_n=3", f"test.head_passes={passes}", f"test.vote_iou={vote}"]
+    )
+    return find(plain_method(detector_that_says(deltas, portable), config), tf.zeros((256, 256, 3), tf.uint8))
+
+
+@pytest.mark.parametrize("portable", [False, True])
+def test_boxes_suppress_only_their_own_class(portable):
+    found = detect(0, portable)
+    assert found.labels.numpy().tolist() == [0, 1, 1]
+    np.testing.assert_allclose(found.scores, [0.6, 0.3, 0.2], rtol=1e-6)
+    np.testing.assert_allclose(found.boxes, 2 * REGIONS)
+
+
+def test_each_further_pass_starts_from_the_box_of_the_likeliest_class():
+    deltas = [[1, 0, 0, 0], [0, 1, 0, 0]]  # a tenth of the box: class 0 to the right, class 1 down
+    moved = detect(deltas, passes=3).boxes / 2 - REGIONS
+    np.testing.assert_allclose(moved[:, :2], [[12, 0], [8, 2.4], [0, 12]], atol=1e-4)
+
+
+def test_suppressed_boxes_of_the_same_class_vote():
+    expected = REGIONS.copy()
+    expected[0, 3] = (0.6 * 50 + 0.5 * 34) / 1.1
+    np.testing.assert_allclose(detect(0, vote=0.55).boxes, 2 * expected, rtol=1e-6)
+    np.testing.assert_allclose(detect(0, vote=0.65).boxes, 2 * REGIONS, rtol=1e-6)
