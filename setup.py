@@ -33,7 +33,12 @@ class BuildLibraries(build_ext):
 
 
 setup(
-    packages=[*find_packages(include=["frcnn*"]), "frcnn.experiments", *find_packages("lib")],
+    packages=[
+        *find_packages(include=["frcnn*"]),
+        "frcnn.experiments",
+        "frcnn.experiments.variants",
+        *find_packages("lib"),
+    ],
     package_dir={"frcnn": "frcnn", "frcnn.experiments": "experiments", "proposal": "lib/proposal"},
     package_data={"frcnn": ["py.typed"], "frcnn.experiments": ["**/*.yaml"], "proposal": ["py.typed"]},
     include_package_data=False,

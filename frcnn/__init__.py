@@ -4,18 +4,17 @@ The names in `__all__`, here and in `frcnn.method`, the command line and the set
 """
 
 from importlib import import_module
-from os import PathLike
-from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from frcnn.detections import Detections, Proposed
-from frcnn.errors import InputError, TrainingError, input_errors
+from frcnn.errors import InputError, TrainingError
 
 if TYPE_CHECKING:
     from frcnn.ablation.ablate import ablate
     from frcnn.inference.evaluate import evaluate
-    from frcnn.inference.predictor import Predictor
+    from frcnn.inference.load import load
     from frcnn.method import Method
+    from frcnn.runs.run import Run
     from frcnn.training.callbacks import Callback
     from frcnn.training.train import train
 
@@ -25,6 +24,7 @@ __all__ = [
     "InputError",
     "Method",
     "Proposed",
+    "Run",
     "TrainingError",
     "ablate",
     "evaluate",
@@ -36,8 +36,10 @@ __all__ = [
 _LAZY = {
     "Callback": "frcnn.training.callbacks",
     "Method": "frcnn.method",
+    "Run": "frcnn.runs.run",
     "ablate": "frcnn.ablation.ablate",
     "evaluate": "frcnn.inference.evaluate",
+    "load": "frcnn.inference.load",
     "train": "frcnn.training.train",
 }
 
@@ -45,19 +47,10 @@ _LAZY = {
 def __getattr__(name: str) -> Any:
     if name not in _LAZY:
         raise AttributeError(f"module 'frcnn' has no attribute {name!r}")
+    if name == "Method":
+        import_module("frcnn.machine.runtime").start_tensorflow()
     return getattr(import_module(_LAZY[name]), name)
 
 
 def __dir__() -> list[str]:
     return sorted({*globals(), *_LAZY})
-
-
-def load(run: str | PathLike[str], checkpoint: str | int = "last") -> "Predictor":
-    """Open a run folder for `.detect` and `.propose`, with its "last" or its "best" weights, or a step's."""
-    from frcnn.runs.folder import open_run
-
-    with input_errors():
-        opened = open_run(Path(run))
-        from frcnn.inference.predictor import load_predictor  # only now is TensorFlow needed
-
-        return load_predictor(opened, str(checkpoint))

@@ -13,7 +13,7 @@ from PIL import Image
 from frcnn.model.detector import Detector
 from frcnn.runs.initialize import initialize
 from frcnn.runs.log import read_log
-from frcnn.settings.config import load_config
+from overrides import configured
 from small_runs import frcnn, train_arguments
 
 ROOT = Path(__file__).parents[1]
@@ -108,7 +108,7 @@ def test_the_example_backbone_learns(scenes, tmp_path, my_backbone):
 
 @pytest.mark.slow
 def test_the_keras_application_is_given_pixels_and_is_called_dead_without_weights(my_backbone):
-    config = load_config("demo", ["model.backbone=my_backbone:untrained"])
+    config = configured("demo", ["model.backbone=my_backbone:untrained"])
     detector, pixels = Detector(config.model, 1), np.random.default_rng(0).uniform(0, 255, (1, 32, 32, 3))
     standardised = (pixels / 255 - [0.485, 0.456, 0.406]) / [0.229, 0.224, 0.225]
     np.testing.assert_allclose(detector.backbone.model.layers[1](standardised), pixels, atol=1e-3)

@@ -1,57 +1,81 @@
-"""What programs may rely on. Add to these lists; never take from them."""
+"""What programs may rely on: the names, signatures, defaults and flags in public_surface.txt.
+
+After adding to them, run this file to write that one again. A line that changes or goes is a break, and needs
+its upgrade step in CHANGELOG.md.
+"""
 
 import importlib
+import inspect
 import subprocess
 import sys
-
-import pytest
+from pathlib import Path
 
 from frcnn.commands.cli import frcnn
+from frcnn.inference.predictor import Predictor
+from frcnn.settings.config import Config, flatten
+from frcnn.training.callbacks import State
 
-NAMES = {
-    "frcnn": "Callback Detections InputError Method Proposed TrainingError ablate evaluate load train",
-    "frcnn.method": "BACKGROUND IGNORED Batch Forward Labels Method Pooled Prediction Pyramid Sample "
-    "ScoredBoxes Stage label_by_iou mean_over_sample sample score_boxes smooth_l1 suppress",
-    "proposal": "ProposalConfig Proposals UnusableBackendError backends nms nms_on_device propose "
-    "describe_backends resolve_backend BadResultError Candidates choose_by_nms",
-    "proposal.boxes": "Floats Indices area base_anchors clip decode encode grid_anchors iou",
-    "proposal.tf_boxes": "area clip decode encode intersection iou",
-    "proposal.layer": "PaddedProposals ProposalLayer Rule RuleContext clip decode "
-    "exact_rule straight_through_rule Supervision",
-    "proposal.gradients": "Blocker Finding InconclusiveError PyOp Report check_gradient custom_gradient "
-    "explain override_gradient py_op straight_through surrogate",
-    "proposal.legacy": "generate_anchors proposal_layer",
-}
-FLAGS = {
-    "train": "--data --train-split --val-split --out --seed --steps --init-from --set",
-    "evaluate": "--data --split --annotations --detections --out --checkpoint --set --json",
-    "detect": "--out --draw-from --checkpoint --set",
-    "check-data": "--split --recipe --set --sheet --json",
-    "gradients": "--plot --replay --diagnose --proposals-from --images --data --split --checkpoint "
-    "--set --json",
-    "proposals": "--data --split --out --images --checkpoint --set --json",
-    "import-weights": "--out --preset --set",
-    "export": "--format --out --checkpoint --set",
-    "ablate": "--data --out --jobs --shard --report-only --pool-versions --last-weights-only --set",
-    "doctor": "",
-}
+PINNED = Path(__file__).with_name("public_surface.txt")
+MODULES = ["frcnn", "frcnn.method", "proposal"]
+MODULES += [f"proposal.{name}" for name in ("boxes", "tf_boxes", "layer", "gradients", "legacy")]
+# Of these, the other members are for frcnn's own use.
+ONLY = {"Run": ("status", "log", "metrics")}
 
 
-@pytest.mark.parametrize("module", NAMES)
-def test_names(module):
-    assert sorted(importlib.import_module(module).__all__) == sorted(NAMES[module].split())
+def signature(function):
+    """Without annotations, which programs cannot depend on."""
+    parameters = []
+    for parameter in inspect.signature(function).parameters.values():
+        default = parameter.default
+        named = callable(default) and default is not parameter.empty
+        parameters.append(
+            parameter.replace(annotation=parameter.empty, default=default.__name__ if named else default)
+        )
+    return str(inspect.Signature(parameters))
 
 
-def test_flags():
-    found = {
-        name: {flag for parameter in command.params for flag in parameter.opts if flag.startswith("-")}
-        for name, command in frcnn.commands.items()
-    }
-    assert found == {name: set(flags.split()) for name, flags in FLAGS.items()}
+def described(name, value):
+    if inspect.isfunction(value):
+        yield f"{name}{signature(value)}"
+    elif not inspect.isclass(value) or not value.__module__.startswith(("frcnn", "proposal")):
+        yield f"{name} = {value}" if isinstance(value, int) else name
+    elif issubclass(value, Exception):
+        yield f"{name}: {value.__base__.__name__}"
+    else:
+        yield f"{name}{signature(value.__new__ if issubclass(value, tuple) else value.__init__)}"
+        for member in ONLY.get(value.__name__, sorted(vars(value))):
+            found = inspect.getattr_static(value, member)
+            if (member == "__call__" or not member.startswith("_")) and (
+                inspect.isfunction(found) or isinstance(found, property)
+            ):
+                yield from described(f"{name}.{member}", found)
+
+
+def surface():
+    for name in MODULES:
+        module = importlib.import_module(name)
+        for member in sorted(module.__all__):
+            yield from described(f"{name}.{member}", getattr(module, member))
+    yield from described("state", State)
+    for member in ("detect", "propose"):
+        yield from described(f"detector.{member}", getattr(Predictor, member))
+    for name, command in frcnn.commands.items():
+        for parameter in command.params:
+            default = parameter.default
+            shown = f" = {default}" if default and isinstance(default, str | int | float | tuple) else ""
+            yield f"frcnn {name} {parameter.opts[0]}{shown}"
+    for key, default in flatten(Config()).items():
+        yield f"{key} = {default}"
+
+
+def test_the_surface_is_the_pinned_one():
+    assert list(surface()) == PINNED.read_text().splitlines()
 
 
 def test_the_command_line_starts_without_tensorflow():
-    subprocess.run(
-        [sys.executable, "-c", "import sys, frcnn.commands.cli; assert 'tensorflow' not in sys.modules"],
-        check=True,
-    )
+    code = "import sys, frcnn.commands.cli; assert 'tensorflow' not in sys.modules"
+    subprocess.run([sys.executable, "-c", code], check=True)
+
+
+if __name__ == "__main__":
+    PINNED.write_text("".join(f"{line}\n" for line in surface()))

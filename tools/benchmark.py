@@ -31,8 +31,13 @@ class Benchmarks(click.Group):
 
 
 @click.group(cls=Benchmarks)
-def benchmark() -> None:
+@click.pass_context
+def benchmark(context: click.Context) -> None:
     """Time frcnn beside whichever peers are installed."""
+    if context.invoked_subcommand != "nms":
+        from frcnn.machine.runtime import configure_process
+
+        configure_process()
 
 
 if __name__ == "__main__":

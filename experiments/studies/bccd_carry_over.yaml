@@ -9,9 +9,9 @@ baseline: stop
 arms:
   stop: {}
   dense_joint:
-    method.name: frcnn.experiments.third_round:DenseJoint
+    method.name: frcnn.experiments.variants:DenseJoint
     train.loss_weights.dense: 1.4
-    gradient: {rule: exact, paths: [targets], losses: [head_class], scale: 0.86}
+    gradient: {rule: exact, paths: [], losses: [head_class], scale: 0.86}
 planned: [dense_joint]
 margin: 0.01
 secondary: [AP75, proposal_AR.10, proposal_AR.100]

@@ -8,6 +8,6 @@ seeds: [0, 1, 2, 3, 4, 5, 6, 7, 8, 9, 10, 11]
 baseline: stop
 arms:
   stop: {}
-  sampling: {gradient.rule: exact}
-  sampling_and_targets: {gradient.rule: exact, gradient.paths: [sampling, targets]}
+  sampling: {gradient: {rule: exact, paths: [sampling], losses: [head_class, head_box]}}
+  sampling_and_targets: {gradient: {rule: exact, paths: [sampling, targets], losses: [head_class, head_box]}}
 planned: [sampling, sampling_and_targets]

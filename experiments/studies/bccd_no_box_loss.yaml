@@ -2,6 +2,7 @@
 recipe: r18_fpn_cpu
 settings:
   data.root: bccd
+  data.split_by: id  # the recorded runs trained on all of `train`, one image of which is nearly one of `val`
   train.steps: 400
   train.loss_weights.rpn_box: 0
   test: {head_passes: 1, vote_iou: null}
@@ -9,5 +10,5 @@ seeds: [0, 1, 2]
 baseline: stop
 arms:
   stop: {}
-  sampling: {gradient.rule: exact}
-  sampling_and_targets: {gradient.rule: exact, gradient.paths: [sampling, targets]}
+  sampling: {gradient: {rule: exact, paths: [sampling], losses: [head_class, head_box]}}
+  sampling_and_targets: {gradient: {rule: exact, paths: [sampling, targets], losses: [head_class, head_box]}}

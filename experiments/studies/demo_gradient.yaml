@@ -6,6 +6,6 @@ seeds: [0, 1, 2]
 baseline: stop
 arms:
   stop: {}
-  sampling: {gradient.rule: exact}
-  sampling_and_targets: {gradient.rule: exact, gradient.paths: [sampling, targets]}
+  sampling: {gradient: {rule: exact, paths: [sampling], losses: [head_class, head_box]}}
+  sampling_and_targets: {gradient: {rule: exact, paths: [sampling, targets], losses: [head_class, head_box]}}
 planned: [sampling, sampling_and_targets]

@@ -8,7 +8,7 @@ seeds: [0, 1, 2]
 baseline: stop
 arms:
   stop: {}
-  sampling: {gradient.rule: exact}
-  sampling_foreground: {gradient.rule: exact, gradient.regions: foreground}
-  whole: {gradient.rule: exact, gradient.paths: [sampling, targets]}
+  sampling: {gradient: {rule: exact, paths: [sampling], losses: [head_class, head_box]}}
+  sampling_foreground: {gradient: {rule: exact, paths: [sampling], losses: [head_class, head_box], regions: foreground}}
+  whole: {gradient: {rule: exact, paths: [sampling, targets], losses: [head_class, head_box]}}
 secondary: [AP50, AP75, proposal_recall.100, proposal_AR.100]

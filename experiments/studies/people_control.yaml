@@ -9,11 +9,11 @@ seeds: [10, 11, 12, 13, 14, 15, 16, 17, 18, 19]
 baseline: dense_joint_stop
 arms:
   dense_joint_stop: &control
-    method.name: frcnn.experiments.third_round:DenseJoint
+    method.name: frcnn.experiments.variants:DenseJoint
     train.loss_weights.dense: 1.4
   dense_joint:
     <<: *control
-    gradient: {rule: exact, paths: [targets], losses: [head_class], scale: 0.86}
+    gradient: {rule: exact, paths: [], losses: [head_class], scale: 0.86}
 planned: [dense_joint]
 evaluations:
   test: {split: test}

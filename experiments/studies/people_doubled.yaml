@@ -10,9 +10,9 @@ baseline: stop
 arms:
   stop: {}
   dense_joint: &best
-    method.name: frcnn.experiments.third_round:DenseJoint
+    method.name: frcnn.experiments.variants:DenseJoint
     train.loss_weights.dense: 1.4
-    gradient: {rule: exact, paths: [targets], losses: [head_class], scale: 0.86}
+    gradient: {rule: exact, paths: [], losses: [head_class], scale: 0.86}
   stop_doubled: {train.steps: 18000}
   dense_joint_doubled: {<<: *best, train.steps: 18000}
 secondary: [AP75, proposal_AR.100]

@@ -10,13 +10,13 @@ baseline: stop
 arms:
   stop: {}
   whole:
-    gradient: {rule: exact, paths: [sampling, targets]}
+    gradient: {rule: exact, paths: [sampling, targets], losses: [head_class, head_box]}
   dense_joint_stop: &control
-    method.name: frcnn.experiments.third_round:DenseJoint
+    method.name: frcnn.experiments.variants:DenseJoint
     train.loss_weights.dense: 1.4
   dense_joint:
     <<: *control
-    gradient: {rule: exact, paths: [targets], losses: [head_class], scale: 0.86}
+    gradient: {rule: exact, paths: [], losses: [head_class], scale: 0.86}
 planned: [whole, dense_joint_stop, dense_joint]
 evaluations:
   test: {split: test}

@@ -20,17 +20,17 @@ arms:
     gradient.scale: 0.3
   twice_1: {<<: *twice, gradient.scale: 1.2}
   whole_foreground_0.25: &whole
-    gradient: {rule: exact, paths: [sampling, targets], regions: foreground}
+    gradient: {rule: exact, paths: [sampling, targets], losses: [head_class, head_box], regions: foreground}
     gradient.scale: 0.023
   whole_foreground_1: {<<: *whole, gradient.scale: 0.09}
   charge_0.25: &charge
     method.name: frcnn.experiments.variants:Charge
-    gradient: {rule: exact, paths: [targets], losses: [charge]}
+    gradient: {rule: exact, paths: [], losses: [charge]}
     gradient.scale: 0.028
   charge_1: {<<: *charge, gradient.scale: 0.11}
   mnc_0.25: &mnc
     method.name: frcnn.experiments.variants:Dense
-    gradient: {rule: exact, regions: foreground, clip: 0.004}
+    gradient: {rule: exact, paths: [sampling], losses: [head_class, head_box], regions: foreground, clip: 0.004}
     gradient.scale: 0.05
     train.loss_weights.dense: 0.05
   mnc_1: {<<: *mnc, gradient.scale: 1.35, train.loss_weights.dense: 1.35}

@@ -13,22 +13,22 @@ arms:
   dense_2: {train.loss_weights.dense: 2.8}
   dense_4: {train.loss_weights.dense: 5.6}
   mnc_4:
-    gradient: {rule: exact, regions: foreground, clip: 0.004, scale: 5.6}
+    gradient: {rule: exact, paths: [sampling], losses: [head_class, head_box], regions: foreground, clip: 0.004, scale: 5.6}
     train.loss_weights.dense: 5.6
   dense_pull:
-    gradient: {rule: "frcnn.experiments.second_round:pull", losses: [head_class], scale: 0.36}
+    gradient: {rule: "frcnn.experiments.variants:pull", paths: [sampling], losses: [head_class], scale: 0.36}
   dense_true_units:
-    method.name: frcnn.experiments.third_round:DenseTrueUnits
-    gradient: {rule: exact, paths: [sampling, targets], regions: foreground, scale: 0.093}
+    method.name: frcnn.experiments.variants:DenseTrueUnits
+    gradient: {rule: exact, paths: [sampling, targets], losses: [head_class, head_box], regions: foreground, scale: 0.093}
   dense_charge:
-    method.name: frcnn.experiments.third_round:DenseCharge
-    gradient: {rule: exact, paths: [targets], losses: [charge], scale: 0.11}
+    method.name: frcnn.experiments.variants:DenseCharge
+    gradient: {rule: exact, paths: [], losses: [charge], scale: 0.11}
   dense_joint:
-    method.name: frcnn.experiments.third_round:DenseJoint
-    gradient: {rule: exact, paths: [targets], losses: [head_class], scale: 0.86}
+    method.name: frcnn.experiments.variants:DenseJoint
+    gradient: {rule: exact, paths: [], losses: [head_class], scale: 0.86}
   dense_worth:
-    method.name: frcnn.experiments.third_round:DenseWorth
-    gradient: {rule: exact, paths: [targets], losses: [ranking], scale: 0.55}
+    method.name: frcnn.experiments.variants:DenseWorth
+    gradient: {rule: exact, paths: [], losses: [ranking], scale: 0.55}
 evaluations:
   from10: {test.post_nms_top_n: 10}
   from30: {test.post_nms_top_n: 30}

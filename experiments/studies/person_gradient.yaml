@@ -9,5 +9,5 @@ seeds: [0, 1, 2, 3, 4]
 baseline: stop
 arms:
   stop: {}
-  sampling: {gradient.rule: exact}
+  sampling: {gradient: {rule: exact, paths: [sampling], losses: [head_class, head_box]}}
 planned: [sampling]

@@ -74,7 +74,7 @@ def _drawn(study: Study, result: Result, out: Path) -> Iterator[tuple[Metric, _D
         yield from ((metric, _Drawn(None, np.full(DRAWS, metric.worst))) for metric in study.metrics)
     scored = [metric for metric in study.metrics if result.scores[metric] is not None]
     for evaluation in dict.fromkeys(metric.evaluation for metric in scored):
-        folder = result.trial.folder(out, evaluation)
+        folder = result.trial.evaluation(out, evaluation).path
         if (evidence := read_evidence(folder)) is None:
             continue
         images = tuple(image[:2] for image in evidence.truth.images)

@@ -13,8 +13,8 @@ from numpy.typing import NDArray
 from frcnn.ablation.plots import arm_colour
 from frcnn.ablation.study import Study
 from frcnn.display.fonts import show_literally
-from frcnn.runs.folder import is_run, open_run
-from frcnn.runs.log import VALIDATION, read_log
+from frcnn.runs.folder import RunFolder
+from frcnn.runs.run import Run
 
 # These come first. Losses, and figures of the user's own, follow under the names that they have in the log.
 _TITLES = {
@@ -64,9 +64,9 @@ def training_figure(study: Study, out: Path) -> Figure | None:
     return figure
 
 
-def _curves(run: Path, steps: int | None) -> dict[str, Curve]:
-    points, steps = defaultdict(list), steps or (open_run(run).config.train.length if is_run(run) else 1)
-    for line in read_log(run) + read_log(run, VALIDATION):
+def _curves(run: RunFolder, steps: int | None) -> dict[str, Curve]:
+    points, steps = defaultdict(list), steps or (Run(run).settings.train.length if run.has_begun else 1)
+    for line in run.log() + run.validation_log():
         for key, value in line.items():
             if isinstance(value, int | float) and key not in _LEFT_OUT:
                 points[key].append((line["step"], value))

@@ -12,12 +12,10 @@ from typing import NamedTuple
 
 from frcnn.ablation.devices import least_busy, share_of_machine, visible_gpus
 from frcnn.ablation.progress import Progress
-from frcnn.ablation.results import SHARED_MARK, due_evaluations, status_of, training_status
+from frcnn.ablation.results import due_evaluations, status_of
 from frcnn.ablation.study import Trial
-from frcnn.disk.files import write_text
 from frcnn.errors import StoppedError
 from frcnn.machine.signals import deferred_signals
-from frcnn.settings.config import to_yaml
 from frcnn.settings.data import LOCATION_FIELDS
 
 WORKER = (sys.executable, "-P", "-m", "frcnn.commands.trial")
@@ -62,18 +60,15 @@ def run_trials(trials: Sequence[Trial], out: Path, jobs: int) -> Generator[Ended
 
 def _start(trial: Trial, out: Path, jobs: int, gpus: list[str]) -> subprocess.Popen:
     folder = trial.folder(out)
-    write_text(folder / "recipe.yaml", to_yaml(trial.config))
     # The trainer must find the very modules that the caller would: its own rules and methods, and frcnn.
     environment = os.environ | {"PYTHONPATH": os.pathsep.join(str(Path(p).absolute()) for p in sys.path)}
     if jobs > 1:
         environment |= share_of_machine(jobs, gpus)
-        if training_status(folder) == "incomplete":
-            (folder / SHARED_MARK).touch()
     evaluations = [
         {
             "split": each.split,
             "checkpoint": each.checkpoint,
-            "out": str(trial.folder(out, each.name)),
+            "out": str(trial.evaluation(out, each.name).path),
             # The data may have moved since the run was trained.
             "settings": each.changes
             | {f"data.{key}": getattr(each.config.data, key) for key in LOCATION_FIELDS},
@@ -81,7 +76,7 @@ def _start(trial: Trial, out: Path, jobs: int, gpus: list[str]) -> subprocess.Po
         for each in due_evaluations(trial, out)
     ]
     command = [*WORKER, str(folder), json.dumps(evaluations, default=str)]
-    with (folder / "output.txt").open("ab") as output:
+    with folder.prepare(trial.config, shares_its_machine=jobs > 1) as output:
         # In a group of its own, so that Ctrl-C reaches it once, through us. Nothing is sent down the pipe:
         # the system closes it however this process ends, and the worker then stops.
         return subprocess.Popen(
@@ -93,7 +88,7 @@ def _failure(process: subprocess.Popen, trial: Trial, out: Path) -> str | None:
     process.communicate()  # closes the pipe
     if status_of(trial, out) != "incomplete":
         return None
-    output = trial.folder(out) / "output.txt"
+    output = trial.folder(out).output_file
     said = output.read_text(errors="replace").splitlines()
     return f"{output}, status {process.returncode}: {''.join(said[-1:])}"
 

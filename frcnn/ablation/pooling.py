@@ -1,60 +1,58 @@
-"""Refusing to pool runs that differ in more than their arm and their seed: in settings, data or code."""
+"""Refusing to pool runs that differ in more than their arm and their seed."""
 
 import math
-from collections import defaultdict
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any
 
 from frcnn.ablation.metrics import check_defined
-from frcnn.ablation.results import evaluation_record, training_status
-from frcnn.ablation.study import Study, Trial
-from frcnn.data.splits import fingerprint, load_split, load_training
+from frcnn.ablation.results import evaluation_record
+from frcnn.ablation.study import Evaluation, Study, Trial
+from frcnn.custom_code.modules import find_module
+from frcnn.data.identity import fingerprint
+from frcnn.data.splits import load_split
 from frcnn.errors import InputError
-from frcnn.runs.checkpoints import last_step
-from frcnn.runs.folder import Run, check_continuation, is_run, open_run
-from frcnn.runs.provenance import code_fingerprint, find_module, own_code_fingerprints, own_modules
-from frcnn.settings.config import Config
-from frcnn.settings.data import DataSettings
+from frcnn.runs.continuation import check_continuation
+from frcnn.runs.data import load_for_training
+from frcnn.runs.first_weights import first_weights, identity_at_hand
+from frcnn.runs.inputs import Inputs, Seen, code_digests, disagreements
+from frcnn.runs.provenance import code_fingerprint
+from frcnn.runs.run import Run
+from frcnn.settings.config import with_settings
 
 _NOW = "now"
 
-
-class Sighting(NamedTuple):
-    """Something that has to be the same throughout a study, as it was in one place."""
-
-    what: str
-    digest: str
-    where: str
-    data: DataSettings | None = None  # None for code. Arms with other data settings may see other data.
+Started = Sequence[tuple[Trial, Run]]
 
 
 class Runs:
-    """A study's runs on the disk. Reading one is slow, so it is repeated only if its record changes."""
+    """A study's runs on the disk. Reading one is slow, so one that has ended is read once."""
 
     def __init__(self, study: Study, out: Path) -> None:
         self._study, self._out = study, out
-        self._known: dict[tuple[Path, bytes], Run] = {}
+        self._ended: dict[Path, Run] = {}
 
-    def started(self) -> list[tuple[Trial, Run]]:
+    def started(self) -> Started:
         """Refuses a run whose settings are not the study's, and a folder that holds something else."""
         started = []
         for trial in self._study.trials:
             folder = trial.folder(self._out)
-            if not is_run(folder):
-                check_continuation(folder, trial.config, {})
+            if not folder.has_begun:
+                folder.check_free()
                 continue
-            key = folder, (folder / "run.json").read_bytes()
-            if key not in self._known:
-                self._known[key] = open_run(folder)
-                if self._known[key].config != trial.config:
-                    check_continuation(folder, trial.config, {})
-            started.append((trial, self._known[key]))
+            run = self._ended.get(folder.path)
+            if run is None:
+                has_ended = folder.status != "incomplete"
+                run = Run(folder)
+                check_continuation(run, trial.config, Inputs(precision=trial.config.model.precision))
+                if has_ended:
+                    self._ended[folder.path] = run
+            started.append((trial, run))
         return started
 
 
 def check_importable(trials: Iterable[Trial]) -> None:
-    for module in own_modules(_configs(trials)):
+    for module in sorted({path.partition(":")[0] for path in _custom_code(trials)}):
         if module == "__main__":
             raise InputError(
                 "A study's runs are processes of their own, which cannot import what this script or notebook "
@@ -64,73 +62,85 @@ def check_importable(trials: Iterable[Trial]) -> None:
             raise InputError(f"cannot import {module}, which the study names. Is its folder on PYTHONPATH?")
 
 
-def recorded(started: Iterable[tuple[Trial, Run]], out: Path) -> list[Sighting]:
-    """The data and the code of all that the study has made."""
-    sightings = []
+def with_one_precision(trials: Iterable[Trial], started: Started) -> list[Trial]:
+    """`auto` means in the whole study what it meant in its first run."""
+    chosen = [run.inputs.precision for trial, run in started if trial.config.model.precision == "auto"]
+    change = {"model.precision": next((precision for precision in chosen if precision != "auto"), "auto")}
+    return [
+        trial._replace(config=with_settings(trial.config, change))
+        if trial.config.model.precision == "auto"
+        else trial
+        for trial in trials
+    ]
+
+
+def recorded(started: Started, out: Path) -> list[Seen]:
+    """The inputs of all that the study has made."""
+    sightings: list[Seen] = []
     for trial, run in started:
-        where = f"in {run.path}"
-        for split, digest in run.data.items():
-            sightings.append(Sighting(f"the {split} split", digest, where, trial.config.data))
-        for start in _lasting_starts(run):
-            sightings += _code_in(start, "frcnn", where)
+        where = f"in {run}"
+        # Code that failed before it saved anything can be mended.
+        sightings += (run.inputs if run.has_work else Inputs(run.inputs.data)).seen(where, trial.config)
+        sightings += [_frcnn(start["code"], where) for start in _lasting_starts(run) if "code" in start]
         for evaluation in trial.evaluations:
             if record := evaluation_record(trial, evaluation, out):
-                what = f"the split of the evaluation {evaluation.name}"
-                sightings.append(Sighting(what, record["data"], where, evaluation.config.data))
-                sightings += _code_in(record, f"frcnn, for the evaluation {evaluation.name}", where)
+                sightings.append(_split_of(evaluation, record["data"], where))
+                sightings.append(_frcnn(record["code"], where, evaluation))
+                sightings += Inputs(code=record.get("custom_code", {})).seen(where)
     return sightings
 
 
-def present_data(study: Study, trials: Iterable[Trial]) -> list[Sighting]:
+def present_data(study: Study, trials: Iterable[Trial], started: Started) -> list[Seen]:
     """Loads their data, so that a fault in it, or a metric that it cannot give, is reported at once."""
-    sightings = []
-    wanted = {
-        (trial.config.data, tuple(each.config.data for each in trial.evaluations)): trial for trial in trials
-    }
-    for trial in wanted.values():
-        train, val = load_training(trial.config.data)
-        check_defined([metric for metric in study.metrics if metric.evaluation is None], val)
-        for name, split in (("train", train), ("val", val)):
-            sightings.append(Sighting(f"the {name} split", fingerprint(split), _NOW, trial.config.data))
-        loaded = {(trial.config.data, None): val}
+    runs = {_data_of(trial): run for trial, run in started if run.has_work}
+    sightings: list[Seen] = []
+    for key, trial in {_data_of(trial): trial for trial in trials}.items():
+        data = load_for_training(trial.config, runs.get(key))
+        check_defined([metric for metric in study.metrics if metric.evaluation is None], data.val)
+        sightings += Inputs(data.fingerprints).seen(_NOW, trial.config)
+        loaded: dict[Any, Any] = {(trial.config.data, None): data.val}
         for evaluation in trial.evaluations:
-            key: Any = evaluation.config.data, evaluation.split
-            if key not in loaded:
-                loaded[key] = load_split(evaluation.config.data, evaluation.split, train.classes)
-            check_defined([each for each in study.metrics if each.evaluation == evaluation.name], loaded[key])
-            what = f"the split of the evaluation {evaluation.name}"
-            sightings.append(Sighting(what, fingerprint(loaded[key]), _NOW, evaluation.config.data))
+            source = evaluation.config.data, evaluation.split
+            if source not in loaded:
+                loaded[source] = load_split(*source, data.train.classes, data.trained)
+            check_defined(
+                [each for each in study.metrics if each.evaluation == evaluation.name], loaded[source]
+            )
+            sightings.append(_split_of(evaluation, fingerprint(loaded[source]), _NOW))
     return sightings
 
 
-def present_code(study: Study, due: Iterable[Trial], out: Path) -> list[Sighting]:
-    """The user's own code always counts. frcnn's counts only where it is about to add to the results."""
-    own = own_code_fingerprints(_configs(study.trials))
-    uses = set()
+def present_weights(study: Study, due: Iterable[Trial], out: Path) -> list[Seen]:
+    """They are fetched only for a run that is about to begin from them."""
+    needed = {_weights_of(trial) for trial in due if not trial.folder(out).has_work}
+    sightings: list[Seen] = []
+    for key, trial in {_weights_of(trial): trial for trial in study.trials}.items():
+        weights = first_weights(trial.config).identity if key in needed else identity_at_hand(trial.config)
+        sightings += Inputs(weights=weights).seen(_NOW, trial.config)
+    return sightings
+
+
+def present_code(study: Study, due: Iterable[Trial], out: Path) -> list[Seen]:
+    """Custom code always counts. frcnn's counts only where it is about to add to the results."""
+    sightings = list(Inputs(code=code_digests({"": _custom_code(study.trials)})).seen(_NOW))
     for trial in due:
-        if training_status(trial.folder(out)) == "incomplete":
-            uses.add("frcnn")
+        if trial.folder(out).status == "incomplete":
+            sightings.append(_frcnn(code_fingerprint(), _NOW))
         for evaluation in trial.evaluations:
             if not evaluation_record(trial, evaluation, out):
-                uses.add(f"frcnn, for the evaluation {evaluation.name}")
-    code = code_fingerprint()
-    return _code_in({"own_code": own}, "frcnn", _NOW) + [Sighting(use, code, _NOW) for use in sorted(uses)]
+                sightings.append(_frcnn(code_fingerprint(), _NOW, evaluation))
+    return sightings
 
 
-def check_agreement(sightings: Iterable[Sighting], pool_versions: bool) -> list[str]:
-    """Refuse other data, and other code unless `pool_versions`. Returns a line for each code that differs."""
-    places: dict[tuple[str, DataSettings | None], dict[str, str]] = defaultdict(dict)
-    for what, digest, where, data in sightings:
-        places[what, data].setdefault(digest, where)
-    other_data: list[str] = []
-    other_code: list[str] = []
-    for (what, data), seen in places.items():
-        if len(seen) > 1:
-            line = f"{what}: {', '.join(f'{digest} {where}' for digest, where in seen.items())}"
-            (other_data if data else other_code).append(line)
-    if other_data:
+def check_agreement(sightings: Iterable[Seen], pool_versions: bool) -> list[str]:
+    """Refuse other inputs; other code, unless `pool_versions`. Returns a line for each code that differs."""
+    found = disagreements(sightings)
+    other_code = [line for kind, line in found if kind == "code"]
+    if others := [line for kind, line in found if kind != "code"]:
         raise InputError(
-            "\n  ".join(["Results on different images or annotations cannot be pooled:", *other_data])
+            "\n  ".join(
+                ["Results from different data, first weights or precision cannot be pooled:", *others]
+            )
             + "\nChoose another --out. With --report-only and no --data, the runs that are there are reported"
         )
     if other_code and not pool_versions:
@@ -142,20 +152,35 @@ def check_agreement(sightings: Iterable[Sighting], pool_versions: bool) -> list[
     return other_code
 
 
-def _configs(trials: Iterable[Trial]) -> Iterator[Config]:
+def _custom_code(trials: Iterable[Trial]) -> set[str]:
+    configs = []
     for trial in trials:
-        yield from (trial.config, *(evaluation.config for evaluation in trial.evaluations))
+        configs += [trial.config, *(evaluation.config for evaluation in trial.evaluations)]
+    return {path for config in configs for paths in config.custom_code.values() for path in paths}
 
 
-def _code_in(record: dict[str, Any], frcnn: str, where: str) -> list[Sighting]:
-    """Version 0.1 did not record the user's own code."""
-    digests = {f"the module {name}": digest for name, digest in record.get("own_code", {}).items()}
-    digests |= {frcnn: record["code"]} if "code" in record else {}
-    return [Sighting(what, digest, where) for what, digest in digests.items()]
+def _data_of(trial: Trial) -> tuple[Any, ...]:
+    return trial.config.data, trial.config.train.init_from, *(each.config.data for each in trial.evaluations)
+
+
+def _weights_of(trial: Trial) -> tuple[Any, ...]:
+    return trial.config.model.weights, trial.config.train.init_from
+
+
+def _split_of(evaluation: Evaluation, digest: str, where: str) -> Seen:
+    return Seen(
+        "data", f"the split of the evaluation {evaluation.name}", digest, where, evaluation.config.data
+    )
+
+
+def _frcnn(digest: str, where: str, evaluation: Evaluation | None = None) -> Seen:
+    return Seen(
+        "code", f"frcnn, for the evaluation {evaluation.name}," if evaluation else "frcnn", digest, where
+    )
 
 
 def _lasting_starts(run: Run) -> Iterator[dict[str, Any]]:
-    """Not those that saved nothing, so that code which crashed at once can be mended."""
+    """Not those that saved nothing."""
     steps = [start.get("step", 0) for start in run.starts]
-    steps.append(last_step(run.path) if training_status(run.path) == "incomplete" else math.inf)
+    steps.append(run.checkpoints.last_step() if run.status == "incomplete" else math.inf)
     return (start for number, start in enumerate(run.starts) if steps[number + 1] > steps[number])

@@ -1,7 +1,5 @@
 """How far a study's runs have come, and the time that is left."""
 
-import json
-import os
 import sys
 from collections.abc import Iterable, Sequence
 from functools import cache
@@ -12,9 +10,6 @@ from tqdm import tqdm
 
 from frcnn.ablation.study import Trial
 from frcnn.data.splits import load_training
-from frcnn.runs.checkpoints import last_step
-
-_TAIL = 1 << 14  # bytes, which hold several lines of a log
 
 
 class Progress:
@@ -22,7 +17,7 @@ class Progress:
 
     def __init__(self, trials: Sequence[Trial], out: Path) -> None:
         self._out, self._started, self._runs = out, monotonic(), len(trials)
-        self._first = {trial.folder(out): last_step(trial.folder(out)) for trial in trials}
+        self._first = {trial.folder(out).path: trial.folder(out).checkpoints.last_step() for trial in trials}
         self._images = cache(lambda data: len(load_training(data)[0].examples))
         self._total = sum(map(self._work, trials))
         self._ended: list[Trial] = []
@@ -52,21 +47,11 @@ class Progress:
         """Its steps to come, and one for its evaluations."""
         train = trial.config.train
         steps = train.steps or train.steps_for(self._images(trial.config.data))
-        return steps - self._first[trial.folder(self._out)] + 1
+        return steps - self._first[trial.folder(self._out).path] + 1
 
     def _time_left(self, running: Iterable[Trial]) -> str:
         folders = [trial.folder(self._out) for trial in running]
-        done = sum(max(_logged_step(folder) - self._first[folder], 0) for folder in folders)
+        done = sum(max(folder.last_logged_step() - self._first[folder.path], 0) for folder in folders)
         self._bar.n = done = done + sum(map(self._work, self._ended))
         seconds = (monotonic() - self._started) * (self._total - done) / max(done, 1)
         return f", about {tqdm.format_interval(seconds)} left" if done else ""
-
-
-def _logged_step(run: Path) -> int:
-    """From the end alone, since the log is long and is asked often."""
-    try:
-        with (run / "log.jsonl").open("rb") as file:
-            file.seek(max(file.seek(0, os.SEEK_END) - _TAIL, 0))
-            return json.loads(file.read().split(b"\n")[-2])["step"]
-    except (OSError, IndexError, ValueError):
-        return 0

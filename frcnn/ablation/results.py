@@ -11,12 +11,10 @@ from frcnn.ablation.metrics import Metric, computed_value, stated_value
 from frcnn.ablation.study import Evaluation, Study, Trial
 from frcnn.errors import InputError
 from frcnn.evaluation.resampling import read_evidence
-from frcnn.runs.folder import FREE_SETTINGS
-from frcnn.runs.log import read_log
-from frcnn.runs.provenance import EVALUATION_RECORD
+from frcnn.runs.continuation import FREE_SETTINGS
+from frcnn.runs.evaluations import EvaluationFolder
 from frcnn.settings.config import Flat
 
-SHARED_MARK = "shared_machine"  # a file, left in a run whose step times do not count
 # The columns that every results.csv has, from the evaluation that ends training.
 _COLUMNS = {
     "AP": Metric(None, ("AP",)),
@@ -44,15 +42,8 @@ class Result(NamedTuple):
         )
 
 
-def training_status(run: Path) -> str:
-    """A run that a callback ended early has its metrics, and so has finished."""
-    if (run / "metrics.json").exists():
-        return "finished"
-    return "diverged" if (run / "divergence.npz").exists() else "incomplete"
-
-
 def status_of(trial: Trial, out: Path) -> str:
-    status = training_status(trial.folder(out))
+    status = trial.folder(out).status
     return "incomplete" if status == "finished" and due_evaluations(trial, out) else status
 
 
@@ -62,10 +53,9 @@ def due_evaluations(trial: Trial, out: Path) -> list[Evaluation]:
 
 def evaluation_record(trial: Trial, evaluation: Evaluation, out: Path) -> dict[str, Any] | None:
     """None unless it has been made, and as the study now defines it."""
-    path = trial.folder(out, evaluation.name) / EVALUATION_RECORD
-    if not path.exists():
+    record = trial.evaluation(out, evaluation.name).record()
+    if record is None:
         return None
-    record = _read_json(path)
     made = record["split"], record["checkpoint"], _decisive(record["settings"])
     return (
         record if made == (evaluation.split, evaluation.checkpoint, _decisive(evaluation.changes)) else None
@@ -73,16 +63,16 @@ def evaluation_record(trial: Trial, evaluation: Evaluation, out: Path) -> dict[s
 
 
 def read_result(study: Study, trial: Trial, out: Path) -> Result:
-    status, log = status_of(trial, out), read_log(trial.folder(out))
+    status, log = status_of(trial, out), trial.folder(out).log()
     scores: dict[Metric, float | None] = dict.fromkeys([*_COLUMNS.values(), *study.metrics])
     if status == "finished":
-        scores = {metric: _score(metric, trial.folder(out, metric.evaluation)) for metric in scores}
+        scores = {metric: _score(metric, trial.evaluation(out, metric.evaluation)) for metric in scores}
         if scores[study.metrics[0]] is None:
             raise InputError(
                 f"{trial.folder(out)} has no {study.metrics[0].name}. "
                 "Its split has no objects of that kind, or it was scored before frcnn had that metric"
             )
-    alone = log and not (trial.folder(out) / SHARED_MARK).exists()
+    alone = log and not trial.folder(out).shared_its_machine
     seconds = float(np.median([line["seconds"] for line in log])) if alone else None
     clipped = float(np.mean([line["gradient_clipped"] for line in log])) if log else None
     return Result(trial, status, scores, seconds, clipped, log[-1]["step"] if log else 0)
@@ -98,18 +88,11 @@ def scores_by_seed(results: Iterable[Result], arm: str, metric: Metric) -> dict[
     return {seed: score for seed, score in scores.items() if score is not None}
 
 
-def _score(metric: Metric, folder: Path) -> float | None:
-    stated = stated_value(metric, _read_json(folder / "metrics.json"))
-    return computed_value(metric, read_evidence(folder)) if stated is None else stated
+def _score(metric: Metric, folder: EvaluationFolder) -> float | None:
+    stated = stated_value(metric, folder.metrics())
+    return computed_value(metric, read_evidence(folder.path)) if stated is None else stated
 
 
 def _decisive(settings: Flat) -> str:
     kept = {key: value for key, value in settings.items() if key not in FREE_SETTINGS}
     return json.dumps(kept, sort_keys=True, default=str)
-
-
-def _read_json(path: Path) -> dict[str, Any]:
-    try:
-        return json.loads(path.read_bytes())
-    except ValueError as error:
-        raise InputError(f"{path} is damaged ({error}). Remove it, and the study makes it again") from None

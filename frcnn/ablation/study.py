@@ -2,6 +2,7 @@
 
 import math
 from collections import Counter
+from collections.abc import Iterable
 from dataclasses import replace
 from pathlib import Path
 from typing import Annotated, Any, NamedTuple
@@ -13,12 +14,18 @@ from frcnn.ablation.metrics import EVALUATION_NAME, Metric, parse_metric
 from frcnn.disk.yaml_files import read_yaml
 from frcnn.errors import InputError
 from frcnn.runs.checkpoints import checkpoint_name
+from frcnn.runs.evaluations import EvaluationFolder
+from frcnn.runs.folder import RunFolder
+from frcnn.runs.recipes import stated_settings
+from frcnn.runs.run import Run
+from frcnn.runs.upgrade import FORMAT, as_meant
 from frcnn.settings.config import (
     Config,
     Flat,
     find_yaml,
+    flatten,
     known_settings,
-    load_config,
+    validate,
     with_absolute_paths,
     with_settings,
 )
@@ -85,10 +92,16 @@ class Trial(NamedTuple):
     config: Config
     evaluations: tuple[Evaluation, ...]
 
-    def folder(self, out: Path, evaluation: str | None = None) -> Path:
-        """The run's, which holds its own evaluation, or that of a further one."""
-        run = out / "runs" / self.arm / f"seed{self.seed}"
-        return run / "evaluations" / f"study-{evaluation}" if evaluation else run
+    def folder(self, out: Path) -> RunFolder:
+        return _folder(out, self.arm, self.seed)
+
+    def evaluation(self, out: Path, name: str | None) -> EvaluationFolder:
+        """A further one, or for None the run's own."""
+        return self.folder(out).evaluation(name and f"study-{name}")
+
+
+def _folder(out: Path, arm: str, seed: int) -> RunFolder:
+    return RunFolder(out / "runs" / arm / f"seed{seed}")
 
 
 class Study(NamedTuple):
@@ -104,12 +117,15 @@ class Study(NamedTuple):
         return next(iter(self.arms))
 
 
-def load_study(name: str, overrides: Flat) -> Study:
-    """`overrides` apply to every arm, under the arm's own settings."""
+def load_study(name: str, overrides: Flat, out: Path | None = None, trust_code: bool = False) -> Study:
+    """`overrides` apply to every arm, under the arm's own settings.
+
+    A study keeps the defaults of the release that began its folder `out`.
+    """
     path = find_yaml(name, Path(), "studies")
     tree = read_yaml(path)
     try:
-        return _study(_StudyFile.model_validate(tree), path, overrides)
+        return _study(_StudyFile.model_validate(tree), path, overrides, out, trust_code)
     except ValidationError as error:
         first = error.errors()[0]
         raise InputError(f"{path}: {'.'.join(map(str, first['loc']))}: {first['msg']}") from None
@@ -117,7 +133,7 @@ def load_study(name: str, overrides: Flat) -> Study:
         raise InputError(f"{path}: {error}") from None
 
 
-def _study(file: _StudyFile, path: Path, overrides: Flat) -> Study:
+def _study(file: _StudyFile, path: Path, overrides: Flat, out: Path | None, trust_code: bool) -> Study:
     arms, planned = _arms(file)
     shared = known_settings(file.settings or {}, "settings") | overrides
     if any("train.seed" in changes for changes in (shared, *arms.values())):
@@ -125,10 +141,16 @@ def _study(file: _StudyFile, path: Path, overrides: Flat) -> Study:
     _refuse_repeats("seeds", file.seeds)
     _refuse_repeats("evaluations", list(file.evaluations))
 
-    recipe, first = find_yaml(file.recipe, path.parent), []
+    recipe = find_yaml(file.recipe, path.parent)
+    begun = _a_run_of_each(arms, file.seeds, out) if out else {}
+    began_in = min((run.began_in for run in begun.values()), default=FORMAT)
+    first = []
     for arm, changes in arms.items():
         try:
-            config = with_absolute_paths(load_config(recipe, (), shared | changes))
+            stated = stated_settings(recipe, shared | changes, trust_code=trust_code)
+            meant = as_meant(stated, began_in, flatten(begun[arm].settings) if arm in begun else None)
+            changes |= {key: value for key, value in meant.items() if stated.get(key) != value}
+            config = with_absolute_paths(validate(meant))
             evaluations = tuple(_evaluation(*entry, config) for entry in file.evaluations.items())
         except InputError as error:
             raise InputError(f"arm {arm}: {error}") from None
@@ -139,6 +161,15 @@ def _study(file: _StudyFile, path: Path, overrides: Flat) -> Study:
         for trial in first
     ]
     return Study(path.stem, arms, planned, trials, _metrics(file), file.margin)
+
+
+def _a_run_of_each(arms: Iterable[str], seeds: list[int], out: Path) -> dict[str, Run]:
+    begun = {}
+    for arm in arms:
+        folders = (_folder(out, arm, seed) for seed in seeds)
+        if folder := next((folder for folder in folders if folder.has_begun), None):
+            begun[arm] = Run(folder)
+    return begun
 
 
 def _arms(file: _StudyFile) -> tuple[dict[str, Flat], tuple[str, ...]]:

@@ -22,6 +22,7 @@ from frcnn.settings.config import parse_overrides
     "--last-weights-only", is_flag=True, help="Delete finished runs' other checkpoints, to save disk."
 )
 @options.overrides
+@options.trust_code
 def command(
     name: str,
     data: str | None,
@@ -32,6 +33,7 @@ def command(
     pool_versions: bool,
     last_weights_only: bool,
     overrides: tuple[str, ...],
+    trust_code: bool,
 ) -> None:
     """Train every arm of STUDY at every seed, and compare them. The same command again resumes.
 
@@ -49,4 +51,5 @@ def command(
         report_only=report_only,
         pool_versions=pool_versions,
         last_weights_only=last_weights_only,
+        trust_code=trust_code,
     )

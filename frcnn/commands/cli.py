@@ -22,6 +22,7 @@ from frcnn.commands import (
     train,
 )
 from frcnn.errors import InputError, StoppedError, TrainingError, input_errors
+from frcnn.machine.runtime import configure_process
 
 
 class _Commands(click.Group):
@@ -74,6 +75,7 @@ def frcnn() -> None:
 
 def main(arguments: Sequence[str] | None = None) -> None:
     """Run a command, and end any failure that the user can mend with a message in place of a traceback."""
+    configure_process()
     try:
         with warnings.catch_warnings(), input_errors():
             warnings.showwarning = lambda message, *_: click.echo(f"Warning: {message}", err=True)

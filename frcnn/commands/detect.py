@@ -1,14 +1,14 @@
 """frcnn detect"""
 
-import json
 from pathlib import Path
 
 import click
 
 from frcnn.commands import options
 from frcnn.errors import InputError, StoppedError
-from frcnn.inference.detect import detect_files
-from frcnn.runs.folder import open_run
+from frcnn.inference.detect import best_threshold, detect_files
+from frcnn.runs.run import Run
+from frcnn.settings.config import parse_overrides
 
 
 def _score_or_best(context: click.Context, option: click.Parameter, text: str) -> float | None:
@@ -31,6 +31,7 @@ def _score_or_best(context: click.Context, option: click.Parameter, text: str) -
 )
 @options.checkpoint
 @options.overrides
+@options.trust_code
 def command(
     run: Path,
     images: tuple[Path, ...],
@@ -38,13 +39,15 @@ def command(
     draw_from: float | None,
     checkpoint: str,
     overrides: tuple[str, ...],
+    trust_code: bool,
 ) -> None:
     """Find objects in IMAGES, which are image files, folders of them, or videos."""
-    opened, best = open_run(run, overrides), _best_threshold(run)
+    opened = Run(run).changed(parse_overrides(overrides))
+    best = best_threshold(opened)
     least = best if draw_from is None else draw_from
     if least is None:
-        raise InputError(f"{run / 'metrics.json'} has no best threshold: give --draw-from a score")
-    done = detect_files(opened, checkpoint, images, out, least)
+        raise InputError(f"{run} has no best threshold: give --draw-from a score")
+    done = detect_files(opened, checkpoint, images, out, least, trust_code)
     seen = [f"{done.images} image(s)"] * bool(done.images or not done.frames)
     seen += [f"{done.frames} frame(s)"] * bool(done.frames)
     click.echo(f"{done.detections} detections in {' and '.join(seen)}, {done.drawn} drawn. Saved in {out}")
@@ -58,10 +61,3 @@ def command(
         )
     if done.problems:
         raise InputError("\n".join(done.problems))
-
-
-def _best_threshold(run: Path) -> float | None:
-    try:
-        return float(json.loads((run / "metrics.json").read_bytes())["best_f1"]["threshold"])
-    except (OSError, ValueError, LookupError, TypeError):  # unfinished, imported, or from version 0.1
-        return None

@@ -2,29 +2,37 @@
 
 import os
 import platform
-from collections.abc import Iterator
+from collections.abc import Iterable
 from importlib.metadata import PackageNotFoundError, version
 
 import click
 
+from frcnn.errors import InputError
 from frcnn.machine.gpus import why_unused
+from frcnn.machine.requirements import unmet_requirements
 from frcnn.machine.runtime import start_tensorflow
-from proposal._backends import why_unusable
-from proposal._cpu import instruction_sets
-from proposal._cuda import device_count
+from proposal import describe_backends
 
 _PACKAGES = ("frcnn", "tensorflow", "keras", "numpy", "opencv-python-headless", "hotcoco", "pycocotools")
 
-Lines = Iterator[tuple[str, str]]
+Lines = Iterable[tuple[str, str]]
 
 
 @click.command("doctor")
 def command() -> None:
-    """Show versions, devices, and the NMS back ends with the reason for any that is missing."""
-    for title, lines in [("Versions", _versions()), ("Devices", _devices()), ("NMS back ends", _backends())]:
-        click.echo(title)
-        for name, text in lines:
-            click.echo(f"  {name:<24}{text}")
+    """Show versions, NMS back ends and devices. Fails, naming the cause, if this install cannot train."""
+    _show("Versions", _versions())
+    _show("NMS back ends", describe_backends().items())
+    start_tensorflow()
+    _show("Devices", _devices())
+    if unmet := unmet_requirements("frcnn"):
+        raise InputError("\n  ".join(["Install frcnn again, since its requirements are not met:", *unmet]))
+
+
+def _show(title: str, lines: Lines) -> None:
+    click.echo(title)
+    for name, text in lines:
+        click.echo(f"  {name:<24}{text}")
 
 
 def _versions() -> Lines:
@@ -37,16 +45,11 @@ def _versions() -> Lines:
 
 
 def _devices() -> Lines:
+    import tensorflow as tf
+
     cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count()
     yield "CPU", f"{platform.machine()}, {cores} cores"
-    try:
-        start_tensorflow()
-        import tensorflow as tf
-
-        gpus = tf.config.list_physical_devices("GPU")
-    except Exception as error:  # a broken install fails in many ways, and is what this command is for
-        yield "GPU", f"unknown, since TensorFlow does not start: {error}"
-        return
+    gpus = tf.config.list_physical_devices("GPU")
     for number, gpu in enumerate(gpus):
         yield f"GPU {number}", tf.config.experimental.get_device_details(gpu).get("device_name", gpu.name)
     if not gpus and (cause := why_unused()):
@@ -56,11 +59,3 @@ def _devices() -> Lines:
             "GPU",
             "TensorFlow sees none. One needs an NVIDIA driver and the extra `gpu`: pip install '.[gpu]'",
         )
-
-
-def _backends() -> Lines:
-    no_cpu, no_cuda = why_unusable("cpu"), why_unusable("cuda")
-    yield "auto", "numpy, which is far slower than cpu" if no_cpu else "cpu"
-    yield "numpy", "usable"
-    yield "cpu", no_cpu or f"usable: {', '.join(reversed(instruction_sets()))} (the first is the default)"
-    yield "cuda", no_cuda or f"usable on {device_count()} GPU(s); check it first with tools/check_gpu.py"

@@ -8,8 +8,6 @@ import click
 from frcnn.commands import options
 from frcnn.evaluation.report import format_metrics
 from frcnn.inference.evaluate import evaluate
-from frcnn.machine.runtime import start_tensorflow
-from frcnn.runs.folder import is_run
 from frcnn.settings.config import parse_overrides
 
 
@@ -24,6 +22,7 @@ from frcnn.settings.config import parse_overrides
 )
 @options.checkpoint
 @options.overrides
+@options.trust_code
 @options.as_json
 def command(
     run: Path | None,
@@ -34,12 +33,11 @@ def command(
     out: Path | None,
     checkpoint: str,
     overrides: tuple[str, ...],
+    trust_code: bool,
     as_json: bool,
 ) -> None:
     """Score a RUN on a split, or a results file against its annotations."""
     settings = parse_overrides(overrides)
-    if run and is_run(run):
-        start_tensorflow()
     metrics = evaluate(
         run,
         data=data,
@@ -49,5 +47,6 @@ def command(
         settings=settings,
         annotations=annotations,
         detections=detections,
+        trust_code=trust_code,
     )
     click.echo(json.dumps(metrics) if as_json else format_metrics(metrics))

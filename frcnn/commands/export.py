@@ -1,17 +1,13 @@
 """frcnn export"""
 
-from importlib.util import find_spec
 from pathlib import Path
 
 import click
 
 from frcnn.commands import options
-from frcnn.custom_code.errors import custom_code_errors
-from frcnn.disk.outputs import claim_new
-from frcnn.errors import InputError
-from frcnn.machine.runtime import start_tensorflow
-from frcnn.runs.folder import open_run
-from frcnn.settings.config import with_settings
+from frcnn.inference.export import export
+from frcnn.runs.run import Run
+from frcnn.settings.config import parse_overrides
 
 
 @click.command("export")
@@ -22,18 +18,10 @@ from frcnn.settings.config import with_settings
 )
 @options.checkpoint
 @options.overrides
-def command(run: Path, kind: str, out: Path, checkpoint: str, overrides: tuple[str, ...]) -> None:
+@options.trust_code
+def command(
+    run: Path, kind: str, out: Path, checkpoint: str, overrides: tuple[str, ...], trust_code: bool
+) -> None:
     """Write a run as one float32 graph, from an image of any size to its detections."""
-    opened = open_run(run, overrides)
-    opened = opened._replace(config=with_settings(opened.config, {"model.precision": "float32"}))
-    claim_new(out, folder=kind == "saved_model")
-    if kind == "onnx" and find_spec("tf2onnx") is None:
-        raise InputError("ONNX export needs the extra onnx. In the repository, run: pip install '.[onnx]'")
-    start_tensorflow()
-    from frcnn.inference.export import write_onnx, write_saved_model
-    from frcnn.inference.predictor import load_method
-
-    write = write_onnx if kind == "onnx" else write_saved_model
-    with custom_code_errors(opened.config.own_code):
-        write(load_method(opened, checkpoint, portable=True), [name for _, name in opened.classes], out)
+    export(Run(run).changed(parse_overrides(overrides)), checkpoint, kind, out, trust_code)
     click.echo(f"Saved {out}")

@@ -22,3 +22,6 @@ checkpoint = click.option(
 as_json = click.option("--json", "as_json", is_flag=True, help="Print JSON, and nothing else.")
 data_of_a_run = click.option("--data", metavar="DIR", help="The dataset's folder.  [default: the run's]")
 split = click.option("--split", metavar="S", help="[default: the run's validation split]")
+trust_code = click.option(
+    "--trust-code", is_flag=True, help="Import the custom code that somebody else's run names."
+)

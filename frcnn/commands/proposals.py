@@ -19,6 +19,7 @@ from frcnn.settings.config import parse_overrides
 @click.option("--images", type=click.IntRange(1, 32), default=4, show_default=True, help="How many to draw.")
 @options.checkpoint
 @options.overrides
+@options.trust_code
 @options.as_json
 def command(
     runs: tuple[Path, ...],
@@ -28,6 +29,7 @@ def command(
     images: int,
     checkpoint: str,
     overrides: tuple[str, ...],
+    trust_code: bool,
     as_json: bool,
 ) -> None:
     """Save, measure and draw a RUN's proposals. Several are shown side by side, on the first one's data."""
@@ -36,6 +38,6 @@ def command(
     from frcnn.diagnostics.proposals import inspect_proposals
     from frcnn.diagnostics.recall_report import format_summaries
 
-    summaries = inspect_proposals(opened, checkpoint, images, out)
+    summaries = inspect_proposals(opened, checkpoint, images, out, trust_code)
     click.echo(json.dumps(summaries) if as_json else format_summaries(summaries))
     click.echo(f"Saved in {out}. Look at the pictures there.", err=True)

@@ -5,8 +5,7 @@ from pathlib import Path
 import click
 
 from frcnn.commands import options
-from frcnn.machine.runtime import start_tensorflow
-from frcnn.runs.folder import is_run
+from frcnn.runs.recipes import is_of_a_run
 from frcnn.settings.config import parse_overrides
 from frcnn.training.train import train
 
@@ -21,6 +20,8 @@ from frcnn.training.train import train
 @click.option("--steps", type=int)
 @click.option("--init-from", metavar="RUN", help="Start from another run's weights.")
 @options.overrides
+@options.trust_code
+@click.option("--trust-network", is_flag=True, help="Let the workers of TF_CONFIG listen on the network.")
 def command(
     recipe: str,
     data: str | None,
@@ -31,6 +32,8 @@ def command(
     steps: int | None,
     init_from: str | None,
     overrides: tuple[str, ...],
+    trust_code: bool,
+    trust_network: bool,
 ) -> None:
     """Train a detector, then evaluate it. The same command again resumes.
 
@@ -45,7 +48,13 @@ def command(
         "train.init_from": init_from,
     }
     settings = parse_overrides(overrides) | {key: value for key, value in flags.items() if value is not None}
-    if out is None and Path(recipe).name == "config.yaml" and is_run(Path(recipe).parent):
+    if out is None and is_of_a_run(Path(recipe)):
         raise click.UsageError("With a run's config.yaml as the recipe, give --out.")
-    start_tensorflow()
-    train(recipe, out=out or Path("runs") / Path(recipe).stem, data=data, settings=settings)
+    train(
+        recipe,
+        out=out or Path("runs") / Path(recipe).stem,
+        data=data,
+        settings=settings,
+        trust_code=trust_code,
+        trust_network=trust_network,
+    )

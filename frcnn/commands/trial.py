@@ -6,33 +6,33 @@ import signal
 import sys
 import threading
 import time
-from pathlib import Path
 from typing import Any
 
-from frcnn.ablation.results import training_status
 from frcnn.commands import train
 from frcnn.errors import InputError, TrainingError, input_errors
 from frcnn.inference.evaluate import evaluate
-from frcnn.machine.runtime import start_tensorflow
-from frcnn.runs.checkpoints import last_step, read_weights
-from frcnn.runs.folder import locked
+from frcnn.inference.load import NETWORK
+from frcnn.machine.runtime import configure_process
+from frcnn.runs.folder import RunFolder
+from frcnn.runs.run import Run
 
 GRACE = 60  # seconds in which to finish a step and save it
 
 
-def main(run: Path, evaluations: list[dict[str, Any]]) -> None:
+def main(folder: RunFolder, evaluations: list[dict[str, Any]]) -> None:
     """Train the run if it has not finished. Each of `evaluations` holds arguments of `frcnn.evaluate`."""
     threading.Thread(target=_stop_with_the_study, daemon=True).start()
-    start_tensorflow()
+    configure_process()
     try:
         with input_errors():
-            if training_status(run) != "finished":
-                train.command.main([str(run / "recipe.yaml"), "--out", str(run)], standalone_mode=False)
-            with locked(run):
+            if folder.status != "finished":
+                train.command.main([str(folder.recipe_file), "--out", str(folder)], standalone_mode=False)
+            with folder.locked():
+                # The study names this code, and has compared it with the run's.
+                run = Run(folder)
+                named = {key: paths[0] for key, paths in run.settings.custom_code.items() if key in NETWORK}
                 for arguments in evaluations:
-                    if arguments["checkpoint"] == "last":  # if damaged, an older one must not stand in for it
-                        read_weights(run, last_step(run) or "last")
-                    evaluate(run, **arguments)
+                    evaluate(run.changed(named), **arguments)
     except (InputError, TrainingError) as error:
         sys.exit(f"Error: {error}")
 
@@ -47,4 +47,4 @@ def _stop_with_the_study() -> None:
 
 
 if __name__ == "__main__":
-    main(Path(sys.argv[1]), json.loads(sys.argv[2]))
+    main(RunFolder(sys.argv[1]), json.loads(sys.argv[2]))

@@ -11,15 +11,15 @@ _NOT_THE_USERS = {"frcnn", "proposal", "tensorflow", "keras", "numpy", *sys.stdl
 
 
 @contextmanager
-def custom_code_errors(own_code: Mapping[str, tuple[str, ...]]) -> Iterator[None]:
-    """Raise InputError for whatever is raised within the modules that `own_code` names."""
+def custom_code_errors(custom_code: Mapping[str, tuple[str, ...]]) -> Iterator[None]:
+    """Raise InputError for whatever is raised within the modules that `custom_code` names."""
     try:
         yield
     except (InputError, TrainingError):
         raise
     except Exception as raised:
         error = _unwrapped(raised)
-        own = {path.partition(":")[0].partition(".")[0] for paths in own_code.values() for path in paths}
+        own = {path.partition(":")[0].partition(".")[0] for paths in custom_code.values() for path in paths}
         frames = [
             (frame.f_globals.get("__name__", "").partition(".")[0], frame, line)
             for frame, line in traceback.walk_tb(raised.__traceback__)

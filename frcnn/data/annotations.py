@@ -56,8 +56,6 @@ class Annotations:
     own_ids: bool = True  # the classes' ids are the user's, and were not made up in reading
     place: Callable[[ImageRecord, int], str] = _in_one_list  # where the user finds an object's record
     files: Sequence[ImageFile] = ()  # one for each image, once they have been looked for
-    mended: tuple[str, ...] = ()  # how version 0.1 misread them
-    doubt: str | None = None  # why the boxes may not be what the format says that they are
 
     def repaired(self, what: str, which: NDArray[np.bool_]) -> "Annotations":
         """These annotations, with a repair to some of their objects on record."""

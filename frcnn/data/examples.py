@@ -9,7 +9,7 @@ from pathlib import Path
 import numpy as np
 from tqdm import tqdm
 
-from frcnn.data.annotations import IGNORED, TURNED, Annotations, clip_boxes, refuse_images
+from frcnn.data.annotations import Annotations, clip_boxes, refuse_images
 from frcnn.data.images import bits_in_use, check_size, decode
 from frcnn.data.records import Example, Split
 from frcnn.errors import InputError
@@ -17,10 +17,6 @@ from frcnn.errors import InputError
 DECODE_LIMIT = 2000  # a split with more images has only their headers read before training
 _SAMPLE = 200  # images of such a split that are decoded to find its bit depth
 _MAY_BE_DEEP = (".png", ".tif", ".tiff", ".jp2", ".ppm", ".pgm")
-_MENDED = {
-    TURNED: "dropped boxes that were dragged from another corner",
-    IGNORED: "took `ignore` boxes for objects",
-}
 
 
 def build_split(name: str, annotations: Annotations) -> Split:
@@ -58,7 +54,6 @@ def build_split(name: str, annotations: Annotations) -> Split:
         annotations.repairs,
         annotations.annotated,
         annotations.marks_difficult,
-        mended=(*annotations.mended, *(_MENDED[what] for what, _ in annotations.repairs if what in _MENDED)),
     )
 
 

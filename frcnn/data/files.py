@@ -1,5 +1,6 @@
 """Reading annotation files, and finding the files that they name."""
 
+import hashlib
 import os
 import unicodedata
 from collections import defaultdict
@@ -9,6 +10,8 @@ from pathlib import Path, PurePosixPath
 from urllib.parse import unquote
 
 from frcnn.errors import InputError
+
+_SAMPLE_BYTES = 4096
 
 
 def read_bytes(path: Path, limit: int, *, may_be_empty: bool = False) -> bytes:
@@ -97,3 +100,14 @@ class FileFinder:
 
 def _folded(name: str) -> PurePosixPath:
     return PurePosixPath(unicodedata.normalize("NFC", unquote(name)).casefold().replace("\xa0", " "))
+
+
+def sample_digest(path: Path) -> bytes:
+    """Of a file's length, and of 4 KiB from its middle."""
+    try:
+        with path.open("rb", buffering=0) as file:
+            length = file.seek(0, os.SEEK_END)
+            file.seek(max(length - _SAMPLE_BYTES, 0) // 2)
+            return hashlib.sha256(b"%d:" % length + file.read(_SAMPLE_BYTES)).digest()
+    except OSError as error:
+        raise InputError(f"{path}: {error.strerror}") from None

@@ -1,16 +1,14 @@
-"""Telling whether two splits, or two images, are the same data wherever they lie."""
+"""Telling whether two splits are the same data, wherever they lie."""
 
 import hashlib
-from collections import defaultdict
 from pathlib import Path
 
 import numpy as np
 
 from frcnn.data.examples import DECODE_LIMIT
+from frcnn.data.files import sample_digest
 from frcnn.data.records import Example, Split
-from frcnn.errors import InputError
-
-_SAMPLE_BYTES = 4096
+from frcnn.disk.files import file_digest
 
 
 def fingerprint(split: Split) -> str:
@@ -31,33 +29,9 @@ def fingerprint(split: Split) -> str:
     return digest.hexdigest()[:16]
 
 
-def shared_images(first: Split, second: Split) -> list[tuple[Example, Example]]:
-    """The images of `second` that `first` has too, byte for byte under any name, each with its twin."""
-    by_length = defaultdict(list)
-    for example in first.examples:
-        by_length[_length(example)].append(example)
-    suspects = [example for example in second.examples if _length(example) in by_length]
-    lengths = dict.fromkeys(map(_length, suspects))
-    twins = {_image_digest(twin, whole=True): twin for length in lengths for twin in by_length[length]}
-    return [
-        (example, twin) for example in suspects if (twin := twins.get(_image_digest(example, whole=True)))
-    ]
-
-
-def _length(example: Example) -> tuple[int, int]:
-    height, width = example.size
-    return height * width, example.source.stat().st_size if isinstance(example.source, Path) else 0
-
-
 def _image_digest(example: Example, whole: bool) -> bytes:
     if not isinstance(example.source, Path):
         return hashlib.sha256(np.ascontiguousarray(example.source).data).digest()
-    try:
-        with example.source.open("rb", buffering=0) as file:
-            if whole:
-                return hashlib.file_digest(file, "sha256").digest()
-            length = example.source.stat().st_size
-            file.seek(max(length - _SAMPLE_BYTES, 0) // 2)
-            return hashlib.sha256(b"%d:" % length + file.read(_SAMPLE_BYTES)).digest()
-    except OSError as error:
-        raise InputError(f"{example.source}: {error.strerror}") from None
+    if whole:
+        return file_digest(example.source)
+    return example.identity.sample if example.identity else sample_digest(example.source)

@@ -14,7 +14,7 @@ import PIL.Image
 import PIL.ImageOps
 from PIL.ExifTags import Base as Tag
 
-from frcnn.data.files import read_bytes, walk
+from frcnn.data.files import read_bytes, sample_digest, walk
 from frcnn.data.jpeg import decode_unended
 from frcnn.data.records import Example, Image
 from frcnn.errors import InputError
@@ -140,8 +140,14 @@ def pixels(example: Example) -> Image:
     if not isinstance(example.source, Path):
         return example.source
     image = read_image(example.source, upright=example.upright, bit_depth=example.bit_depth)
+    if example.identity and sample_digest(example.source) != example.identity.sample:
+        raise changed_since_read(example.source)
     check_size(example, image)
     return image
+
+
+def changed_since_read(path: Path) -> InputError:
+    return InputError(f"{path} has changed since the dataset was read. Put it back, or begin a new run")
 
 
 def check_size(example: Example, image: np.ndarray) -> None:

@@ -44,6 +44,14 @@ class Repair(NamedTuple):
         return f"{self.what}: {len(self.records):,} ({', '.join(self.records[:3])}{more})"
 
 
+class Identity(NamedTuple):
+    """What an image file held when its dataset was read."""
+
+    sample: bytes  # a digest of its length, and of a few kilobytes from its middle
+    content: bytes  # a digest that tells it from every other image
+    look: bytes | None = None  # bits that change little from one frame of a video to the next
+
+
 @dataclass(frozen=True, slots=True)
 class Example:
     """One image and its usable boxes."""
@@ -58,6 +66,7 @@ class Example:
     truth: Objects | None = None  # what detections are scored against; None for the boxes above
     upright: bool = True  # False if the boxes were drawn on the stored pixels, without the EXIF rotation
     bit_depth: int | None = None  # how many bits of a 16-bit file are in use; None to guess from the image
+    identity: Identity | None = None  # None for a generated scene, and until the file has been looked at
 
 
 @dataclass(frozen=True)
@@ -72,4 +81,3 @@ class Split:
     annotated: bool = True  # False where the labels are withheld, as in COCO's test-dev
     marks_difficult: bool = False  # its objects are each difficult or not, so VOC's metrics apply too
     bit_depth: int | None = None  # that of its examples
-    mended: tuple[str, ...] = ()  # how version 0.1 misread it, to tell those who hold a run of that version

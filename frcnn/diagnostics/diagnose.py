@@ -10,10 +10,10 @@ from frcnn.diagnostics.probe import Probe
 from frcnn.diagnostics.pushes import Moves, directions, pushed
 from frcnn.errors import InputError
 from frcnn.evaluation.sheets import spread
-from frcnn.inference.predictor import load_method
+from frcnn.inference.load import load_method
 
 
-def diagnose(runs: Mapping[str, Opened], checkpoint: str, images: int) -> Diagnosis:
+def diagnose(runs: Mapping[str, Opened], checkpoint: str, images: int, trust_code: bool) -> Diagnosis:
     """Of the first run, with pushes on `images` and AP on the whole split. The others lend proposals."""
     (_, (run, split)), *lenders = runs.items()
     examples = spread([example for example in split.examples if not example.crowd.all()], images)
@@ -21,18 +21,18 @@ def diagnose(runs: Mapping[str, Opened], checkpoint: str, images: int) -> Diagno
         raise InputError(
             f"The split '{split.name}' has no objects, so there is nothing to push proposals towards"
         )
-    probe, lent = Probe(load_method(run, checkpoint)), {}
+    probe, lent = Probe(load_method(run, checkpoint, trust_code=trust_code)), {}
     for name, (other, _) in lenders:
-        with custom_code_errors(other.config.own_code):
-            looks = Probe(load_method(other)).looks(split.examples, "Proposing")
+        with custom_code_errors(other.settings.custom_code):
+            looks = Probe(load_method(other, trust_code=trust_code)).looks(split.examples, "Proposing")
             lent[f"those of {name}"] = [look.in_pixels(look.seen.proposals) for look in looks]
-    with custom_code_errors(run.config.own_code):
+    with custom_code_errors(run.settings.custom_code):
         found, moves = [], Moves()
         for look in probe.looks(examples, "Pushing"):
             found.append(pushed(probe, look))
             moves.add(probe, look, found[-1])
         scores = scores_by_proposals(probe, split, lent)
-    gradient = run.config.gradient
+    gradient = run.settings.gradient
     trained = (
         f"the gradient.rule {gradient.rule}" + f", through {' and '.join(gradient.paths)}" * gradient.live
     )

@@ -1,32 +1,24 @@
 """Runs that are looked at together, on the same images."""
 
-import dataclasses
 import os
 import sys
 from collections.abc import Sequence
 from pathlib import Path
 from typing import NamedTuple
 
+import numpy as np
+
 from frcnn.data.records import Split
+from frcnn.data.separation import without
 from frcnn.errors import InputError
 from frcnn.runs.data import load_for_scoring
-from frcnn.runs.folder import Run, open_run
-from frcnn.settings.config import Flat, other_data, with_settings
+from frcnn.runs.run import Run
+from frcnn.settings.config import Flat, flatten
 
 
 class Opened(NamedTuple):
     run: Run
     split: Split  # with labels among this run's classes
-
-
-def open_with_data(path: Path, data: str | None, changes: Flat) -> Run:
-    run = open_run(path, other_data(data))
-    return run._replace(config=with_settings(run.config, changes | ({"data.root": data} if data else {})))
-
-
-def input_files(run: Run, split: Split) -> list[Path]:
-    named = [Path(getattr(run.config.data, key) or "") for key in ("train_annotations", "val_annotations")]
-    return named + [example.source for example in split.examples if isinstance(example.source, Path)]
 
 
 def open_together(
@@ -37,11 +29,22 @@ def open_together(
     if len(set(resolved)) < len(paths):
         raise InputError("A run is given twice")
     common = Path(os.path.commonpath([path.parent for path in resolved]))
-    runs = [open_with_data(path, data, changes) for path in paths]
+    runs = [Run(path).changed(changes, data) for path in paths]
+    its_data = {key: value for key, value in flatten(runs[0].settings).items() if key.startswith("data.")}
     opened = {}
     for path, run in zip(resolved, runs, strict=True):
-        on_those = run._replace(config=dataclasses.replace(run.config, data=runs[0].config.data))
-        opened[str(path.relative_to(common))] = Opened(run, load_for_scoring(on_those, split))
+        opened[str(path.relative_to(common))] = Opened(run, load_for_scoring(run.changed(its_data), split))
+    # Each has lost the images that it was trained on, and all must be left with the same.
+    common_ids = set.intersection(
+        *({example.id for example in each.split.examples} for each in opened.values())
+    )
+    if not common_ids:
+        raise InputError("Every image was trained on by one of these runs. Give other images with --data")
+    for name, (run, own) in opened.items():
+        others = np.array([example.id not in common_ids for example in own.examples])
+        opened[name] = Opened(
+            run, without(own, others, "images left out, because another run trained on them")
+        )
     for note in next(iter(opened.values())).split.notes:
         print(note, file=sys.stderr)
     return opened

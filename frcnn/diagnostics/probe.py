@@ -1,7 +1,8 @@
 """A trained detector, cut open at its proposals: the second stage can be run on any boxes."""
 
 from collections.abc import Iterator, Sequence
-from functools import cached_property, partial
+from functools import cached_property
+from itertools import pairwise
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -13,10 +14,11 @@ from frcnn.data.records import Example, Image
 from frcnn.detections import Detections, Proposed
 from frcnn.inference.graph import IMAGE_SPEC, detections_of, few_and_many, scale_and_pad
 from frcnn.inference.split import features_for_scoring, load_inputs
-from frcnn.method.cuts import sever
-from frcnn.method.forward import refined, run_stage, sample_anchors
+from frcnn.method.cuts import cut_before, detached
+from frcnn.method.forward import refined, sample_anchors, train_stage
 from frcnn.method.hooks import Method
-from frcnn.method.records import IGNORED, Forward, Labels, Prediction, Pyramid, Sample, Stage
+from frcnn.method.records import IGNORED, Forward, Labels, Sample, Stage
+from frcnn.method.second_stage import Regions, predict
 from frcnn.model.detector import FirstStage
 from proposal.boxes import Floats, clip
 from proposal.layer import PaddedProposals
@@ -167,13 +169,11 @@ class Probe:
         method, (batch, rpn), first = self.method, seen[:2], self.method.stages[0]
         truth = tf.gather(batch.boxes, labels.match, batch_dims=1)
         sample = Sample(tf.range(sampled_at.shape[1], dtype=tf.int64)[None], measured_from, truth, *labels)
-        pyramid = Pyramid(rpn.features.maps, partial(method.detector.pool, rpn.features))
-        prediction = Prediction(measured_from, sample.valid, *method.predict(pyramid, sampled_at, first))
-        stages = {first: (stage := Stage(seen.best()._replace(boxes=direct), sample, prediction))}
-        for name in method.stages[1:]:
-            given = sever(refined(stage, batch), None)
-            regions = method.sample_regions(given, batch, name)
-            stages[name] = stage = run_stage(method, name, rpn, given, regions, method.settings.cut(name))
+        prediction = predict(method, first, rpn.features, Regions(sampled_at, measured_from, sample.valid))
+        stages = {first: Stage(seen.best()._replace(boxes=direct), sample, prediction)}
+        for before, name in pairwise(method.stages):
+            cut = cut_before(name, detached(refined(stages[before], batch)), None, method.settings, None)
+            stages[name] = train_stage(method, cut, rpn.features, batch)
         anchors, step = (
             sample_anchors(method, rpn.anchors, batch),
             tf.constant(method.settings.train.steps or 0),

@@ -10,7 +10,7 @@ from frcnn.custom_code.errors import custom_code_errors
 from frcnn.data.records import Split
 from frcnn.detections import Proposed
 from frcnn.diagnostics import proposal_pictures as pictures
-from frcnn.diagnostics.opened import Opened, input_files
+from frcnn.diagnostics.opened import Opened
 from frcnn.diagnostics.probe import Probe
 from frcnn.diagnostics.pushes import pushed
 from frcnn.diagnostics.recall_report import plot_recall
@@ -19,14 +19,17 @@ from frcnn.evaluation.proposal_quality import Quality, measure, summarize, uncov
 from frcnn.evaluation.records import to_bbox
 from frcnn.evaluation.report import write_json
 from frcnn.evaluation.sheets import spread
-from frcnn.inference.predictor import load_method
+from frcnn.inference.load import load_method
+from frcnn.runs.data import input_files
 
 SHARED_FILES = ("recall.json", "recall.png", "proposals.png", "objectness.png", "uncovered.png")
 FILES_OF_A_RUN = ("proposals{}.json", "uncovered{}.json", "pushes{}.png")
 PUSHED_IMAGES = 32  # for the mean cosines above the arrows
 
 
-def inspect_proposals(runs: Mapping[str, Opened], checkpoint: str, images: int, out: Path) -> dict[str, Any]:
+def inspect_proposals(
+    runs: Mapping[str, Opened], checkpoint: str, images: int, out: Path, trust_code: bool
+) -> dict[str, Any]:
     """Returns what recall.json holds. `images` are drawn."""
     first = next(iter(runs.values()))
     files = {
@@ -35,13 +38,15 @@ def inspect_proposals(runs: Mapping[str, Opened], checkpoint: str, images: int, 
     }
     names = [*SHARED_FILES, *(path.name for paths in files.values() for path in paths)]
     writing = claim(out, names, by="proposals", inputs=input_files(*first))
-    probes = {name: Probe(load_method(run, checkpoint)) for name, (run, _) in runs.items()}
-    own_code = {
+    probes = {
+        name: Probe(load_method(run, checkpoint, trust_code=trust_code)) for name, (run, _) in runs.items()
+    }
+    custom_code = {
         f"{name} {key}": paths
         for name, (run, _) in runs.items()
-        for key, paths in run.config.own_code.items()
+        for key, paths in run.settings.custom_code.items()
     }
-    with writing, custom_code_errors(own_code):
+    with writing, custom_code_errors(custom_code):
         for name in names:  # an earlier call's would pass for this one's
             (out / name).unlink(missing_ok=True)
         qualities, summaries = {}, {}
@@ -49,7 +54,7 @@ def inspect_proposals(runs: Mapping[str, Opened], checkpoint: str, images: int, 
             qualities[name] = _save(probes[name], split, files[name][0])
             missed = uncovered(qualities[name], split)
             write_json(files[name][1], missed, indent=1)
-            counts = {"proposals": run.config.test.post_nms_top_n, "uncovered": len(missed)}
+            counts = {"proposals": run.settings.test.post_nms_top_n, "uncovered": len(missed)}
             summaries[name] = counts | summarize(qualities[name], split)
         write_json(out / "recall.json", summaries, indent=2)
 

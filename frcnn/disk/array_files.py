@@ -1,5 +1,6 @@
 """.npz files of named arrays, whose zip checksums reveal damage."""
 
+import hashlib
 import io
 import zipfile
 import zlib
@@ -44,3 +45,12 @@ def _check_listing(archive: zipfile.ZipFile) -> None:
     for member in archive.infolist():
         if member.comment or b"PK\x01\x02" in member.extra:
             raise zipfile.BadZipFile("its list of arrays is cut short")
+
+
+def array_digest(*arrays: np.ndarray) -> str:
+    """SHA-256 of their types, shapes and values."""
+    digest = hashlib.sha256()
+    for array in arrays:
+        digest.update(f"{array.dtype}{array.shape}".encode())
+        digest.update(np.ascontiguousarray(array).data)
+    return digest.hexdigest()

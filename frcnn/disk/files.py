@@ -1,5 +1,6 @@
 """Writing so that a crash or a full disk leaves the old file whole, and no half of a new one."""
 
+import hashlib
 import os
 import shutil
 from collections.abc import Iterator
@@ -44,3 +45,9 @@ def creating(folder: Path) -> Iterator[Path]:
 def write_text(path: Path, text: str) -> None:
     with replacing(path) as file:
         file.write(text.encode())
+
+
+def file_digest(path: Path) -> bytes:
+    """SHA-256."""
+    with path.open("rb") as file:
+        return hashlib.file_digest(file, "sha256").digest()

@@ -4,45 +4,42 @@
 `claim_new` for what must not exist yet. Each raises InputError at once, so call it before the work.
 """
 
-import hashlib
 import json
 import os
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import AbstractContextManager, contextmanager
+from functools import partial
 from pathlib import Path
 from typing import NamedTuple
 
 from pydantic import TypeAdapter
 
-from frcnn.disk.files import write_text
+from frcnn.disk.files import file_digest, write_text
 from frcnn.errors import InputError
 
 LEDGER = ".written_by_frcnn"
 
-_SCORES = ("metrics.json", "truth.json", "precision_recall.png")
-_EVALUATION = (*_SCORES, "evaluated_with.yaml", "detections.json", "detections.png")
-_STUDY = ("results.csv", "effects.png", "training.png")
-
 
 class _Entry(NamedTuple):
     command: str
-    digest: str | None = None  # None while the file is being written, or if it is older than digests
+    digest: str | None = None  # None while the file is being written
 
 
 _Ledger = dict[str, _Entry]
 
 
 def claim(
-    folder: Path, names: Iterable[str], *, by: str, inputs: Iterable[Path] = ()
+    folder: Path, names: Iterable[str], *, by: str, inputs: Iterable[Path] = (), unlisted: Iterable[str] = ()
 ) -> AbstractContextManager[None]:
     """Refuse unless each of `names` in `folder` is absent, or is as the command `by` left it.
 
     The call writes nothing. Write the files inside a `with` block on its result, which records them in the
-    folder's ledger, however the block ends.
+    folder's ledger, however the block ends. `unlisted` names are the command's even if the ledger lacks them.
     """
     names, inputs = list(names), list(inputs)
-    _check(folder, names, by, inputs)
-    return _recording(folder, names, by, inputs)
+    check = partial(_check, folder, names, by, inputs, dict.fromkeys(unlisted, _Entry(by)))
+    check()
+    return _recording(folder, names, by, check)
 
 
 def claim_file(
@@ -67,14 +64,14 @@ def claim_file(
 def claim_new(path: Path, *, folder: bool = True) -> None:
     """Refuse a path that exists, unless a folder is to be written and it is an empty one."""
     if os.path.lexists(path) and not (folder and path.is_dir() and not any(path.iterdir())):
-        state = "already exists" + " and is not empty" * path.is_dir()
+        state = "already exists and is not empty" if path.is_dir() else "already exists"
         raise InputError(f"{path} {state}. Remove it, or choose another --out")
 
 
-def _check(folder: Path, names: list[str], command: str, inputs: list[Path]) -> _Ledger:
+def _check(folder: Path, names: list[str], command: str, inputs: list[Path], unlisted: _Ledger) -> _Ledger:
     if folder.exists() and not folder.is_dir():
         raise InputError(f"{folder} is a file, not a folder. Choose another --out")
-    ledger = _read_ledger(folder)
+    ledger = unlisted | _read_ledger(folder)
     present = [name for name in names if os.path.lexists(folder / name)]
     _spare_inputs([folder / name for name in present], inputs)
     for name in present:
@@ -92,9 +89,9 @@ def _check(folder: Path, names: list[str], command: str, inputs: list[Path]) -> 
 
 
 @contextmanager
-def _recording(folder: Path, names: list[str], command: str, inputs: list[Path]) -> Iterator[None]:
+def _recording(folder: Path, names: list[str], command: str, check: Callable[[], _Ledger]) -> Iterator[None]:
     # Checked again, since hours may have passed. Listed beforehand, so that the command works after a kill.
-    _write_ledger(folder, _check(folder, names, command, inputs) | dict.fromkeys(names, _Entry(command)))
+    _write_ledger(folder, check() | dict.fromkeys(names, _Entry(command)))
     try:
         yield
     finally:
@@ -123,8 +120,7 @@ def _identity(path: Path) -> tuple[int, int] | None:
 
 def _digest(path: Path) -> str | None:
     try:
-        with path.open("rb") as file:
-            return hashlib.file_digest(file, "sha256").hexdigest()[:16]
+        return file_digest(path).hex()[:16]
     except OSError:
         return None
 
@@ -138,37 +134,10 @@ def _write_ledger(folder: Path, ledger: _Ledger) -> None:
 
 def _read_ledger(folder: Path) -> _Ledger:
     if not (folder / LEDGER).exists():
-        return _unlisted(folder)
+        return {}
     try:
-        listed: _Ledger | list[str] = TypeAdapter(_Ledger | list[str]).validate_python(
-            json.loads((folder / LEDGER).read_bytes())
-        )
+        return TypeAdapter(_Ledger).validate_python(json.loads((folder / LEDGER).read_bytes()))
     except ValueError:
         raise InputError(
             f"{folder / LEDGER} is damaged, so frcnn cannot tell its files from yours. Choose another --out"
         ) from None
-    if isinstance(listed, list):  # from version 0.1, in which only detect kept one
-        return _unlisted(folder) | dict.fromkeys(listed, _Entry("detect"))
-    return listed
-
-
-def _unlisted(folder: Path) -> _Ledger:
-    """What version 0.1 wrote in a folder, told by its contents. A run's own results are not among them."""
-    owners: dict[str, str] = {}
-    metrics = _head(folder / "metrics.json", 1 << 22)
-    if _head(folder / "evaluated_with.yaml").startswith(b"# The "):
-        owners |= dict.fromkeys(_EVALUATION, "evaluate")
-    elif metrics.startswith(b'{\n  "AP": ') and b'"per_class"' in metrics and b'"notes"' in metrics:
-        owners |= {} if (folder / "run.json").exists() else dict.fromkeys(_SCORES, "evaluate")
-    if _head(folder / "results.csv").startswith(b"arm,seed,status,"):
-        owners |= dict.fromkeys(_STUDY, "ablate")
-    if _head(folder / "report.md").startswith(b"# Study `"):
-        owners["report.md"] = "ablate"
-    return {name: _Entry(command) for name, command in owners.items() if (folder / name).exists()}
-
-
-def _head(path: Path, length: int = 64) -> bytes:
-    if not path.is_file():
-        return b""
-    with path.open("rb") as file:
-        return file.read(length)

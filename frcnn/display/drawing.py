@@ -8,10 +8,9 @@ from pathlib import Path
 
 import numpy as np
 import PIL.Image
-from numpy.typing import ArrayLike
+from numpy.typing import ArrayLike, NDArray
 from PIL import ImageDraw, ImageFont
 
-from frcnn.data.records import Image
 from frcnn.display.fonts import DEFAULT, stretches
 from frcnn.errors import InputError
 
@@ -20,6 +19,7 @@ _CELL = 640  # the longer side of an image on a sheet
 _GAP = 6
 _DARK = (32, 32, 32)
 
+Image = NDArray[np.uint8]  # (height, width, 3) RGB
 Rectangle = tuple[float, float, float, float]
 
 

@@ -7,12 +7,11 @@ import numpy as np
 from numpy.typing import NDArray
 
 from frcnn.data.records import Split
-from frcnn.errors import InputError
+from frcnn.evaluation.proposal_recall import THRESHOLDS, best_overlaps, is_covered
 from frcnn.evaluation.records import to_bbox
 from proposal.boxes import Floats, area, iou
 
 NUMBERS = (1, 2, 5, 10, 20, 50, 100, 200, 500, 1000)
-THRESHOLDS = np.linspace(0.5, 0.95, 10, dtype=np.float32)
 SIZES = {"small": (0, 32**2), "medium": (32**2, 96**2), "large": (96**2, np.inf)}  # COCO's, by the box's area
 NEAR = 0.3  # from this IoU, a proposal is taken to be meant for the object
 BEST = 20  # of each image's proposals, for their shape
@@ -34,19 +33,18 @@ def measure(split: Split, given: Sequence[Floats], many: Sequence[Floats]) -> Qu
     """Each image's proposals are best first, in its own pixels."""
     rows = []
     for image, (example, boxes, more) in enumerate(zip(split.examples, given, many, strict=True)):
-        if not np.isfinite(more).all():
-            raise InputError(f"the proposals on {example.name} are not finite: the model has diverged")
+        by_number = best_overlaps(example, more, NUMBERS)
         objects = example.boxes[~example.crowd]
-        overlaps, with_more = iou(objects, boxes), iou(objects, more)
-        near = np.flatnonzero(overlaps[:, :BEST].max(axis=0, initial=0) >= NEAR)
+        overlaps = iou(objects, boxes[:BEST])
+        near = np.flatnonzero(overlaps.max(axis=0, initial=0) >= NEAR)
         meant = overlaps[:, near].argmax(axis=0) if len(near) else near
         rows.append(
             (
                 np.full(len(objects), image),
                 example.labels[~example.crowd],
                 objects,
-                overlaps.max(axis=1, initial=0),
-                np.stack([with_more[:, :number].max(axis=1, initial=0) for number in NUMBERS], axis=1),
+                best_overlaps(example, boxes, [len(boxes)])[:, 0],
+                by_number,
                 overlaps[meant, near],
                 (boxes[near, 2:] - boxes[near, :2]) / (objects[meant, 2:] - objects[meant, :2]),
             )
@@ -89,7 +87,7 @@ def uncovered(quality: Quality, split: Split) -> list[dict[str, Any]]:
 
 
 def _recall(best: Floats) -> dict[str, Any]:
-    covered = best[:, None] >= THRESHOLDS
+    covered = is_covered(best)
     return {
         "objects": len(best),
         "recall": _share(covered[:, 0]),

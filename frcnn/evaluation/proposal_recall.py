@@ -9,11 +9,11 @@ from numpy.typing import NDArray
 from frcnn.data.records import Example
 from frcnn.errors import InputError
 from frcnn.evaluation.coco_metrics import defined_mean
-from proposal.boxes import iou
+from proposal.boxes import Floats, iou
 
 LIMITS = (10, 30, 100, 300, 1000)
 REPORTED = (100, 300, 1000)
-_THRESHOLDS = np.linspace(0.5, 0.95, 10, dtype=np.float32)
+THRESHOLDS = np.linspace(0.5, 0.95, 10, dtype=np.float32)
 
 
 class Coverage(NamedTuple):
@@ -23,19 +23,28 @@ class Coverage(NamedTuple):
     covered: NDArray[np.int64]  # (images, LIMITS, IoU 0.5 to 0.95)
 
 
-def proposal_coverage(examples: Sequence[Example], proposals: Sequence[NDArray[np.float32]]) -> Coverage:
+def best_overlaps(example: Example, proposals: Floats, limits: Sequence[int]) -> Floats:
+    """(objects, limits): each object's highest IoU with one of the first so many proposals."""
+    if not np.isfinite(proposals).all():
+        raise InputError(f"the proposals on {example.name} are not finite: the model has diverged")
+    boxes = np.asarray(proposals, np.float32).reshape(-1, 4)[: max(limits)]
+    overlap = iou(example.boxes[~example.crowd], boxes)
+    return np.stack([overlap[:, :limit].max(axis=1, initial=0) for limit in limits], axis=1)
+
+
+def is_covered(best: Floats) -> NDArray[np.bool_]:
+    """For `best_overlaps`, with one more axis for the THRESHOLDS."""
+    return best[..., None] >= THRESHOLDS
+
+
+def proposal_coverage(examples: Sequence[Example], proposals: Sequence[Floats]) -> Coverage:
     coverage = Coverage(
-        np.zeros(len(examples), np.int64), np.zeros((len(examples), len(LIMITS), len(_THRESHOLDS)), np.int64)
+        np.zeros(len(examples), np.int64), np.zeros((len(examples), len(LIMITS), len(THRESHOLDS)), np.int64)
     )
     for image, (example, boxes) in enumerate(zip(examples, proposals, strict=True)):
-        if not np.isfinite(boxes).all():
-            raise InputError(f"the proposals on {example.name} are not finite: the model has diverged")
-        overlap = iou(
-            example.boxes[~example.crowd], np.asarray(boxes, np.float32).reshape(-1, 4)[: LIMITS[-1]]
-        )
-        best = np.stack([overlap[:, :limit].max(axis=1, initial=0) for limit in LIMITS], axis=1)
-        coverage.objects[image] = len(best)
-        coverage.covered[image] = (best[..., None] >= _THRESHOLDS).sum(axis=0)
+        covered = is_covered(best_overlaps(example, boxes, LIMITS))
+        coverage.objects[image] = len(covered)
+        coverage.covered[image] = covered.sum(axis=0)
     return coverage
 
 

@@ -34,8 +34,9 @@ from frcnn.settings.inference import Scorer
 Metrics = dict[str, Any]
 Proposals = Sequence[NDArray[np.float32]]  # (R, 4) for each example, best first
 
+METRICS = "metrics.json"
 COVERAGE = "proposal_coverage.json"
-SCORE_FILES = ("metrics.json", "truth.json", "precision_recall.png", "confusion.png")  # of `save_scores`
+SCORE_FILES = (METRICS, "truth.json", "precision_recall.png", "confusion.png")  # of `save_scores`
 EVALUATION_FILES = (*SCORE_FILES, "detections.json", COVERAGE, "detections.png", "worst.png")  # of `evaluate`
 
 
@@ -126,7 +127,7 @@ def save_scores(scored: Scored, out: Path) -> None:
     _remove(SCORE_FILES, out)
     if scored.mistakes:
         write_json(out / "truth.json", truth_json(scored.truth))
-    write_json(out / "metrics.json", scored.metrics, indent=2)  # after its evidence, since it marks the end
+    write_json(out / METRICS, scored.metrics, indent=2)  # after its evidence, since it marks the end
     if scored.mistakes:
         from frcnn.evaluation import plots  # matplotlib takes half a second to import
 

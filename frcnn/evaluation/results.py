@@ -1,9 +1,8 @@
 """Scoring a COCO results file against a COCO annotation file, with no model and no images."""
 
 from contextlib import nullcontext
-from operator import itemgetter
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, Any, NotRequired
 
 import numpy as np
 from pydantic import Field, FiniteFloat, TypeAdapter
@@ -15,6 +14,7 @@ from frcnn.data.formats.parsing import read_json
 from frcnn.data.records import Repair
 from frcnn.disk.outputs import claim, claim_file
 from frcnn.errors import InputError
+from frcnn.evaluation.named import classes_named, images_named
 from frcnn.evaluation.records import RESULT, Results, columns, truth_json
 from frcnn.evaluation.report import SCORE_FILES, Metrics, save_scores, score_results, write_json
 from frcnn.settings.inference import Scorer
@@ -25,6 +25,8 @@ class _Detection(TypedDict):
     category_id: Id
     bbox: Bbox
     score: FiniteFloat
+    file_name: NotRequired[Any]
+    category_name: NotRequired[Any]
 
 
 def score_files(
@@ -75,18 +77,12 @@ def read_results(path: Path, file: CocoFile) -> tuple[Results, list[str]]:
     expected = "COCO results, a list of objects with image_id, category_id, bbox and score"
     rows = read_json(path, schema, expected)
     results = np.zeros(len(rows), RESULT)
-    for field, key, index in (
-        ("image", "image_id", file.image_index),
-        ("label", "category_id", file.class_index),
-    ):
-        ids = list(map(itemgetter(key), rows))
-        positions = {id_: index.find(id_) for id_ in dict.fromkeys(ids)}
-        for id_, position in positions.items():
-            if position is None:
-                raise InputError(
-                    f"{path}: [{ids.index(id_)}] has {key} {id_!r}, which is not in {file.annotations.path}"
-                )
-        results[field] = [positions[id_] for id_ in ids]
+    truth = file.annotations
+    try:
+        results["image"] = images_named(rows, file)
+        results["label"] = classes_named(rows, file)
+    except InputError as error:
+        raise InputError(f"{path}: {error} {truth.path}") from None
     results["bbox"] = np.reshape([row["bbox"] for row in rows], (-1, 4))
     results["score"] = [row["score"] for row in rows]
 
@@ -99,8 +95,9 @@ def read_results(path: Path, file: CocoFile) -> tuple[Results, list[str]]:
         if (image, label, *bbox) in dropped:  # or the truth, scored against itself, would fall short of 1
             copies.append(number)
         elif min(bbox[2:]) < 0:  # pycocotools would ignore it, not count it as wrong
-            turned, truth = the_right_way_round(bbox.tolist()), file.annotations.objects
-            if turned not in truth["bbox"][truth["image"] == image].tolist():  # unless it copies a true box
+            turned = the_right_way_round(bbox.tolist())
+            on_image = truth.objects["bbox"][truth.objects["image"] == image]
+            if turned not in on_image.tolist():  # unless it copies a true box
                 raise InputError(
                     f"{path}: [{number}].bbox is {bbox.tolist()}, whose width or height is negative"
                 )

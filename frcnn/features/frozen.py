@@ -12,14 +12,16 @@ import tensorflow as tf
 
 from frcnn.batches.plan import Size, View
 from frcnn.batches.transforms import view_image
-from frcnn.data.images import pixels
+from frcnn.data.images import changed_since_read, pixels
 from frcnn.data.records import Example, Image
+from frcnn.disk.array_files import array_digest
+from frcnn.disk.files import file_digest
 from frcnn.errors import InputError
 from frcnn.features.store import Store
 from frcnn.model.detector import Detector
 from frcnn.settings.train import TrainSettings
 
-FORMAT = 1  # raise it when the same key would no longer give the same entry
+FORMAT = 2  # raise it when the same key would no longer give the same entry
 
 
 class FrozenFeatures:
@@ -30,7 +32,7 @@ class FrozenFeatures:
         signature = [tf.TensorSpec((1, None, None, 3), tf.float32), tf.TensorSpec((1, 2), tf.int32)]
         self._traced = tf.function(self._backbone, signature, autograph=False).get_concrete_function()
         self.specs = tuple(tf.TensorSpec((1, None, None, x.shape[3]), x.dtype) for x in self._traced.outputs)
-        self._file_digest = lru_cache(maxsize=None)(_file_digest)
+        self._file_digest = lru_cache(maxsize=None)(file_digest)
 
     def of_view(self, example: Example, view: View) -> tuple[Image, list[np.ndarray]]:
         """A training view's pixels, and its maps (height, width, channels)."""
@@ -47,9 +49,11 @@ class FrozenFeatures:
         image, *maps = self._remembered(example, ("train", *view[1:]), compute)
         return image, maps
 
-    def of_test_image(self, example: Example, scaling: Any, scale: Callable[[], Any]) -> list[np.ndarray]:
-        """`scale()` gives the canvas and the size, which must follow from the example and `scaling`."""
-        return self._remembered(example, ("test", scaling), lambda: self._maps(*scale()))
+    def of_test_image(
+        self, example: Example, scaling: Any, scale: Callable[[Image], Any]
+    ) -> list[np.ndarray]:
+        """`scale(image)` gives the canvas and the size, which must follow from the image and `scaling`."""
+        return self._remembered(example, ("test", scaling), lambda: self._maps(*scale(pixels(example))))
 
     def _remembered(
         self, example: Example, how: tuple[Any, ...], compute: Callable[[], list[np.ndarray]]
@@ -57,9 +61,16 @@ class FrozenFeatures:
         if self.store is None:
             return compute()
         source = example.source
-        content = self._file_digest(source) if isinstance(source, Path) else _digest(source)
+        content = self._file_digest(source).hex() if isinstance(source, Path) else array_digest(source)
+
+        def of_that_content() -> list[np.ndarray]:
+            arrays = compute()
+            if isinstance(source, Path) and file_digest(source).hex() != content:
+                raise changed_since_read(source)
+            return arrays
+
         key = (self._identity, content, example.upright, example.bit_depth, how)
-        return self.store.get(hashlib.sha256(repr(key).encode()).hexdigest()[:32], compute)
+        return self.store.get(hashlib.sha256(repr(key).encode()).hexdigest()[:32], of_that_content)
 
     @cached_property
     def _identity(self) -> tuple[Any, ...]:
@@ -67,7 +78,7 @@ class FrozenFeatures:
         noise = np.random.default_rng(0).integers(0, 256, (50, 70, 3), np.uint8)
         probe = self._maps(_padded(view_image(noise, View(0, True, (60, 90), (0, 0), (60, 90)))), (60, 90))
         weights = (np.asarray(weight) for weight in self._detector.backbone.weights)
-        return FORMAT, cv2.__version__, tf.__version__, _digest(*weights, *probe)
+        return FORMAT, cv2.__version__, tf.__version__, array_digest(*weights, *probe)
 
     def _maps(self, canvas: Any, size: Size) -> list[np.ndarray]:
         return [x.numpy()[0] for x in self._traced(tf.constant(canvas), tf.reshape(size, [1, 2]))]
@@ -92,16 +103,3 @@ def frozen_features(detector: Detector, settings: TrainSettings) -> FrozenFeatur
 def _padded(image: Image) -> np.ndarray:
     height, width = image.shape[:2]
     return np.pad(image, [(0, -height % 32), (0, -width % 32), (0, 0)])[None].astype(np.float32)
-
-
-def _digest(*arrays: np.ndarray) -> str:
-    digest = hashlib.sha256()
-    for array in arrays:
-        digest.update(f"{array.dtype}{array.shape}".encode())
-        digest.update(np.ascontiguousarray(array).data)
-    return digest.hexdigest()
-
-
-def _file_digest(path: Path) -> str:
-    with path.open("rb") as file:
-        return hashlib.file_digest(file, "sha256").hexdigest()

@@ -16,9 +16,9 @@ from frcnn.disk.files import replacing
 from frcnn.disk.outputs import claim
 from frcnn.display.drawing import save_image
 from frcnn.errors import InputError
-from frcnn.machine.runtime import start_tensorflow
+from frcnn.inference.load import load
 from frcnn.machine.signals import deferred_signals
-from frcnn.runs.folder import Run
+from frcnn.runs.run import Run
 
 RESULTS = "detections.json"
 
@@ -38,7 +38,9 @@ class Tally:
     signal: int | None = None  # the one that ended the work early
 
 
-def detect_files(run: Run, checkpoint: str, inputs: Sequence[Path], out: Path, draw_from: float) -> Tally:
+def detect_files(
+    run: Run, checkpoint: str, inputs: Sequence[Path], out: Path, draw_from: float, trust_code: bool
+) -> Tally:
     """Write a drawn copy of each image and video in `out`, and all the detections in one file."""
     if any((path if path.is_dir() else path.parent).resolve() == out.resolve() for path in inputs):
         raise InputError(
@@ -47,11 +49,10 @@ def detect_files(run: Run, checkpoint: str, inputs: Sequence[Path], out: Path, d
     paths = [path for path in find_images(inputs) if path.parent.resolve() != out.resolve()]
     names = _drawing_names(paths)
     writing = claim(out, [RESULTS, *names], by="detect", inputs=paths)
-    start_tensorflow()
-    from frcnn.inference.predictor import load_predictor
+    predictor = load(run, checkpoint, trust_code=trust_code)
     from frcnn.inference.split import draw_detections
 
-    predictor, tally = load_predictor(run, checkpoint), Tally()
+    tally = Tally()
 
     def handle(image: Image, origin: Record) -> Callable[[], Image]:
         """Save an image's detections. Drawing, which can fail, is left to a call of the result."""
@@ -72,7 +73,7 @@ def detect_files(run: Run, checkpoint: str, inputs: Sequence[Path], out: Path, d
                 if _is_video(path):
                     _detect_in_video(path, origin, drawing, handle, tally, signals)
                 else:
-                    draw = handle(read_image(path, bit_depth=run.config.data.bit_depth), origin)
+                    draw = handle(read_image(path, bit_depth=run.settings.data.bit_depth), origin)
                     tally.images += 1
                     _save_drawing(draw, drawing)
             except InputError as error:  # one bad file must not cost the results of the rest
@@ -81,6 +82,14 @@ def detect_files(run: Run, checkpoint: str, inputs: Sequence[Path], out: Path, d
                 tally.signal = signals[0]
                 break
     return tally
+
+
+def best_threshold(run: Run) -> float | None:
+    """The score from which the run's validation had its best F1. An unfinished or imported run has none."""
+    try:
+        return float(run.metrics()["best_f1"]["threshold"])
+    except (InputError, LookupError, TypeError):
+        return None
 
 
 def _detect_in_video(

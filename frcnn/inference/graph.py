@@ -1,7 +1,6 @@
 """One image of any size to its detections, as TensorFlow ops."""
 
 from collections.abc import Sequence
-from functools import partial
 from typing import NamedTuple
 
 import tensorflow as tf
@@ -9,7 +8,7 @@ import tensorflow as tf
 from frcnn.method.detection import ScoredBoxes
 from frcnn.method.forward import chooses_for_itself, proposal_layer
 from frcnn.method.hooks import Method
-from frcnn.method.records import Prediction, Pyramid
+from frcnn.method.second_stage import Regions, predict
 from frcnn.model.detector import FirstStage
 from frcnn.settings.inference import InferenceSettings
 from proposal.layer import PaddedProposals
@@ -66,11 +65,10 @@ def detections_of(
     method: Method, rpn: FirstStage, proposals: PaddedProposals, size: tf.Tensor
 ) -> ScoredBoxes:
     """Each stage looks at the boxes of the one before, and the last is repeated for `test.head_passes`."""
-    pyramid = Pyramid(rpn.features.maps, partial(method.detector.pool, rpn.features))
-    regions, predictions = proposals.boxes, {}
+    boxes, predictions = proposals.boxes, {}
     for stage in method.stages + method.stages[-1:] * (method.settings.test.head_passes - 1):
-        predictions[stage] = Prediction(regions, proposals.valid, *method.predict(pyramid, regions, stage))
-        regions = clip(predictions[stage].boxes(), size[None])
+        predictions[stage] = predict(method, stage, rpn.features, Regions.at(boxes, proposals.valid))
+        boxes = clip(predictions[stage].boxes(), size[None])
     return method.detections(predictions, proposals, size)
 
 

@@ -9,17 +9,13 @@ import tensorflow as tf
 from numpy.typing import NDArray
 
 from frcnn.custom_code.errors import custom_code_errors
-from frcnn.custom_code.import_paths import announce
 from frcnn.custom_code.tracing import run_or_explain
 from frcnn.data.images import read_image
 from frcnn.data.records import Category, Image
 from frcnn.detections import Detections, Proposed
 from frcnn.errors import InputError, input_errors
 from frcnn.inference.graph import IMAGE_SPEC, find, propose
-from frcnn.method.create import create_method
 from frcnn.method.hooks import Method
-from frcnn.runs.checkpoints import Arrays, read_weights
-from frcnn.runs.folder import Run
 from proposal import resolve_backend
 
 Picture = Image | str | os.PathLike[str]
@@ -67,7 +63,7 @@ class Predictor:
                 f"detect takes a uint8 RGB array of shape (height, width, 3), or a path, "
                 f"not {image.dtype} of shape {image.shape}"
             )
-        with input_errors(), custom_code_errors(self._method.settings.own_code):
+        with input_errors(), custom_code_errors(self._method.settings.custom_code):
             found = run_or_explain(
                 lambda: graph(image, *maps), lambda: graph.python_function(*map(tf.constant, (image, *maps)))
             )
@@ -82,23 +78,3 @@ def _for_each(images: Any, function: Callable[[Image], Any]) -> Any:
         with input_errors():
             images = read_image(os.fspath(images))
     return function(np.asarray(images))
-
-
-def load_method(run: Run, checkpoint: str = "last", portable: bool = False) -> Method:
-    return method_with(run, read_weights(run.path, checkpoint), portable)
-
-
-def method_with(run: Run, weights: Arrays, portable: bool = False) -> Method:
-    """The run's method and network, with these weights. Its rule and its callbacks are not imported."""
-    needed = {
-        key: paths for key, paths in run.config.own_code.items() if key in ("model.backbone", "method.name")
-    }
-    announce(needed, run.path)
-    with custom_code_errors(needed):
-        method = create_method(run.config, len(run.classes), portable=portable)
-    method.detector.restore(weights, run.path)
-    return method
-
-
-def load_predictor(run: Run, checkpoint: str = "last") -> Predictor:
-    return Predictor(load_method(run, checkpoint), run.classes)

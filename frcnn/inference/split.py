@@ -64,7 +64,7 @@ def load_inputs(
             return [image]
         scaling = test.short_side, test.max_side, test.stretch
         maps = features.of_test_image(
-            examples[number], scaling, lambda: scale_and_pad(tf.constant(image), test)
+            examples[number], scaling, lambda read: scale_and_pad(tf.constant(read), test)
         )
         return [image, *(x[None] for x in maps)]
 

@@ -2,10 +2,9 @@
 
 import ctypes
 import os
-from importlib.metadata import PackageNotFoundError, requires, version
 from pathlib import Path
 
-from packaging.requirements import Requirement
+from frcnn.machine.requirements import unmet_requirements
 
 _PCI_DEVICES = Path("/sys/bus/pci/devices")
 _NVIDIA_NODES = Path("/dev")
@@ -30,7 +29,7 @@ def why_unused() -> str | None:
         return chosen and f"CUDA_VISIBLE_DEVICES={chosen} names no GPU"
     if status:
         return f"NVIDIA's driver does not start (CUDA error {status}). `nvidia-smi` may say why"
-    if unmet := _unmet_requirements():
+    if unmet := [line for line in unmet_requirements("tensorflow", "and-cuda") if line.startswith("nvidia-")]:
         return f"TensorFlow lacks its CUDA libraries ({'; '.join(unmet[:3])}). Run: pip install '.[gpu]'"
     return "TensorFlow cannot load a CUDA library. With TF_CPP_MIN_LOG_LEVEL=0 it says more"
 
@@ -48,16 +47,3 @@ def _has_nvidia_card() -> bool:
         vendor.read_text().strip() == "0x10de" and vendor.with_name("class").read_text().startswith("0x03")
         for vendor in _PCI_DEVICES.glob("*/vendor")
     )
-
-
-def _unmet_requirements() -> list[str]:
-    """Installing PyTorch in the same environment can replace them."""
-    unmet = []
-    for needed in map(Requirement, requires("tensorflow") or ()):
-        if needed.name.startswith("nvidia-"):
-            try:
-                if (installed := version(needed.name)) not in needed.specifier:
-                    unmet.append(f"{needed.name} is {installed}, and should be {needed.specifier}")
-            except PackageNotFoundError:
-                unmet.append(f"{needed.name} is missing")
-    return unmet

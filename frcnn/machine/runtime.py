@@ -1,25 +1,50 @@
-"""Starting TensorFlow for the command line. The library leaves such process-wide choices to its caller."""
+"""Starting TensorFlow, or saying why it does not start."""
 
 import os
+import sys
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, nullcontext
 from pathlib import Path
+
+from frcnn.errors import InputError
+from frcnn.machine.requirements import unmet_requirements
+
+
+def configure_process() -> None:
+    """For a program of ours. The Python API leaves these process-wide choices to its caller."""
+    os.environ.setdefault("TF_CPP_MIN_LOG_LEVEL", "3")
+    # Otherwise TensorFlow reserves nearly the whole GPU, and starves the CUDA NMS library.
+    os.environ.setdefault("TF_FORCE_GPU_ALLOW_GROWTH", "true")
+    os.environ["KERAS_BACKEND"] = "tensorflow"
 
 
 def start_tensorflow() -> None:
-    """Import TensorFlow without its start-up chatter, and let it take GPU memory only as needed."""
-    os.environ.setdefault("TF_CPP_MIN_LOG_LEVEL", "3")
-    # Otherwise it reserves nearly the whole GPU, and starves the CUDA NMS library.
-    os.environ.setdefault("TF_FORCE_GPU_ALLOW_GROWTH", "true")
-    os.environ["KERAS_BACKEND"] = "tensorflow"
-    with _no_stderr():
-        import tensorflow as tf
-    tf.get_logger().setLevel("ERROR")
+    """Import TensorFlow, with Keras on top of it."""
+    if "keras" in sys.modules:
+        backend = sys.modules["keras"].backend.backend()
+    else:
+        backend = os.environ["KERAS_BACKEND"] = os.environ.get("KERAS_BACKEND") or "tensorflow"
+    if backend != "tensorflow":
+        raise InputError(
+            f"Keras's back end is {backend}, and frcnn needs TensorFlow. "
+            "Set KERAS_BACKEND=tensorflow before Keras is imported"
+        )
+    if "tensorflow" in sys.modules:
+        return
+    quiet = os.environ.get("TF_CPP_MIN_LOG_LEVEL") == "3"
+    try:
+        with _no_stderr() if quiet else nullcontext():
+            import tensorflow as tf
+    except Exception as error:  # a broken install fails in many ways
+        causes = [f"{type(error).__name__}: {error}", *unmet_requirements("frcnn")]
+        raise InputError("\n  ".join(["TensorFlow does not start:", *causes])) from None
+    if quiet:
+        tf.get_logger().setLevel("ERROR")
 
 
 @contextmanager
 def _no_stderr() -> Iterator[None]:
-    """Some of the chatter is written by C++ before it has read the log level."""
+    """Some of TensorFlow's chatter is written by C++ before it has read the log level."""
     saved = os.dup(2)
     try:
         with Path(os.devnull).open("w") as nowhere:

@@ -6,10 +6,13 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from types import FrameType
 
+# Ctrl-C, and what schedulers send before they end a job.
+_STOPPING = (signal.SIGINT, signal.SIGTERM, signal.SIGHUP, signal.SIGUSR1)
+
 
 @contextmanager
 def deferred_signals() -> Iterator[list[int]]:
-    """Note Ctrl-C and SIGTERM in the list, so that work can be saved first. A second Ctrl-C is obeyed.
+    """Note each of `_STOPPING` in the list, so that work can be saved first. A second Ctrl-C is obeyed.
 
     Signals belong to the main thread. In any other, the list stays empty.
     """
@@ -23,7 +26,10 @@ def deferred_signals() -> Iterator[list[int]]:
         if received.count(signal.SIGINT) > 1:
             raise KeyboardInterrupt
 
-    previous = {number: signal.signal(number, note) for number in (signal.SIGINT, signal.SIGTERM)}
+    heeded = list(_STOPPING)
+    if signal.getsignal(signal.SIGHUP) is signal.SIG_IGN:  # under nohup
+        heeded.remove(signal.SIGHUP)
+    previous = {number: signal.signal(number, note) for number in heeded}
     try:
         yield received
     finally:

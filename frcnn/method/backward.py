@@ -21,7 +21,8 @@ class Recording:
     def __init__(self, method: Method, batch: Batch, step: tf.Tensor) -> None:
         self._method = method
         with tf.GradientTape(persistent=True) as self.tape:
-            self.forward, self.cuts = forward(method, batch, step, self.tape)
+            self.forward, cuts = forward(method, batch, step, self.tape)
+            self.cuts = [cut for cut in cuts if cut.settings.live]
             self.losses = _checked(method.losses(self.forward), method)
             weights = {name: method.settings.train.loss_weight(name) for name in self.losses}
             # A loss of weight 0 is left out of the graph, where it could still change the order of sums.
@@ -48,10 +49,16 @@ class Recording:
                 continue
             # A later stage's loss reaches this cut only across the cuts in between.
             later, from_later, _ = self._bridged(crossing, cuts[position + 1 :])
-            given = cut.stage.proposals
-            d_logits, d_boxes = self.tape.gradient(later, [given.logits, given.boxes], from_later, "zero")
+            given = [cut.proposals.logits, cut.proposals.boxes]
+            found = self.tape.gradient(later, given, from_later)
+            if all(gradient is None for gradient in found):
+                continue
+            d_logits, d_boxes = (
+                tf.zeros_like(x) if g is None else g for g, x in zip(found, given, strict=True)
+            )
+            sample = self.forward.stages[cut.name].sample
             random = partial(self._method.random, self.forward.batch, purpose=f"{cut.name} shuffle")
-            carried[cut.name] = carry(cut, d_logits, d_boxes, self.tape, self.forward.step, random)
+            carried[cut.name] = carry(cut, sample, d_logits, d_boxes, self.tape, self.forward.step, random)
             if cut.settings.control != "measure":
                 targets += cut.sources
                 upstream += [carried[cut.name].at_sources[..., 0], carried[cut.name].at_sources[..., 1:]]

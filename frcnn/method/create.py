@@ -1,6 +1,7 @@
 """Settings to a method, bound to a new network."""
 
 import inspect
+from contextlib import nullcontext
 
 import keras
 import tensorflow as tf
@@ -18,7 +19,9 @@ def create_method(config: Config, classes: int, seed: int | None = None, portabl
     """Give no `seed` when the weights are about to be restored. `portable` keeps to ops that export."""
     kind = _method_class(config)
     detector = Detector(config.model, classes, seed, portable)
-    with seeded_initializers(seed, "method"):
+    # Not all that a method draws at random need be a weight, which would be restored.
+    own_seed = config.train.seed if seed is None else seed
+    with seeded_initializers(own_seed, "method") if config.method.name else nullcontext():
         method = kind(**config.method.options)
         method.settings, method.detector = config, detector
         method.build()

@@ -1,24 +1,28 @@
-"""The gradient across a cut: from a stage's losses, back through its proposals, to what made them."""
+"""The gradient from a stage's losses, back through its proposals, to what made them.
+
+A *cut* is the place before a stage where that gradient is controlled. It is *closed* under the rule `stop`,
+and otherwise *live*. At a live cut, autodiff is interrupted: `carry` takes the gradient for the proposals,
+applies the settings to it, and hands the result back to autodiff on the other side.
+"""
 
 from collections.abc import Callable
 from typing import NamedTuple
 
 import tensorflow as tf
 
-from frcnn.method.records import Stage
+from frcnn.method.records import Sample
+from frcnn.method.second_stage import Regions
 from frcnn.model.detector import FirstStage
-from frcnn.model.roi_align import Pooled
+from frcnn.settings.config import Config
 from frcnn.settings.train import GradientSettings
 from proposal.layer import PaddedProposals
 
 
 class Cut(NamedTuple):
-    """The place before a stage where its proposals' gradient is taken in hand."""
-
-    name: str  # the stage's
+    name: str  # of the stage after it
     settings: GradientSettings
-    made: PaddedProposals  # as they were before the cut; `stage.proposals` are the same after it
-    stage: Stage
+    made: PaddedProposals  # before the cut
+    proposals: PaddedProposals  # the same values, after it
     rpn: FirstStage | None  # at the first cut
 
     @property
@@ -26,34 +30,46 @@ class Cut(NamedTuple):
         """Where the gradient is handed back to autodiff: (B, N) and (B, N, 4)."""
         return [self.rpn.logits, self.rpn.deltas] if self.rpn else [self.made.logits, self.made.boxes]
 
+    def regions(self, sample: Sample) -> Regions:
+        """A sample of the proposals, with a gradient on the settings' paths alone."""
+        closed = {"sampling", "targets"} - set(self.settings.paths)
+        return Regions(
+            tf.stop_gradient(sample.boxes) if "sampling" in closed else sample.boxes,
+            tf.stop_gradient(sample.boxes) if "targets" in closed else sample.boxes,
+            sample.valid,
+            sample.pick(self.proposals.logits, 0) if "objectness" in self.settings.paths else None,
+        )
+
 
 class Carried(NamedTuple):
     at_sources: tf.Tensor  # (B, N, 5). At the first cut, for each anchor's logit and four deltas.
     clipped: tf.Tensor  # how many of its entries were clipped
 
 
-def sever(proposals: PaddedProposals, tape: tf.GradientTape | None) -> PaddedProposals:
-    boxes, logits = tf.stop_gradient(proposals.boxes), tf.stop_gradient(proposals.logits)
-    if tape is not None:
-        tape.watch([boxes, logits])
-    return proposals._replace(boxes=boxes, logits=logits)
+def cut_before(
+    stage: str, made: PaddedProposals, rpn: FirstStage | None, config: Config, tape: tf.GradientTape | None
+) -> Cut:
+    """Give `rpn` if it made the proposals. Without a `tape`, plain autodiff goes through a live cut."""
+    settings = config.gradient if rpn else config.cut(stage)
+    if settings.live and tape is not None:
+        proposals = detached(made)
+        tape.watch([proposals.boxes, proposals.logits])
+    elif settings.live or rpn:  # after the RPN, nothing but the proposal layer itself stops the gradient
+        proposals = made
+    else:
+        proposals = detached(made)
+    return Cut(stage, settings, made, proposals, rpn)
 
 
-def on_path(path: str, boxes: tf.Tensor, settings: GradientSettings) -> tf.Tensor:
-    return boxes if path in settings.paths or not settings.live else tf.stop_gradient(boxes)
-
-
-def gate(pooled: Pooled, logits: tf.Tensor) -> Pooled:
-    """`pooled` times exactly 1, with the gradient of a product with each region's objectness."""
-    score = tf.sigmoid(logits)[..., None]
-    one = 1 + (score - tf.stop_gradient(score))
-    return Pooled(
-        pooled.grid * one[..., None, None], None if pooled.summary is None else pooled.summary * one
+def detached(proposals: PaddedProposals) -> PaddedProposals:
+    return proposals._replace(
+        boxes=tf.stop_gradient(proposals.boxes), logits=tf.stop_gradient(proposals.logits)
     )
 
 
 def carry(
     cut: Cut,
+    regions: Sample,
     d_logits: tf.Tensor,
     d_boxes: tf.Tensor,
     tape: tf.GradientTape,
@@ -61,7 +77,7 @@ def carry(
     random: Callable[[tf.Tensor], tf.Tensor],
 ) -> Carried:
     """The gradient for the stage's proposals: masked, through the rule, shuffled, scaled, then clipped."""
-    settings, regions = cut.settings, cut.stage.sample
+    settings = cut.settings
     count, foreground = cut.made.valid.shape[1], settings.regions == "foreground"
     sampled = _marked(
         regions.index, (regions.positive if foreground else regions.valid) & (regions.index < count), count

@@ -1,4 +1,7 @@
-"""One training pass, from a batch to all that the losses may read."""
+"""One training pass, from a batch to all that the losses may read.
+
+image -> backbone -> neck -> RPN -> proposal layer -> cut -> sample -> RoIAlign -> head
+"""
 
 import dataclasses
 from functools import partial
@@ -7,15 +10,16 @@ import tensorflow as tf
 
 from frcnn.batches.batch import Batch
 from frcnn.custom_code.import_paths import import_callable
-from frcnn.method.cuts import Cut, gate, on_path, sever
+from frcnn.method.cuts import Cut, cut_before
 from frcnn.method.hooks import Method
 from frcnn.method.losses import all_finite
-from frcnn.method.records import IGNORED, Forward, Prediction, Pyramid, Sample, Stage
+from frcnn.method.records import IGNORED, Forward, Sample, Stage
+from frcnn.method.second_stage import predict
 from frcnn.method.targets import label_by_iou, sample, sample_of_many
 from frcnn.model import detector
 from frcnn.model.detector import FirstStage
-from frcnn.model.roi_align import Pooled
-from frcnn.settings.train import BUILT_IN_RULES, GradientSettings
+from frcnn.model.neck import Features
+from frcnn.settings.train import BUILT_IN_RULES
 from proposal.layer import PaddedProposals, ProposalLayer, Supervision
 from proposal.tf_boxes import clip
 
@@ -23,50 +27,38 @@ from proposal.tf_boxes import clip
 def forward(
     method: Method, batch: Batch, step: tf.Tensor, tape: tf.GradientTape | None = None
 ) -> tuple[Forward, list[Cut]]:
-    """Given the recording `tape`, the graph is severed at each live cut, for `carry` to bridge."""
+    """Also returns the cut before each stage. `tape` is the one that is recording, if any."""
+    # The backbone, the neck and the RPN, and the anchors that the RPN is trained on.
     rpn = method.detector.first_stage(batch.images, batch.sizes, method.score_anchors, batch.maps)
     anchors = sample_anchors(method, rpn.anchors, batch)
-    # The layer refuses non-finite input. A diverged RPN should instead be reported by the name of its loss.
-    logits, deltas = (tf.where(all_finite(x), x, 0.0) for x in (rpn.logits, rpn.deltas))
-    layer, supervision = proposal_layer(method, training=True), partial(_supervision, method, batch, step)
-    proposals = layer(logits, deltas, rpn.anchors, batch.sizes, rpn.level_sizes, supervision=supervision)
 
+    # The proposal layer: NumPy, through py_func.
+    proposals = propose(method, rpn, batch, step)
+
+    # Each head, on a sample of the boxes that come before it.
     stages: dict[str, Stage] = {}
     cuts = []
     for name in method.stages:
-        first = not stages
-        settings = method.settings.gradient if first else method.settings.cut(name)
-        # At the first cut, nothing but the proposal layer itself stops the gradient.
-        severed = tape is not None if settings.live else not first
-        given = sever(proposals, tape if settings.live else None) if severed else proposals
-        stages[name] = stage = run_stage(
-            method, name, rpn, given, method.sample_regions(given, batch, name), settings
-        )
-        if settings.live:
-            cuts.append(Cut(name, settings, proposals, stage, rpn if first else None))
-        proposals = refined(stage, batch)
-    return Forward(batch, step, rpn, anchors, stages[method.stages[0]].proposals, stages), cuts
+        cut = cut_before(name, proposals, None if stages else rpn, method.settings, tape)
+        cuts.append(cut)
+        stages[name] = train_stage(method, cut, rpn.features, batch)
+        proposals = refined(stages[name], batch)
+    return Forward(batch, step, rpn, anchors, cuts[0].proposals, stages), cuts
 
 
-def run_stage(
-    method: Method,
-    name: str,
-    rpn: FirstStage,
-    proposals: PaddedProposals,
-    regions: Sample,
-    settings: GradientSettings,
-) -> Stage:
-    """A head on its sample. Each use of the regions is one of the gradient's three paths."""
+def propose(method: Method, rpn: FirstStage, batch: Batch, step: tf.Tensor) -> PaddedProposals:
+    # The layer refuses non-finite input. A diverged RPN should instead be reported by the name of its loss.
+    logits, deltas = (tf.where(all_finite(x), x, 0.0) for x in (rpn.logits, rpn.deltas))
+    layer = proposal_layer(method, training=True)
+    supervision = partial(_supervision, method, batch, step)
+    return layer(logits, deltas, rpn.anchors, batch.sizes, rpn.level_sizes, supervision=supervision)
 
-    def pool(boxes: tf.Tensor) -> Pooled:
-        pooled = method.detector.pool(rpn.features, boxes)
-        return gate(pooled, regions.pick(proposals.logits, 0)) if "objectness" in settings.paths else pooled
 
-    sampled_at, measured_from = (on_path(path, regions.boxes, settings) for path in ("sampling", "targets"))
-    outputs = method.predict(Pyramid(rpn.features.maps, pool), sampled_at, name)
-    return Stage(
-        proposals, regions._replace(boxes=measured_from), Prediction(measured_from, regions.valid, *outputs)
-    )
+def train_stage(method: Method, cut: Cut, features: Features, batch: Batch) -> Stage:
+    sampled = method.sample_regions(cut.proposals, batch, cut.name)
+    regions = cut.regions(sampled)
+    prediction = predict(method, cut.name, features, regions)
+    return Stage(cut.proposals, sampled._replace(boxes=regions.measured_from), prediction)
 
 
 def sample_anchors(method: Method, anchors: tf.Tensor, batch: Batch) -> Sample:

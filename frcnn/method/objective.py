@@ -42,7 +42,10 @@ class Objective:
         for cut in recording.cuts:
             group = "gradient" if cut.rpn else f"cuts.{cut.name}"
             if cut.name not in carried:
-                raise InputError(f"{group}.losses all have weight 0, so nothing is carried")
+                raise InputError(
+                    f"{group}.rule would carry nothing: no loss with a weight, among {group}.losses, "
+                    f"reads the proposals directly or by one of {group}.paths"
+                )
             sums[group] = _carried_sums(recording, cut, carried[cut.name])
         return dense, sums
 

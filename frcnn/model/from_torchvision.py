@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 
 from frcnn.errors import InputError
-from frcnn.model.pretrained import Arrays, read_safetensors, resnet_weights
+from frcnn.model.pretrained import Arrays, StateDict, read_safetensors, resnet_weights
 from frcnn.settings.model import RESNET_LAYOUTS, ModelSettings
 
 # Our name for each layer after the backbone, and torchvision's.
@@ -68,16 +68,17 @@ def implied_settings(state: Arrays) -> dict[str, Any]:
 
 def convert(state: Arrays, settings: ModelSettings) -> dict[str, np.ndarray]:
     """Our weights. Class i of ours is class i + 1 of torchvision's, whose background comes first."""
-    body = {key.removeprefix(BODY): value for key, value in state.items() if key.startswith(BODY)}
+    body = StateDict({key.removeprefix(BODY): value for key, value in state.items() if key.startswith(BODY)})
     convs = [
         key.removesuffix(".weight").replace("downsample.0", "downsample")
-        for key in body
-        if body[key].ndim == 4
+        for key, value in body.items()
+        if value.ndim == 4
     ]
     try:
         weights = resnet_weights(body, [f"backbone.{conv}.kernel" for conv in convs], settings.norm_epsilon)
     except KeyError as error:
         raise InputError(f"The backbone has no {error}, so it is not a ResNet with batch norm") from None
+    body.refuse_unread(["fc."], "The backbone is not a plain ResNet")
     for ours, theirs in LAYERS.items():
         kernel = state[f"{theirs}.weight"]
         weights[f"{ours}.kernel"] = kernel.transpose(2, 3, 1, 0) if kernel.ndim == 4 else kernel.T

@@ -12,20 +12,31 @@ from contextlib import contextmanager
 import keras
 import numpy as np
 import tensorflow as tf
+from keras.src.backend.common import global_state
+from tensorflow.python.eager.context import context
 
 from frcnn.randomness import stream
+
+# What `set_random_seed` changes in Keras. Neither it nor TensorFlow has a public way to put that back.
+_KERAS_STATE = ("global_random_seed", "global_seed_generator")
 
 
 @contextmanager
 def seeded_initializers(seed: int | None, purpose: str) -> Iterator[None]:
-    """For the user's own Keras layers, whose initializers take their seeds from Python's global state."""
-    before = random.getstate(), np.random.get_state()  # noqa: NPY002
+    """For custom Keras layers, whose initializers draw from global state. The caller's is left as it was."""
+    of_python = random.getstate()
+    of_numpy = np.random.get_state()  # noqa: NPY002
+    of_keras = {name: global_state.get_global_attribute(name) for name in _KERAS_STATE}
+    of_tensorflow = {name: vars(context()).get(name) for name in ("_seed", "_rng")}
     keras.utils.set_random_seed(int(stream(seed or 0, purpose).integers(2**31)))
     try:
         yield
     finally:
-        random.setstate(before[0])
-        np.random.set_state(before[1])  # noqa: NPY002
+        random.setstate(of_python)
+        np.random.set_state(of_numpy)  # noqa: NPY002
+        for name, value in of_keras.items():
+            global_state.set_global_attribute(name, value)
+        vars(context()).update(of_tensorflow)
 
 
 class Module(keras.layers.Layer):

@@ -9,9 +9,15 @@ import tensorflow as tf
 from frcnn.settings.model import ModelSettings
 
 
+def chosen_precision(settings: ModelSettings) -> str:
+    """What `auto` means on this machine. A run asks once, and records the answer."""
+    if settings.precision != "auto":
+        return settings.precision
+    return "mixed_bfloat16" if has_bfloat16() else "float32"
+
+
 def compute_dtype(settings: ModelSettings) -> tf.DType:
-    narrow = has_bfloat16() if settings.precision == "auto" else settings.precision == "mixed_bfloat16"
-    return tf.bfloat16 if narrow else tf.float32
+    return tf.bfloat16 if chosen_precision(settings) == "mixed_bfloat16" else tf.float32
 
 
 @cache

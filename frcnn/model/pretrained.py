@@ -11,32 +11,50 @@ from safetensors import SafetensorError
 from safetensors.numpy import load_file
 
 from frcnn.errors import InputError
-from frcnn.settings.model import DINOV2_WIDTHS, ModelSettings
+from frcnn.settings.model import DINOV2_BLOCKS, DINOV2_WIDTHS, ModelSettings
 
 Arrays = Mapping[str, np.ndarray]
 
 
+class StateDict(dict[str, np.ndarray]):
+    """Notes which entries are read. A network without some of its layers computes something else."""
+
+    def __init__(self, entries: Arrays) -> None:
+        super().__init__(entries)
+        self._read: set[str] = set()
+
+    def __getitem__(self, name: str) -> np.ndarray:
+        self._read.add(name)
+        return super().__getitem__(name)
+
+    def refuse_unread(self, spare: Iterable[str], problem: str) -> None:
+        """`spare` are the starts of names that the backbone's features do not depend on."""
+        unread = [name for name in self.keys() - self._read if not name.endswith("num_batches_tracked")]
+        if dropped := [name for name in unread if not name.startswith(tuple(spare))]:
+            raise InputError(f"{problem}: it has layers that would be dropped, such as {min(dropped)}")
+
+
 def pretrained_weights(
-    settings: ModelSettings, shapes: Mapping[str, tuple[int, ...]]
+    saved: Arrays, settings: ModelSettings, shapes: Mapping[str, tuple[int, ...]]
 ) -> dict[str, np.ndarray]:
-    """The values that `settings.weights` holds for a detector whose weights have these names and shapes."""
-    if settings.weights is None:
-        return {}
-    state = read_safetensors(_fetch(settings.weights))
+    """From the state dict of `settings.weights`, for a detector whose weights have these names and shapes."""
+    state = StateDict({name.removeprefix("dinov2."): value for name, value in saved.items()})
     wanted = [name for name in shapes if re.match(r"backbone\.|head\.layer4\.", name)]
+    mismatch = f"model.weights {settings.weights} is not a {settings.backbone}"
     try:
         if settings.backbone in DINOV2_WIDTHS:
-            values = dinov2_weights(state, max(settings.dinov2_layers))
+            blocks = max(settings.dinov2_layers)
+            values = dinov2_weights(state, blocks)
+            spare = ["classifier", "embeddings.mask_token"]
+            spare += [f"encoder.layer.{block}." for block in range(blocks, DINOV2_BLOCKS)]
         else:
             values = resnet_weights(state, wanted, settings.norm_epsilon)
+            spare = ["fc."] if any("layer4." in name for name in wanted) else ["fc.", "layer4."]
     except KeyError as error:
-        raise InputError(
-            f"model.weights {settings.weights} is not a {settings.backbone}: it has no {error}"
-        ) from None
-    # A deeper ResNet of the same family holds every weight of a shallower one.
-    blocks = [{m[0] for name in names if (m := re.search(r"layer3\.\d+", name))} for names in (state, wanted)]
-    if blocks[0] != blocks[1] or any(value.shape != shapes[name] for name, value in values.items()):
-        raise InputError(f"model.weights {settings.weights} is not a {settings.backbone}: its layers differ")
+        raise InputError(f"{mismatch}: it has no {error}") from None
+    if any(value.shape != shapes[name] for name, value in values.items()):
+        raise InputError(f"{mismatch}: its layers differ")
+    state.refuse_unread(spare, mismatch)
     return values
 
 
@@ -56,8 +74,7 @@ def resnet_weights(state: Arrays, names: Iterable[str], epsilon: float) -> dict[
 
 
 def dinov2_weights(state: Arrays, blocks: int) -> dict[str, np.ndarray]:
-    """From the state dict of transformers' Dinov2Model, or of a classifier built on one."""
-    state = {name.removeprefix("dinov2."): value for name, value in state.items()}
+    """From the state dict of transformers' Dinov2Model."""
     positions, patches = state["embeddings.position_embeddings"][0], "embeddings.patch_embeddings.projection"
     values = {
         "embedding.first": state["embeddings.cls_token"][0, 0] + positions[0],
@@ -79,8 +96,6 @@ def dinov2_weights(state: Arrays, blocks: int) -> dict[str, np.ndarray]:
         weight = state[f"{theirs}.weight"]
         values[f"{ours}.{'scale' if weight.ndim == 1 else 'kernel'}"] = weight.T
         values[f"{ours}.bias"] = state[f"{theirs}.bias"]
-    if "embeddings.register_tokens" in state:
-        raise InputError("model.weights is a DINOv2 with registers, which is another architecture")
     return {f"backbone.{name}": value for name, value in values.items()}
 
 
@@ -89,28 +104,3 @@ def read_safetensors(path: Path) -> dict[str, np.ndarray]:
         return {name: value.astype(np.float32, copy=False) for name, value in load_file(path).items()}
     except SafetensorError as error:
         raise InputError(f"{path} is not a readable safetensors file: {error}") from None
-
-
-def _fetch(weights: str) -> Path:
-    """A local file as it is, or the file of a Hugging Face model, in a folder or from the hub."""
-    path = Path(weights).expanduser()
-    if path.is_file():
-        return path
-    if path.is_dir():
-        if not (path / "model.safetensors").is_file():
-            raise InputError(f"model.weights {weights} is a folder without a model.safetensors")
-        return path / "model.safetensors"
-    if not re.fullmatch(r"[\w-]+/[\w.-]+", weights) or weights.endswith(".safetensors"):
-        raise InputError(
-            f"model.weights {weights} is no file, no folder, and no hub name such as timm/resnet18.a1_in1k"
-        )
-    from huggingface_hub import hf_hub_download
-
-    try:
-        return Path(hf_hub_download(weights, "model.safetensors"))
-    except Exception as error:  # a cut connection raises whatever the hub's HTTP library of the day does
-        cause = next(iter(str(error).strip().splitlines()), type(error).__name__)
-        raise InputError(
-            f"model.weights: cannot download {weights} ({cause}). "
-            "Check the name and try again, or give the path of a local .safetensors file"
-        ) from None

@@ -1,49 +1,120 @@
-"""Reading a dataset for a run, which keeps to the reading that it began with or says why it cannot."""
+"""A run's data: what it was trained on, and so what it may be scored on."""
 
-import warnings
+from contextlib import suppress
+from dataclasses import replace
 from pathlib import Path
+from typing import NamedTuple
 
+import numpy as np
+
+from frcnn.data.identity import fingerprint
+from frcnn.data.pictures import NO_PICTURES, Pictures
 from frcnn.data.records import Split
-from frcnn.data.splits import fingerprint, load_split, load_training
-from frcnn.disk.yaml_files import read_yaml
+from frcnn.data.separation import pictures, without_seen
+from frcnn.data.splits import is_held_out, load_split, load_training
 from frcnn.errors import InputError
-from frcnn.runs.folder import Run, is_run, open_run
-from frcnn.settings.config import Config, with_settings
+from frcnn.evaluation.resampling import read_evidence
+from frcnn.runs.run import Run
+from frcnn.settings.config import Config
+from frcnn.settings.data import LOCATION_FIELDS, DataSettings
 
 
-def load_for_training(config: Config, out: Path) -> tuple[Config, Split, Split]:
-    """The splits for the run in `out`, and its settings with those that follow from the data filled in."""
-    run = open_run(out) if is_run(out) else None
-    if run and config.data.bit_depth is None:
-        config = with_settings(config, {"data.bit_depth": run.config.data.bit_depth})
+class TrainingData(NamedTuple):
+    train: Split
+    val: Split  # the part that may be scored
+    trained: Pictures  # of `train`, and of the runs that this one begins from
+    fingerprints: dict[str, str]  # for `Inputs.data`
+
+
+def load_for_training(config: Config, run: Run | None) -> TrainingData:
+    """`run` is the one that is continued, if any."""
     train, val = load_training(config.data, measure_depth=run is None)
-    if run and run.data and _is_of_version_0_1(run):
-        changed = [
-            split for key, split in (("train", train), ("val", val)) if fingerprint(split) != run.data[key]
-        ]
-        if reasons := dict.fromkeys(reason for split in changed for reason in split.mended):
-            raise InputError(
-                f"{out} cannot resume, because its data is now read otherwise: version 0.1, which began it, "
-                f"{' and '.join(reasons)}. It still evaluates and detects. To go on from its weights, "
-                f"choose another --out and add --init-from {out}"
-            )
-    measured = {"data.bit_depth": train.bit_depth, "train.steps": config.train.steps_for(len(train.examples))}
-    return with_settings(config, measured), train, val
+    fingerprints = {"train": fingerprint(train), "val": fingerprint(val)}
+    if config.data.generated:
+        return TrainingData(
+            train, val, _inherited(config, val)[0], fingerprints | {"scored": fingerprints["val"]}
+        )
+    trained = None
+    if run and run.has_work and run.inputs.data.get("train") == fingerprints["train"]:
+        trained = run.trained_pictures()  # the run that it began from may be gone
+    if trained is None:
+        inherited, val = _inherited(config, val, is_resumed=run is not None)
+        trained = np.concatenate([pictures(train, config.data), inherited])
+    scored = without_seen(val, trained, config.data)
+    same = len(scored.examples) == len(val.examples)
+    fingerprints["scored"] = fingerprints["val"] if same else fingerprint(scored)
+    return TrainingData(train, scored, trained, fingerprints)
 
 
 def load_for_scoring(run: Run, name: str | None) -> Split:
-    """A split with the run's classes. What version 0.1 could score is still scored."""
-    is_old = _is_of_version_0_1(run)
-    split = load_split(run.config.data, name, run.classes, lenient=is_old)
-    if is_old and split.mended:
-        warnings.warn(
-            f"Version 0.1, which trained {run.path}, {' and '.join(split.mended)}. "
-            "This score cannot be compared with the run's own.",
-            stacklevel=1,
+    """The part of a split that the run was not trained on, with the run's classes."""
+    data = run.settings.data
+    trained = NO_PICTURES if data.generated else trained_on(run, data)
+    if trained is not None:
+        return load_split(data, name, run.classes, trained)
+    split = load_split(data, name, run.classes)
+    if fingerprint(split) != run.inputs.data["val"] and is_held_out(data, name):
+        split = load_split(data, name, run.classes, NO_PICTURES)
+        _refuse_its_own_dataset(run, split)
+    return _unverified(split, run)
+
+
+def trained_on(run: Run, elsewhere: DataSettings) -> Pictures | None:
+    """From the run's record, or else from its data, which may now lie `elsewhere`. None if that is gone."""
+    recorded, own = run.trained_pictures(), run.trained_with
+    if recorded is not None:
+        return recorded
+    if not run.inputs.data or own.data.generated:
+        return NO_PICTURES
+    moved = replace(own.data, **{name: getattr(elsewhere, name) for name in LOCATION_FIELDS})
+    for data in dict.fromkeys([moved, own.data]):
+        with suppress(InputError):
+            train, val = load_training(data, measure_depth=False)
+            if fingerprint(train) == run.inputs.data["train"]:
+                inherited = _inherited(replace(own, data=data), val, is_resumed=True, after=run)[0]
+                return np.concatenate([pictures(train, data), inherited])
+    return None
+
+
+def input_files(run: Run, split: Split) -> list[Path]:
+    named = [Path(getattr(run.settings.data, key) or "") for key in ("train_annotations", "val_annotations")]
+    return named + [example.source for example in split.examples if isinstance(example.source, Path)]
+
+
+def _inherited(
+    config: Config, val: Split, is_resumed: bool = False, after: Run | None = None
+) -> tuple[Pictures, Split]:
+    """What `train.init_from` was trained on, and `val`, with a note if that is not known."""
+    if config.train.init_from is None:
+        return NO_PICTURES, val
+    path = Path(config.train.init_from).expanduser()
+    if is_resumed and not path.exists():
+        return NO_PICTURES, val
+    earlier = Run(path)
+    if after and earlier.starts[0].get("time", "") >= after.starts[0].get(
+        "time", ""
+    ):  # it took the name since
+        return NO_PICTURES, val
+    trained = trained_on(earlier, config.data)
+    if trained is not None:
+        return trained, val
+    if not is_resumed and is_held_out(config.data, None):
+        _refuse_its_own_dataset(earlier, load_split(config.data, None, val.classes, NO_PICTURES))
+    return NO_PICTURES, _unverified(val, earlier)
+
+
+def _refuse_its_own_dataset(run: Run, whole: Split) -> None:
+    """A folder with an image that the run was scored on is likely to have those that it was trained on."""
+    evidence = read_evidence(run.evaluation().path)
+    scored = {(image.file_name, image.size) for image in evidence.truth.images} if evidence else None
+    if scored is None or any((example.name, example.size) in scored for example in whole.examples):
+        raise InputError(
+            f"This data may hold images that {run} was trained on. The run has no list of them, and its own "
+            f"data is no longer as it was, at {run.trained_with.data.root}. Put that back, or give new "
+            "images as a split of their own, such as a folder val/"
         )
-    return split
 
 
-def _is_of_version_0_1(run: Run) -> bool:
-    """A run's config.yaml holds every setting of the version that wrote it."""
-    return "bit_depth" not in (read_yaml(run.path / "config.yaml").get("data") or {})
+def _unverified(split: Split, run: Run) -> Split:
+    note = f"The training images of {run} were not found, so '{split.name}' is not checked against them"
+    return replace(split, notes=(*split.notes, note))

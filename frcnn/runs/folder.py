@@ -1,136 +1,168 @@
-"""A run's identity: run.json and config.yaml. docs/runs.md describes the format."""
+"""A run's files. docs/runs.md describes them. A study asks about a folder before any run is in it."""
 
-import json
-from collections.abc import Iterable, Iterator, Sequence
+import os
+from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import BinaryIO, Literal, NamedTuple
 
+import numpy as np
 from filelock import FileLock, Timeout
 
-from frcnn.data.records import Category
+from frcnn.data.pictures import Pictures
+from frcnn.disk.array_files import Arrays, read_arrays, write_arrays
 from frcnn.disk.files import write_text
 from frcnn.disk.outputs import claim
 from frcnn.errors import InputError
-from frcnn.evaluation.report import EVALUATION_FILES
-from frcnn.settings.config import Config, flatten, load_config, to_yaml
-from frcnn.settings.data import LOCATION_FIELDS
+from frcnn.evaluation.report import EVALUATION_FILES, METRICS, Metrics
+from frcnn.runs import checkpoints, log
+from frcnn.runs.evaluations import EvaluationFolder
+from frcnn.runs.log import Line, Log
+from frcnn.settings.config import Config, to_yaml
 
-FORMAT = 1
+RECORD = "run.json"
+SETTINGS = "config.yaml"
+_PICTURES = "trained_images.npz"
+_DIVERGENCE = "divergence.npz"
+_CURVES = "losses.png"
+_SHARED_MARK = "shared_machine"
+_WRITTEN = (SETTINGS, log.STEPS, log.VALIDATION, checkpoints.FOLDER, _CURVES, *EVALUATION_FILES)
+_NOT_PLOTTED = ("step", "loss", "seconds", "gradient_clipped", "carried_clipped", "val_AP50", "val_AP75")
 
-# Settings that may change when a run resumes. The last two change the order of sums, and nothing else.
-FREE_SETTINGS = (
-    *(f"data.{name}" for name in LOCATION_FIELDS),
-    "proposals.backend",
-    "test.scorer",
-    "train.workers",
-    "train.feature_cache_gb",
-    "train.log_every",
-    "train.checkpoint_every",
-    "train.keep_checkpoints",
-    "train.evaluate_every",
-    "train.devices",
-    "train.images_per_pass",
-)
-_WRITTEN = ("config.yaml", "log.jsonl", "validation.jsonl", "checkpoints", "losses.png", *EVALUATION_FILES)
+Status = Literal["finished", "diverged", "incomplete"]
 
 
-class Run(NamedTuple):
-    path: Path
-    config: Config
-    classes: tuple[Category, ...]
-    data: dict[str, str]  # a fingerprint of each split; empty for imported weights
-    starts: list[dict[str, Any]]  # the code and packages of each process that worked on it
-    ended_at: int | None = None  # the step at which a callback ended it
+class Divergence(NamedTuple):
+    """The step at which a run diverged."""
+
+    step: int  # how many were finished
+    weights: Arrays
+    batch: Arrays
+    maps: list[np.ndarray]
 
 
-def is_run(path: Path) -> bool:
-    return (path / "run.json").is_file() and (path / "config.yaml").is_file()
+class RunFolder:
+    def __init__(self, path: str | os.PathLike[str]) -> None:
+        self.path = Path(path)
+        self.checkpoints = checkpoints.Checkpoints(self.path)
 
+    def __fspath__(self) -> str:
+        return str(self.path)
 
-def open_run(path: Path, overrides: Iterable[str] = ()) -> Run:
-    """The NMS back end that trained a run may be missing here, and changes no result, so it is reset."""
-    if not is_run(path):
-        problem = (
-            "is not a run folder: it lacks run.json or config.yaml" if path.exists() else "does not exist"
+    def __str__(self) -> str:
+        return str(self.path)
+
+    @property
+    def has_begun(self) -> bool:
+        return (self.path / RECORD).is_file() and self.settings_file.is_file()
+
+    @property
+    def has_work(self) -> bool:
+        """Whether anything that was trained has been saved."""
+        return self.status != "incomplete" or bool(self.checkpoints.steps())
+
+    @property
+    def status(self) -> Status:
+        """ "finished", "diverged" or "incomplete". A run that a callback ended early has finished."""
+        if (self.path / METRICS).exists():
+            return "finished"
+        return "diverged" if (self.path / _DIVERGENCE).exists() else "incomplete"
+
+    @property
+    def settings_file(self) -> Path:
+        return self.path / SETTINGS
+
+    def log(self) -> list[Line]:
+        """A dict for each logged step."""
+        return log.read_log(self.path)
+
+    def validation_log(self) -> list[Line]:
+        """A dict for each evaluation that `train.evaluate_every` asked for."""
+        return log.read_log(self.path, log.VALIDATION)
+
+    def metrics(self) -> Metrics:
+        """Those of the evaluation that ended training."""
+        if self.status != "finished":
+            raise InputError(f"{self} has no metrics, because it is {self.status}")
+        return self.evaluation().metrics()
+
+    def evaluation(self, name: str | None = None) -> EvaluationFolder:
+        """A further one, or without a name the one that ended training."""
+        return EvaluationFolder(self.path / "evaluations" / name if name else self.path)
+
+    def last_logged_step(self) -> int:
+        return log.last_logged_step(self.path)
+
+    def open_log(self, step: int) -> Log:
+        return Log(self.path, step)
+
+    def draw_curves(self) -> None:
+        from frcnn.runs.curves import plot_curves  # matplotlib takes half a second to import
+
+        lines = self.log() + self.validation_log()
+        keys = dict.fromkeys(key for line in lines for key in line if key not in _NOT_PLOTTED)
+        plot_curves(lines, list(keys), self.path / _CURVES)
+
+    def trained_pictures(self) -> Pictures | None:
+        """What this run and those that it began from were trained on. None if that is not on record."""
+        path = self.path / _PICTURES
+        return read_arrays(path, "trained")[0]["pictures"] if path.exists() else None
+
+    def save_trained_pictures(self, pictures: Pictures) -> None:
+        write_arrays(self.path / _PICTURES, trained={"pictures": pictures})
+
+    def divergence(self) -> Divergence:
+        if not (self.path / _DIVERGENCE).exists():
+            raise InputError(f"{self} has no {_DIVERGENCE}, so there is nothing to replay")
+        weights, batch, maps, at = read_arrays(self.path / _DIVERGENCE, "weights", "batch", "maps", "at")
+        return Divergence(int(at["step"]), weights, batch, list(maps.values()))
+
+    def save_divergence(self, divergence: Divergence) -> None:
+        write_arrays(
+            self.path / _DIVERGENCE,
+            weights=divergence.weights,
+            batch=divergence.batch,
+            maps={str(level): x for level, x in enumerate(divergence.maps)},
+            at={"step": np.array(divergence.step)},
         )
-        raise InputError(f"{path} {problem}")
-    try:
-        record = json.loads((path / "run.json").read_bytes())
-        if record["format"] > FORMAT:
+
+    def check_free(self) -> None:
+        """Refuse a folder in which a new run would replace the user's files."""
+        # A kill in the first moments leaves our own record alone, with the pictures.
+        ours = (self.path / RECORD).is_file() and b'"starts"' in (self.path / RECORD).read_bytes()
+        claim(self.path, _WRITTEN if ours else (RECORD, _PICTURES, *_WRITTEN), by="train")
+
+    @contextmanager
+    def locked(self) -> Iterator[None]:
+        """Be the only process that writes here. The system lifts the lock however the process ends."""
+        self.path.mkdir(parents=True, exist_ok=True)
+        try:
+            held = FileLock(self.path / ".lock").acquire(blocking=False)
+        except Timeout:
             raise InputError(
-                f"{path} has format {record['format']}, and this frcnn reads up to {FORMAT}: upgrade it"
-            )
-        classes = tuple(Category(row["id"], row["name"]) for row in record["classes"])
-        config = load_config(path / "config.yaml", ["proposals.backend=auto", *overrides])
-        return Run(path, config, classes, record["data"], record["starts"], record.get("ended_at"))
-    except (json.JSONDecodeError, UnicodeDecodeError, KeyError, TypeError) as error:
-        raise InputError(f"{path / 'run.json'} is damaged ({error!r})") from None
+                f"Another process is writing to {self}. Wait for it, or choose another --out"
+            ) from None
+        with held:
+            yield
 
+    # What a study keeps beside each of its runs.
 
-@contextmanager
-def locked(path: Path) -> Iterator[None]:
-    """Be the only process that writes to a run. The system lifts the lock however the process ends."""
-    path.mkdir(parents=True, exist_ok=True)
-    try:
-        held = FileLock(path / ".lock").acquire(blocking=False)
-    except Timeout:
-        raise InputError(
-            f"Another process is writing to {path}. Wait for it, or choose another --out"
-        ) from None
-    with held:
-        yield
+    @property
+    def recipe_file(self) -> Path:
+        return self.path / "recipe.yaml"
 
+    @property
+    def output_file(self) -> Path:
+        return self.path / "output.txt"
 
-def check_continuation(path: Path, config: Config, data: dict[str, str]) -> None:
-    """Refuse unless `path` is free, or holds a run that these settings and this data would continue."""
-    if not is_run(path):
-        # A kill in the first moments leaves our own run.json alone.
-        ours = (path / "run.json").is_file() and b'"starts"' in (path / "run.json").read_bytes()
-        claim(path, _WRITTEN if ours else ("run.json", *_WRITTEN), by="train")
-        return
-    run = open_run(path)
-    old, new = flatten(run.config), flatten(config)
-    for key in (
-        "data.bit_depth",
-        "train.steps",
-    ):  # where null, they followed from the data when the run began
-        new[key] = new[key] or old[key]
-    if old["train.feature_cache"] and new["train.feature_cache"]:  # where it lies does not matter
-        new["train.feature_cache"] = old["train.feature_cache"]
-    differences = [
-        f"{key} was {json.dumps(old.get(key))}, and is now {json.dumps(new.get(key))}"
-        for key in new | old
-        if old.get(key) != new.get(key) and key not in FREE_SETTINGS
-    ]
-    differences += [
-        f"the {split} images or annotations differ" for split in data if run.data.get(split) != data[split]
-    ]
-    if differences:
-        advice = f". To build on its weights, add --init-from {path}" * (path / "checkpoints").exists()
-        raise InputError(
-            "\n  ".join([f"{path} holds a different run:", *differences]) + f"\nChoose another --out{advice}"
-        )
+    @property
+    def shared_its_machine(self) -> bool:
+        """If so, its step times do not count."""
+        return (self.path / _SHARED_MARK).exists()
 
-
-def record_start(
-    path: Path, config: Config, classes: Sequence[Category], data: dict[str, str], start: dict[str, Any]
-) -> None:
-    """Create the run, or add this start to its history."""
-    earlier = json.loads((path / "run.json").read_bytes()) if is_run(path) else {"starts": []}
-    table = [category._asdict() for category in classes]
-    record = earlier | {
-        "format": FORMAT,
-        "classes": table,
-        "data": data,
-        "starts": [*earlier["starts"], start],
-    }
-    # In this order, a kill between the two leaves nothing that the next start would refuse to write over.
-    write_text(path / "run.json", json.dumps(record, indent=2) + "\n")
-    write_text(path / "config.yaml", to_yaml(config))
-
-
-def record_early_end(path: Path, step: int) -> None:
-    """So that the run is not taken for one that was interrupted, and trained on."""
-    record = json.loads((path / "run.json").read_bytes()) | {"ended_at": step}
-    write_text(path / "run.json", json.dumps(record, indent=2) + "\n")
+    def prepare(self, recipe: Config, shares_its_machine: bool) -> BinaryIO:
+        """For the process that is to train it. Returns the file for that process's output."""
+        write_text(self.recipe_file, to_yaml(recipe))
+        if shares_its_machine and self.status == "incomplete":
+            (self.path / _SHARED_MARK).touch()
+        return self.output_file.open("ab")

@@ -8,12 +8,13 @@ from pathlib import Path
 import numpy as np
 
 from frcnn.data.records import Category
+from frcnn.disk.array_files import Arrays
 from frcnn.errors import InputError
 from frcnn.model.backbones import OwnBackbone
 from frcnn.model.detector import Detector
 from frcnn.model.pretrained import pretrained_weights
-from frcnn.runs.checkpoints import read_weights
-from frcnn.runs.folder import open_run
+from frcnn.runs.first_weights import FirstWeights, first_weights
+from frcnn.runs.run import Run
 from frcnn.settings.config import Config
 
 LARGE_KERNELS = 2.5  # times the deviation of He's initialisation. timm's a1 ResNets have 4 to 6.
@@ -26,12 +27,15 @@ PER_CLASS = {
 }
 
 
-def initialize(detector: Detector, classes: Sequence[Category], config: Config) -> list[str]:
+def initialize(
+    detector: Detector, classes: Sequence[Category], config: Config, first: FirstWeights | None = None
+) -> list[str]:
     """Load another run's weights, or else a pretrained backbone. Returns what the user should be told."""
+    arrays = (first or first_weights(config)).arrays
     if config.train.init_from is not None:
-        return _take_from_run(detector, classes, Path(config.train.init_from).expanduser())
+        return _take_from_run(detector, classes, Run(Path(config.train.init_from).expanduser()), arrays)
     shapes = {name: tuple(weight.shape) for name, weight in detector.named_weights().items()}
-    pretrained = pretrained_weights(config.model, shapes)
+    pretrained = pretrained_weights(arrays, config.model, shapes) if config.model.weights else {}
     detector.assign(pretrained)
     _warn_of_sgd([pretrained[name] for name in detector.trained_weights() if name in pretrained], config)
     if config.model.frozen_stages and not config.model.weights and ":" not in config.model.backbone:
@@ -60,26 +64,25 @@ def _warn_of_sgd(trained: Sequence[np.ndarray], config: Config) -> None:
             )
 
 
-def _take_from_run(detector: Detector, classes: Sequence[Category], path: Path) -> list[str]:
-    run = open_run(path)
+def _take_from_run(detector: Detector, classes: Sequence[Category], run: Run, old: Arrays) -> list[str]:
     old_names = [category.name for category in run.classes]
-    old, new = read_weights(path, "last"), {name: w.numpy() for name, w in detector.named_weights().items()}
+    new = {name: w.numpy() for name, w in detector.named_weights().items()}
     pairs = [(row, old_names.index(name)) for row, (_, name) in enumerate(classes) if name in old_names]
     taken = {}
     for name in old.keys() & new.keys():
         by_class = name in PER_CLASS and (
-            PER_CLASS[name] == 1 or (run.config.model.class_boxes and detector.settings.class_boxes)
+            PER_CLASS[name] == 1 or (run.settings.model.class_boxes and detector.settings.class_boxes)
         )
         if by_class and old[name].shape[:-1] == new[name].shape[:-1]:
             background = [(len(classes), len(old_names))] if PER_CLASS[name] == 1 else []
             taken[name] = _copy_classes(old[name], new[name], pairs + background, PER_CLASS[name])
         elif old[name].shape == new[name].shape:
             taken[name] = old[name]
-    before, now = vars(run.config.model), vars(detector.settings)
+    before, now = vars(run.settings.model), vars(detector.settings)
     if before["backbone"] != now["backbone"]:
         raise InputError(
-            f"--init-from {path} has another backbone, {before['backbone']}. "
-            f"To train with its settings, give {path / 'config.yaml'} as the recipe"
+            f"--init-from {run} has another backbone, {before['backbone']}. "
+            f"To train with its settings, give {run.settings_file} as the recipe"
         )
     detector.assign(taken)
     differing = [key for key in now if before[key] != now[key] and key not in NOT_ARCHITECTURE]
@@ -92,7 +95,7 @@ def _take_from_run(detector: Detector, classes: Sequence[Category], path: Path) 
         "Classes not loaded": [name for _, name in classes if name not in old_names],
     }
     return [
-        f"Loaded {len(taken)} of {len(new)} weights and {len(pairs)} of {len(classes)} classes from {path}",
+        f"Loaded {len(taken)} of {len(new)} weights and {len(pairs)} of {len(classes)} classes from {run}",
         *(f"{title}: {', '.join(names)}" for title, names in left.items() if names),
     ]
 

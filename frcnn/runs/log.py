@@ -15,19 +15,31 @@ from tensorboard.summary.writer.event_file_writer import EventFileWriter
 from frcnn.disk.files import write_text
 
 Line = dict[str, Any]
+STEPS = "log.jsonl"
 VALIDATION = "validation.jsonl"
+_TAIL = 1 << 14  # bytes, which hold several lines
 
 
-def read_log(run: Path, name: str = "log.jsonl") -> list[Line]:
+def read_log(run: Path, name: str = STEPS) -> list[Line]:
     return [line for line, _ in _sound_lines(run / name)]
+
+
+def last_logged_step(run: Path) -> int:
+    """From the end alone, since the log is long and is asked often."""
+    try:
+        with (run / STEPS).open("rb") as file:
+            file.seek(max(file.seek(0, os.SEEK_END) - _TAIL, 0))
+            return json.loads(file.read().split(b"\n")[-2])["step"]
+    except (OSError, IndexError, ValueError):
+        return 0
 
 
 class Log:
     """Appends to a run's log from `step` on. Later lines are dropped, since they are about to recur."""
 
     def __init__(self, run: Path, step: int) -> None:
-        self._run, path = run, run / "log.jsonl"
-        kept = sum(length for line, length in _sound_lines(path) if line["step"] <= step)
+        self._run, path = run, run / STEPS
+        kept = max((end for line, end in _sound_lines(path) if line["step"] <= step), default=0)
         self._file = path.open("ab")
         self._file.truncate(kept)
         self._events = EventFileWriter(str(run / "tensorboard"), max_queue_size=100, flush_secs=10)
@@ -62,7 +74,11 @@ class Log:
 
 
 def _sound_lines(path: Path) -> Iterator[tuple[Line, int]]:
-    """Each line and its length in bytes, up to whatever a kill or a power cut left at the end."""
-    with suppress(FileNotFoundError, ValueError):
-        for text in path.read_bytes().split(b"\n")[:-1]:
-            yield json.loads(text), len(text) + 1
+    """Each line, and the offset of its end. What a kill, a power cut or an editor left is passed over."""
+    end = 0
+    for text in path.read_bytes().split(b"\n")[:-1] if path.exists() else ():
+        end += len(text) + 1
+        with suppress(ValueError):
+            line = json.loads(text)
+            if isinstance(line, dict) and "step" in line:
+                yield line, end

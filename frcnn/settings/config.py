@@ -1,7 +1,7 @@
 """Recipes and `--set` overrides to checked, frozen settings."""
 
 import difflib
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from dataclasses import asdict, dataclass, field
 from importlib import resources
 from io import StringIO
@@ -57,7 +57,11 @@ class Config:
             raise ValueError(
                 f"gradient.losses cannot hold {name}: only head_class and head_box read proposals"
             )
-        if "targets" in self.gradient.paths and not self.gradient.lets_through("head_box"):
+        if not self.gradient.paths:
+            raise ValueError("with no gradient.paths, nothing of the built-in losses is carried")
+        if self.gradient.live and not any(map(self.train.loss_weight, ("head_class", "head_box"))):
+            raise ValueError("head_class and head_box have weight 0, so nothing is carried")
+        if set(self.gradient.paths) == {"targets"} and not self.gradient.lets_through("head_box"):
             raise ValueError("the targets path would carry nothing: only the loss head_box uses the targets")
 
     def cut(self, stage: str) -> CutSettings:
@@ -71,7 +75,7 @@ class Config:
         return {group: settings for group, settings in groups.items() if settings.live}
 
     @property
-    def own_code(self) -> dict[str, tuple[str, ...]]:
+    def custom_code(self) -> dict[str, tuple[str, ...]]:
         """Each "package.module:name" that the settings hold, by setting."""
         named = {
             "model.backbone": (self.model.backbone,),
@@ -82,30 +86,23 @@ class Config:
         return {setting: paths for setting, paths in named.items() if any(":" in path for path in paths)}
 
 
-def load_config(
-    recipe: str | Path = "demo", overrides: Iterable[str] = (), last: Flat | None = None
-) -> Config:
-    """A recipe's settings, then each "KEY=VALUE" of `overrides`, then those in `last`."""
-    return _validate(_read_recipe(find_yaml(str(recipe), Path())) | parse_overrides(overrides) | (last or {}))
+def load_config(recipe: str | Path = "demo", changes: Flat | None = None) -> Config:
+    """A recipe's settings, with some changed."""
+    return validate(read_recipe(find_yaml(str(recipe), Path())) | (changes or {}))
 
 
 def with_settings(config: Config, changes: Flat) -> Config:
     """`config` with some settings changed."""
-    return _validate(flatten(config) | changes)
+    return validate(flatten(config) | changes)
 
 
 def with_absolute_paths(config: Config) -> Config:
     """So that a run's data is found from any folder."""
     values = flatten(config)
     keys = [f"data.{name}" for name in LOCATION_FIELDS]
-    return _validate(
+    return validate(
         values | {key: str(Path(values[key]).expanduser().resolve()) for key in keys if values[key]}
     )
-
-
-def other_data(root: str | None) -> list[str]:
-    """Overrides for a run's settings and a new `--data`: its explicit paths would win over the new root."""
-    return [f"data.{name}=null" for name in LOCATION_FIELDS] if root else []
 
 
 def parse_overrides(overrides: Iterable[str]) -> Flat:
@@ -141,13 +138,16 @@ def find_yaml(name: str, folder: Path, kind: str = "recipes") -> Path:
     raise InputError(f"{name} is neither a file nor one of the {kind} {names}")
 
 
-def _read_recipe(path: Path, children: tuple[Path, ...] = ()) -> Flat:
+def read_recipe(
+    path: Path, read: Callable[[Path], dict[str, Any]] = read_yaml, children: tuple[Path, ...] = ()
+) -> Flat:
+    """What a recipe and its bases state. `read` gives the contents of each."""
     if path in children:
         raise InputError(f"{path} is its own base")
-    tree = read_yaml(path)
+    tree = read(path)
     inherited = {}
     if "base" in tree:
-        inherited = _read_recipe(find_yaml(str(tree.pop("base")), path.parent), (*children, path))
+        inherited = read_recipe(find_yaml(str(tree.pop("base")), path.parent), read, (*children, path))
     return inherited | known_settings(tree, str(path))
 
 
@@ -205,7 +205,8 @@ def _plain(value: Any) -> Any:
     return import_path(value) if callable(value) else value
 
 
-def _validate(values: Flat) -> Config:
+def validate(values: Flat) -> Config:
+    """Settings that `values` lacks take their defaults."""
     tree: dict[str, Any] = {}
     for key, value in values.items():
         *groups, name = key.split(".")

@@ -1,7 +1,7 @@
 """The `data` group of settings."""
 
 from dataclasses import dataclass
-from typing import Annotated
+from typing import Annotated, Literal
 
 from pydantic import Field
 
@@ -22,6 +22,7 @@ class DataSettings:
     classes: tuple[str, ...] | None = None  # keep only these names
     holdout: float = 0.2  # the share of training images kept for validation when there is no such split
     holdout_seed: int = 0  # apart from the training seed, so that every seed is scored on the same images
+    split_by: Literal["picture", "file", "id"] = "picture"  # what may not be on both sides of a split
     train_limit: Count | None = None  # use at most this many images; a smaller part lies inside a larger one
     val_limit: Count | None = None
     bit_depth: Annotated[int, Field(ge=8, le=16)] | None = None  # of 16-bit images; a new run measures it
@@ -33,6 +34,9 @@ class DataSettings:
     val_images: str | None = None
 
     def __post_init__(self) -> None:
+        for name in LOCATION_FIELDS:
+            if getattr(self, name) == "":  # as from a shell variable that is not set
+                raise InputError(f"data.{name} is empty: give a path, or leave it out")
         if not 0 < self.holdout < 1:
             raise InputError(f"data.holdout is a share between 0 and 1, not {self.holdout}")
         if self.classes is not None and not self.classes:

@@ -12,14 +12,14 @@ def _import_path(text: str) -> str:
     return text
 
 
-OwnCode = Annotated[str, AfterValidator(_import_path)]
+ImportPath = Annotated[str, AfterValidator(_import_path)]
 
 
 @dataclass(frozen=True)
 class MethodSettings:
     """Which subclass of `frcnn.Method` is used. Without one, plain Faster R-CNN."""
 
-    name: OwnCode | None = None
+    name: ImportPath | None = None
     options: dict[str, JsonValue] = field(default_factory=dict)
 
     def __post_init__(self) -> None:

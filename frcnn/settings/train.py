@@ -6,7 +6,7 @@ from typing import Annotated, Literal
 
 from pydantic import Field, NonNegativeFloat, NonNegativeInt, PositiveFloat, PositiveInt
 
-from frcnn.settings.method import OwnCode
+from frcnn.settings.method import ImportPath
 from frcnn.settings.model import Fraction
 from frcnn.settings.ranges import Count, CountOrZero, Processes, Rows, Side
 
@@ -78,7 +78,7 @@ class TrainSettings(InputSettings):
     checkpoint_every: PositiveInt = 1000
     keep_checkpoints: Annotated[int, Field(ge=2)] = 3
     evaluate_every: PositiveInt | None = None
-    callbacks: tuple[OwnCode, ...] = ()
+    callbacks: tuple[ImportPath, ...] = ()
 
     def __post_init__(self) -> None:
         super().__post_init__()
@@ -111,8 +111,8 @@ class GradientSettings:
     """Whether, and how, the head's losses reach the RPN through the proposals."""
 
     rule: str = "stop"
-    paths: tuple[Literal["sampling", "targets", "objectness"], ...] = ("sampling",)
-    losses: tuple[str, ...] | None = ("head_class", "head_box")
+    paths: tuple[Literal["sampling", "targets", "objectness"], ...] = ("sampling", "targets")
+    losses: tuple[str, ...] | None = None  # all
     regions: Literal["all", "foreground"] = "all"
     scale: float = 1.0
     ramp_steps: CountOrZero = 0
@@ -127,8 +127,8 @@ class GradientSettings:
         changed = [field.name for field in fields(self) if getattr(self, field.name) != field.default]
         if changed and not self.live:
             raise ValueError(f"{', '.join(changed)} would do nothing with rule stop; set rule=exact")
-        if not (self.paths and self.losses != () and self.scale):
-            raise ValueError("with no paths, no losses or scale 0 nothing is carried; use rule stop for that")
+        if self.losses == () or not self.scale:
+            raise ValueError("with no losses or scale 0 nothing is carried; use rule stop for that")
 
     @property
     def live(self) -> bool:
@@ -140,7 +140,6 @@ class GradientSettings:
 
 @dataclass(frozen=True)
 class CutSettings(GradientSettings):
-    """The same for the cut before a later stage. Autodiff is its one rule, and every loss may cross it."""
+    """The same for the cut before a later stage. Autodiff is its one rule."""
 
     rule: Literal["stop", "exact"] = "stop"
-    losses: tuple[str, ...] | None = None

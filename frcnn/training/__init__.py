@@ -1,1 +1,1 @@
-"""Targets, losses, gradients and the training loop."""
+"""Training: `train` leads. The step and the loop know nothing of boxes."""

@@ -9,19 +9,21 @@ from collections.abc import Mapping
 import numpy as np
 
 from frcnn.errors import InputError
-from frcnn.runs.folder import FREE_SETTINGS
+from frcnn.runs.continuation import FREE_SETTINGS
+from frcnn.runs.inputs import Inputs
 from frcnn.settings.config import Config, flatten
 from frcnn.training.cluster import Cluster
 
 
 def agree(
-    cluster: Cluster, config: Config, data: dict[str, str], step: int, weights: Mapping[str, np.ndarray]
+    cluster: Cluster, config: Config, inputs: Inputs, step: int, weights: Mapping[str, np.ndarray]
 ) -> None:
     """Every worker must call this."""
     settings = {key: value for key, value in flatten(config).items() if key not in FREE_SETTINGS}
     mine = {
         "settings": (settings, config.train.images_per_pass, config.train.evaluate_every),
-        "data": data,
+        "data": inputs.data,
+        "custom code": inputs.code,
         "checkpoints: --out must be one folder that all can read": step,
         "weights to start from": [zlib.crc32(weight.tobytes()) for weight in weights.values()],
     }

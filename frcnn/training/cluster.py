@@ -21,24 +21,27 @@ class Cluster:
     """`devices` devices in each of the processes that TF_CONFIG names, or in this one alone."""
 
     def __init__(self, devices: int) -> None:
-        self.devices = devices
         self.workers, self.worker = 1, 0
-        names = _claim_devices(devices)
         resolver = _resolver()
+        if resolver is not None and not tf.config.list_physical_devices("GPU"):
+            devices = 1  # TensorFlow gives a worker one CPU device, which then takes its whole share
+        self.devices = devices
+        # TensorFlow must not start before it is told of the other workers.
+        names = _claim_devices(devices)
         if resolver is not None:
             jobs = resolver.cluster_spec().as_dict()
             self.workers = sum(map(len, jobs.values()))
             self.worker = resolver.task_id + (resolver.task_type == "worker" and "chief" in jobs)
             self._strategy = tf.distribute.MultiWorkerMirroredStrategy(resolver, _communication(names))
+        elif devices > 1:
+            _check_started_with(names)
+            self._strategy = tf.distribute.MirroredStrategy(names)
         else:
-            self._strategy = (
-                tf.distribute.MirroredStrategy(names) if devices > 1 else tf.distribute.get_strategy()
-            )
+            self._strategy = tf.distribute.get_strategy()
         if self._strategy.num_replicas_in_sync != self.replicas:
             raise InputError(
                 f"{self.workers} workers with train.devices={devices} make {self.replicas} replicas, "
-                f"but TensorFlow found {self._strategy.num_replicas_in_sync}. "
-                "Without GPUs, a worker has one device"
+                f"but TensorFlow found {self._strategy.num_replicas_in_sync}"
             )
         self._gather = tf.function(
             self._gather_rows, [tf.TensorSpec((None, None), tf.float64)], autograph=False
@@ -120,11 +123,17 @@ def _claim_devices(count: int) -> list[str]:
         elif count > 1:
             cpu = tf.config.list_physical_devices("CPU")[0]
             tf.config.set_logical_device_configuration(cpu, [tf.config.LogicalDeviceConfiguration()] * count)
-    if count > 1 and (fixed := len(tf.config.list_logical_devices(kind))) < count:
-        raise InputError(
-            f"train.devices is {count}, but TensorFlow has already started with {fixed}. Use a new process"
-        )
     return [f"{kind}:{index}" for index in range(count)]
+
+
+def _check_started_with(names: list[str]) -> None:
+    """This starts TensorFlow."""
+    fixed = len(tf.config.list_logical_devices(names[0].partition(":")[0]))
+    if fixed < len(names):
+        raise InputError(
+            f"train.devices is {len(names)}, but TensorFlow has already started with {fixed}. "
+            "Use a new process"
+        )
 
 
 def _warn_of_the_cpu(count: int) -> None:

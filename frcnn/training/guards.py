@@ -3,12 +3,12 @@
 import math
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
-from pathlib import Path
 
 import tensorflow as tf
 
 from frcnn.errors import InputError, TrainingError
-from frcnn.runs.log import Line, read_log
+from frcnn.runs.folder import RunFolder
+from frcnn.runs.log import Line
 
 # A live rule has this many steps to carry anything. The first few may have no foreground proposal.
 DEAD_ARM_STEPS = 100
@@ -17,11 +17,11 @@ DEAD_ARM_STEPS = 100
 class DeadArmWatch:
     """Refuses a live gradient rule that carries nothing, which would pass for a null result."""
 
-    def __init__(self, carried: Mapping[str, str], steps: int, first_step: int, run: Path) -> None:
+    def __init__(self, carried: Mapping[str, str], steps: int, first_step: int, run: RunFolder) -> None:
         """`carried` gives, for each live group of settings, the start of its keys in the log."""
         self._deadline = min(DEAD_ARM_STEPS, steps)
         self._waiting = dict(carried) if first_step < self._deadline else {}
-        for line in read_log(run) if self._waiting else ():
+        for line in run.log() if self._waiting else ():
             if line["step"] <= first_step:
                 self.check(line)
 

@@ -5,18 +5,16 @@ import signal
 import sys
 import time
 from collections.abc import Callable, Sequence
-from pathlib import Path
 from typing import NamedTuple, NoReturn
 
 import numpy as np
 from tqdm import tqdm
 
-from frcnn.disk.array_files import write_arrays
 from frcnn.errors import DivergedError, InputError, StoppedError
 from frcnn.machine.signals import deferred_signals
-from frcnn.runs.checkpoints import save_checkpoint
-from frcnn.runs.folder import record_early_end
+from frcnn.runs.folder import Divergence, RunFolder
 from frcnn.runs.log import Line, Log
+from frcnn.runs.run import Run
 from frcnn.settings.train import TrainSettings
 from frcnn.training.callbacks import Callback, State
 from frcnn.training.cluster import Cluster
@@ -29,7 +27,7 @@ class Loop(NamedTuple):
     """Everything that the loop works with. Only the chief has a log, and only it writes."""
 
     settings: TrainSettings
-    out: Path
+    folder: RunFolder
     cluster: Cluster
     trainer: Trainer
     feed: Feed
@@ -41,7 +39,7 @@ class Loop(NamedTuple):
 def run_steps(loop: Loop, last_step: int, validate: Callable[[], Line]) -> None:
     """Train from `state.step` to `last_step`, validating at intervals, unless a callback stops sooner."""
     state, every = loop.state, loop.settings.evaluate_every or last_step
-    watch = DeadArmWatch(loop.trainer.objective.carried, loop.settings.length, state.step, loop.out)
+    watch = DeadArmWatch(loop.trainer.objective.carried, loop.settings.length, state.step, loop.folder)
     with _progress_bar(state.step, last_step, loop.cluster.is_chief) as bar:
         _call_back(loop, "on_start", {}, may_stop=False)
         while state.step < last_step:
@@ -77,7 +75,7 @@ def _run_stretch(loop: Loop, steps: range, watch: DeadArmWatch, bar: tqdm) -> No
                 log.write(state.log)
             if log and (done % settings.checkpoint_every == 0 or last or signalled):
                 log.sync()
-                save_checkpoint(loop.out, trainer.checkpoint(done), settings.keep_checkpoints)
+                loop.folder.checkpoints.save(trainer.checkpoint(done), settings.keep_checkpoints)
             bar.set_postfix_str(" ".join(f"{name} {line[name]:.3f}" for name in trainer.loss_names), False)
             bar.update()
             if signalled or (last and signals):
@@ -99,7 +97,7 @@ def _call_back(loop: Loop, event: str, line: Line, may_stop: bool = True) -> Non
     state.log = line | {key: _number(key, value) for key, value in state.log.items() if key not in line}
     state.stop_requested = may_stop and bool(loop.cluster.gather(np.array([[state.stop_requested]])).any())
     if state.stop_requested and loop.log:
-        record_early_end(loop.out, state.step)
+        Run(loop.folder).record_early_end(state.step)
 
 
 def _number(key: str, value: object) -> float | None:
@@ -127,15 +125,10 @@ def _progress_bar(first_step: int, steps: int, shown: bool) -> tqdm:
 def _report_divergence(loop: Loop, step: int, problems: list[str]) -> NoReturn:
     if loop.cluster.is_chief:
         batch = loop.feed.whole_batch(step)._asdict()
-        write_arrays(
-            loop.out / "divergence.npz",
-            weights=loop.trainer.weights(),
-            maps={str(level): x for level, x in enumerate(batch.pop("maps"))},
-            batch=batch,
-            at={"step": np.array(step)},
-        )
+        maps = list(batch.pop("maps"))
+        loop.folder.save_divergence(Divergence(step, loop.trainer.weights(), batch, maps))
     raise DivergedError(
         f"Diverged at step {step + 1}: {', '.join(problems)}, on {', '.join(loop.feed.image_names(step))}.\n"
-        f"The update was not applied. `frcnn gradients {loop.out} --replay` runs that batch again. "
+        f"The update was not applied. `frcnn gradients {loop.folder} --replay` runs that batch again. "
         "A new run with a lower train.learning_rate or a train.clip_norm may do better"
     )

@@ -2,16 +2,19 @@
 
 import os
 from collections.abc import Iterable, Mapping
-from pathlib import Path
 from typing import Any
 
 from frcnn.custom_code.errors import custom_code_errors
-from frcnn.custom_code.import_paths import announce, import_callable
+from frcnn.custom_code.import_paths import import_callable
 from frcnn.errors import InputError, input_errors
 from frcnn.evaluation.report import Metrics
+from frcnn.machine.runtime import start_tensorflow
+from frcnn.runs.continuation import settings_for
 from frcnn.runs.data import load_for_training
-from frcnn.runs.folder import is_run
-from frcnn.settings.config import known_settings, load_config, other_data, with_absolute_paths
+from frcnn.runs.folder import RunFolder
+from frcnn.runs.recipes import stated_settings
+from frcnn.runs.run import Run
+from frcnn.settings.config import known_settings, with_settings
 from frcnn.training.callbacks import Callback
 
 
@@ -22,33 +25,47 @@ def train(
     data: str | os.PathLike[str] | None = None,
     settings: Mapping[str, Any] | None = None,
     callbacks: Iterable[Callback] = (),
+    trust_code: bool = False,
+    trust_network: bool = False,
 ) -> Metrics:
     """Train a detector in the folder `out`, evaluate it, and return the metrics. Calling it again resumes.
 
-    `recipe` is a YAML file or the name of a shipped one. `settings` changes it, by dotted key. Without
-    `data`, the dataset is the recipe's own, or generated scenes.
+    Args:
+        recipe: A YAML file, or the name of a shipped one.
+        data: The dataset's folder. Without it, the recipe's own, or generated scenes.
+        settings: Changes to the recipe, by dotted key.
+        trust_code: Import the recipe's custom code, although it is the config.yaml of somebody else's run.
+        trust_network: Start as one of the workers that TF_CONFIG names.
     """
-    recipe, root = os.fspath(recipe), os.fspath(data) if data else None
+    if os.environ.get("TF_CONFIG") and not trust_network:
+        raise InputError(
+            "TF_CONFIG is set, so this process would listen on every network interface, and run whatever it "
+            "is sent, with no password. If only machines that you trust can reach it, add --trust-network"
+        )
     with input_errors():
-        of_a_run = Path(recipe).name == "config.yaml" and is_run(Path(recipe).parent)
-        changes = known_settings(settings or {}, "settings") | ({"data.root": root} if root else {})
-        config = with_absolute_paths(load_config(recipe, other_data(root) if of_a_run else (), changes))
-        if of_a_run:
-            announce(config.own_code, Path(recipe).parent)
+        folder = RunFolder(out)
+        run = Run(folder) if folder.has_begun else None
+        stated = stated_settings(recipe, known_settings(settings or {}, "settings"), data, trust_code)
+        config = settings_for(stated, run)
         if recipe == "demo" and not config.data.generated:
             print("The demo recipe is a toy for 128-pixel images. For real data, try the recipe dinov2_cpu.")
-        config, train_split, val_split = load_for_training(config, Path(out))
-        for split in (train_split, val_split):
+
+        dataset = load_for_training(config, run)
+        steps = config.train.steps_for(len(dataset.train.examples))
+        config = with_settings(config, {"data.bit_depth": dataset.train.bit_depth, "train.steps": steps})
+        for split in (dataset.train, dataset.val):
             boxes = sum(int((~example.crowd).sum()) for example in split.examples)
             size = f"{len(split.examples):,} images, {boxes:,} boxes, {len(split.classes)} classes"
             print(f"{split.name}: {size}", *split.notes, sep="\n")
-        from frcnn.training.training_run import run_training  # only now is TensorFlow needed
 
-        with custom_code_errors(config.own_code):
+        start_tensorflow()
+        from frcnn.training.training_run import run_training
+
+        with custom_code_errors(config.custom_code):
             watchers = [*map(_named_callback, config.train.callbacks), *callbacks]
             if strays := [watcher for watcher in watchers if not isinstance(watcher, Callback)]:
                 raise InputError(f"callbacks takes instances of frcnn.Callback, not {strays[0]!r}")
-            return run_training(config, train_split, val_split, Path(out), watchers)
+            return run_training(config, dataset, folder, watchers)
 
 
 def _named_callback(path: str) -> Callback:

@@ -74,15 +74,21 @@ def _backward(rule: Rule, d_boxes: np.ndarray, d_kept: np.ndarray, *arrays: np.n
         found = Proposals(boxes[real], kept_logits[real], index[real])
         context = RuleContext(logits[image], deltas[image], anchors[image], (height, width), levels, found)
         if known:
-            _supervise(context, Supervision(*known), image)
+            context = _supervised(context, Supervision(*known), image)
         d_logits[image], d_deltas[image] = apply_rule(
             rule, context, d_boxes[real].copy(), d_kept[real].copy()
         )
     return [d_logits, d_deltas]
 
 
-def _supervise(context: RuleContext, known: Supervision, image: int) -> None:
-    objects, real = known.truth_labels[image] >= 0, np.s_[image, : len(context.proposals.boxes)]
-    context.truth, context.truth_labels = known.truth[image, objects], known.truth_labels[image, objects]
-    context.iou, context.label, context.step = known.iou[real], known.label[real], int(known.step)
-    context.match = np.where(context.iou > 0, (np.cumsum(objects) - 1)[known.match[real]], -1)
+def _supervised(context: RuleContext, known: Supervision, image: int) -> RuleContext:
+    objects = known.truth_labels[image] >= 0
+    real = np.s_[image, : len(context.proposals.boxes)]
+    return context._replace(
+        truth=known.truth[image, objects],
+        truth_labels=known.truth_labels[image, objects],
+        match=np.where(known.iou[real] > 0, (np.cumsum(objects) - 1)[known.match[real]], -1),
+        iou=known.iou[real],
+        label=known.label[real],
+        step=int(known.step),
+    )

@@ -10,36 +10,27 @@ import numpy as np
 
 from proposal._checks import BadResultError
 from proposal._propose import Proposals
-from proposal.boxes import MAX_LOG_SCALE, Floats, Indices, decode
+from proposal.boxes import MAX_LOG_SCALE, Floats, decode
 
 
-class _ForwardPass(NamedTuple):
+class RuleContext(NamedTuple):
+    """One image's forward pass, as a backward rule sees it. The arrays are read-only and hold no padding.
+
+    The fields from `truth` on are None unless the layer is given a `supervision`, as it is in the detector.
+    """
+
     logits: Floats  # (A,)
     deltas: Floats  # (A, 4)
     anchors: Floats  # (A, 4)
     image_size: tuple[int, int]
     level_sizes: tuple[int, ...]
     proposals: Proposals  # R of them
-
-
-class RuleContext(_ForwardPass):
-    """One image's forward pass, as a backward rule sees it. The arrays are read-only and hold no padding.
-
-    It unpacks as logits, deltas, anchors, image_size, level_sizes and proposals. The attributes below are
-    there when the layer is given a `supervision`, as it always is in the detector.
-    """
-
-    truth: Floats  # (G, 4) the objects
-    truth_labels: Indices  # (G,)
-    match: Indices  # (R,) the row of `truth` that each proposal overlaps most; -1 if it overlaps none
-    iou: Floats  # (R,) with that object
-    label: Indices  # (R,) what it is taught to be: a class from 0, -1 for background, or -2 for nothing
-    step: int  # how many steps are finished
-
-    def _replace(self, **fields: Any) -> "RuleContext":
-        changed = super()._replace(**fields)
-        vars(changed).update(vars(self))
-        return changed
+    truth: Any = None  # (G, 4) the objects
+    truth_labels: Any = None  # (G,)
+    match: Any = None  # (R,) the row of `truth` that each proposal overlaps most; -1 if it overlaps none
+    iou: Any = None  # (R,) with that object
+    label: Any = None  # (R,) what it is taught to be: a class from 0, -1 for background, or -2 for nothing
+    step: Any = None  # how many steps are finished
 
 
 # rule(context, d_boxes (R, 4), d_logits (R,)) -> (d_logits (A,), d_deltas (A, 4)); None stands for zeros.

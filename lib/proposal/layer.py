@@ -14,7 +14,6 @@ from proposal._backward import Rule, RuleContext, exact_rule, straight_through_r
 from proposal._inputs import Inputs, LevelSizes, check_shapes, check_values, checked_inputs, shortlist
 from proposal._placement import beside
 from proposal._propose import Choose, ProposalConfig, choose_by_nms, propose, with_limits
-from proposal.tf_boxes import clip, decode
 
 __all__ = [
     "PaddedProposals",
@@ -22,8 +21,6 @@ __all__ = [
     "Rule",
     "RuleContext",
     "Supervision",
-    "clip",
-    "decode",
     "exact_rule",
     "straight_through_rule",
 ]

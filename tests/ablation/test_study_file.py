@@ -4,7 +4,7 @@ import pytest
 
 from frcnn import InputError
 from frcnn.ablation.study import load_study
-from small_runs import frcnn
+from small_runs import LOOK_ALIKES, frcnn, set_flags
 from study_folders import STUDY
 
 
@@ -105,7 +105,9 @@ def test_an_enormous_grid_is_refused_before_it_is_crossed(load):
 )
 def test_a_bad_study_is_refused_before_anything_is_written(scenes, tmp_path, old, new, message):
     (tmp_path / "s.yaml").write_text(STUDY.replace(old, new))
-    ended = frcnn("ablate", tmp_path / "s.yaml", "--data", scenes, "--out", tmp_path / "out")
+    ended = frcnn(
+        "ablate", tmp_path / "s.yaml", "--data", scenes, "--out", tmp_path / "out", *set_flags(LOOK_ALIKES)
+    )
     assert ended.status == 2 and message in ended.err
     assert not (tmp_path / "out").exists()
 

@@ -16,14 +16,7 @@ from filelock import FileLock
 from frcnn import InputError, ablate, evaluate
 from frcnn.ablation import launch, progress
 from frcnn.ablation.study import load_study
-from frcnn.runs.checkpoints import (
-    Checkpoint,
-    keep_last_weights,
-    read_last,
-    read_weights,
-    save_checkpoint,
-    save_if_best,
-)
+from frcnn.runs.checkpoints import Checkpoint, Checkpoints
 from frcnn.runs.log import read_log
 from small_runs import FRCNN
 from study_folders import write_log
@@ -71,7 +64,7 @@ def test_runs_are_spread_over_the_gpus(tmp_path, monkeypatch, visible, jobs, dev
         monkeypatch.setenv("CUDA_VISIBLE_DEVICES", visible)
     monkeypatch.setattr(launch, "WORKER", (sys.executable, "-S", "-c", STAND_IN))
     trials = trials_of(tmp_path, 2, devices=devices)
-    folders = [trial.folder(tmp_path) for trial in trials]
+    folders = [trial.folder(tmp_path).path for trial in trials]
     for folder in folders[jobs - 1 :]:
         folder.mkdir(parents=True), (folder / "go").touch()
     for ended in launch.run_trials(trials, tmp_path, jobs):
@@ -92,25 +85,25 @@ def test_the_time_left_follows_from_the_steps_so_far(tmp_path, monkeypatch, caps
     first, second, *_ = trials = trials_of(tmp_path, 2, steps=99)
     clock = iter([0, 300])
     monkeypatch.setattr(progress, "monotonic", lambda: next(clock))
-    second.folder(tmp_path).mkdir(parents=True)
-    write_log(second.folder(tmp_path), [{}] * 50)
+    second.folder(tmp_path).path.mkdir(parents=True)
+    write_log(second.folder(tmp_path).path, [{}] * 50)
     progress.Progress(trials, tmp_path).ended(first, "finished", [second])
     assert capsys.readouterr().out.endswith("finished. 3 to go, about 08:20 left\n")  # 150 of 400 took 300 s
 
 
 def test_only_whole_last_weights_take_the_place_of_the_other_checkpoints(tmp_path):
     for step in (1, 2):
-        save_checkpoint(tmp_path, Checkpoint(step, {"w": np.array(step)}, {"m": np.zeros(9)}), keep=2)
-    save_if_best(tmp_path, 1, {"w": np.array(1)}, 0.5)
+        Checkpoints(tmp_path).save(Checkpoint(step, {"w": np.array(step)}, {"m": np.zeros(9)}), keep=2)
+    Checkpoints(tmp_path).save_if_best(1, {"w": np.array(1)}, 0.5)
     last = tmp_path / "checkpoints/step-0000002.npz"
     whole = last.read_bytes()
     last.write_bytes(whole[:-30])
     with pytest.raises(InputError, match="is damaged"):
-        keep_last_weights(tmp_path)
+        Checkpoints(tmp_path).keep_last_weights()
     assert len(list(last.parent.iterdir())) == 3
     last.write_bytes(whole)
-    keep_last_weights(tmp_path)
-    assert list(last.parent.iterdir()) == [last] and read_last(tmp_path) == (2, {"w": 2}, {})
+    Checkpoints(tmp_path).keep_last_weights()
+    assert list(last.parent.iterdir()) == [last] and Checkpoints(tmp_path).to_resume() == (2, {"w": 2}, {})
 
 
 @pytest.mark.slow
@@ -139,7 +132,7 @@ def test_a_real_study_from_a_thread(scenes, tmp_path, monkeypatch):
     assert statuses(shard=(0, 2), jobs=2) == ["finished", "incomplete", "finished"]
     assert statuses(last_weights_only=True) == ["finished", "diverged", "finished"]
     stop, wild, measure = (tmp_path / "runs" / arm / "seed3" for arm in ("stop", "wild", "measure"))
-    np.testing.assert_equal(read_weights(measure, "last"), read_weights(stop, "last"))
+    np.testing.assert_equal(Checkpoints(measure).weights(), Checkpoints(stop).weights())
     assert read_log(wild)[0]["loss"] == pytest.approx(read_log(stop)[0]["loss"])
     assert len(list(stop.glob("checkpoints/*"))) == 1
 
@@ -153,7 +146,7 @@ def test_a_real_study_from_a_thread(scenes, tmp_path, monkeypatch):
 
 @pytest.mark.slow
 def test_a_killed_study_leaves_no_trainer_and_loses_no_step(scenes, tmp_path):
-    run = trials_of(tmp_path, 1)[0].folder(tmp_path)
+    run = trials_of(tmp_path, 1)[0].folder(tmp_path).path
     study = subprocess.Popen([*FRCNN, "ablate", tmp_path / "s.yaml", "--data", scenes, "--out", tmp_path])
     try:
         wait_for(lambda: read_log(run))
@@ -162,5 +155,5 @@ def test_a_killed_study_leaves_no_trainer_and_loses_no_step(scenes, tmp_path):
         os.kill(study.pid, signal.SIGKILL)
         study.wait()
     with FileLock(run / ".lock", timeout=30):
-        assert read_last(run).step == read_log(run)[-1]["step"] < 100
+        assert Checkpoints(run).to_resume().step == read_log(run)[-1]["step"] < 100
     wait_for(lambda: not Path(f"/proc/{trainer}/fd/1").exists(), 30)

@@ -1,24 +1,21 @@
 """A study's results are never stale or mixed, and it replaces no file of the user's."""
 
-import importlib
 import json
 import shutil
-import sys
 from pathlib import Path
 
 import pytest
 
 import frcnn.ablation.ablate as job
-from frcnn import InputError, ablate
+from frcnn import InputError, Run, ablate
 from frcnn.ablation import report
 from frcnn.ablation.launch import Ended
-from frcnn.runs.provenance import own_code_fingerprints
-from frcnn.settings.config import load_config
+from frcnn.runs.checkpoints import Checkpoint, Checkpoints
 from study_folders import data_of, make_up, make_up_study
 
 STUDY = """
 recipe: demo
-settings: {data.root: data}
+settings: {data.root: data, data.split_by: file}
 seeds: [0, 1]
 arms: {stop: , mine: {gradient.rule: "ideas.mine:rule"}}
 """
@@ -32,7 +29,9 @@ def trained(tmp_path, scenes, monkeypatch):
     monkeypatch.chdir(tmp_path)
     shutil.copytree(scenes, "data")
     Path("ideas").mkdir()
-    Path("ideas/mine.py").write_text("import numpy\nfrom . import scale\nraise SystemExit('never run')\n")
+    Path("ideas/mine.py").write_text(
+        "from . import scale\nraise SystemExit('never run')\nrule = scale.SCALE\n"
+    )
     Path("ideas/scale.py").write_text("SCALE = 1\n")
     Path("s.yaml").write_text(STUDY)
     monkeypatch.syspath_prepend(tmp_path)
@@ -73,14 +72,16 @@ def test_the_same_data_may_move_and_other_data_is_refused(report_only):
     shutil.move("data", "elsewhere")
     assert study(data="elsewhere", report_only=report_only)["effects"][0]["difference"] == pytest.approx(0.1)
     move_a_box("elsewhere")
-    with pytest.raises(InputError, match=r"the val split: \w+ in out/runs/stop/seed0, \w+ now"):
+    with pytest.raises(
+        InputError, match=r"the validation split changed: \w+ in out/runs/stop/seed0, \w+ now"
+    ):
         study(data="elsewhere", report_only=report_only, pool_versions=True)
 
 
 def test_data_edited_in_place_is_refused_but_a_report_needs_none():
     make_up_study("s.yaml", OUT, WHOLE)
     move_a_box("data")
-    with pytest.raises(InputError, match="different images or annotations"):
+    with pytest.raises(InputError, match="different data"):
         study()
     shutil.rmtree("data")
     assert len(study(report_only=True)["runs"]) == 4
@@ -90,7 +91,7 @@ def test_runs_that_saw_different_data_are_not_reported_together():
     make_up_study("s.yaml", OUT, WHOLE)
     record = OUT / "runs/mine/seed1/run.json"
     record.write_text(json.dumps(json.loads(record.read_text()) | {"data": {"train": "other"}}))
-    with pytest.raises(InputError, match=r"the train split: .*other in out/runs/mine/seed1"):
+    with pytest.raises(InputError, match=r"the training split changed: .*other in out/runs/mine/seed1"):
         study(report_only=True)
 
 
@@ -98,31 +99,22 @@ def test_runs_that_saw_different_data_are_not_reported_together():
 def test_an_edit_to_what_the_users_rule_imports_is_refused(scores, trained):
     make_up_study("s.yaml", OUT, scores)
     Path("ideas/scale.py").write_text("SCALE = -10\n")
-    with pytest.raises(InputError, match=r"the module ideas\.scale: \w+ in out/runs/mine/seed0, \w+ now"):
+    with pytest.raises(
+        InputError, match=r"the code of ideas\.mine:rule changed: \w+ in out/runs/mine/seed0, \w+ now"
+    ):
         study()
     assert not trained and study(report_only=True)
 
 
-def test_only_the_users_own_code_counts_and_not_its_comments():
-    config = load_config("demo", ["gradient.rule=ideas.mine:rule"])
-    before = own_code_fingerprints([config])
-    assert list(before) == ["ideas.mine", "ideas.scale"] and "ideas" not in sys.modules
-    Path("ideas/scale.py").write_text("# How much.\nSCALE = (\n    1\n)\n")
-    assert own_code_fingerprints([config]) == before
-    importlib.import_module("ideas.scale")  # as a trainer has
-    try:
-        assert own_code_fingerprints([config]) == before
-    finally:
-        del sys.modules["ideas"], sys.modules["ideas.scale"]
-
-
 def test_two_versions_of_frcnn_are_pooled_only_knowingly_and_the_report_says_so(trained):
     make_up_study("s.yaml", OUT, HALF, code="old")
-    with pytest.raises(InputError, match=r"frcnn: old in out/runs/stop/seed0, \w+ now\n.*--pool-versions"):
+    with pytest.raises(
+        InputError, match=r"frcnn changed: old in out/runs/stop/seed0, \w+ now\n.*--pool-versions"
+    ):
         study()
     study(pool_versions=True)
     assert trained == [("stop", 1), ("mine", 1)]
-    assert "pooled:**\n\n- `frcnn: old in" in (OUT / "report.md").read_text(encoding="utf-8")
+    assert "pooled:**\n\n- `frcnn changed: old in" in (OUT / "report.md").read_text(encoding="utf-8")
     with pytest.raises(InputError, match="different versions"):
         study(report_only=True)
 
@@ -145,7 +137,7 @@ def test_results_are_saved_as_they_arrive_and_an_edit_meanwhile_stops_the_study(
             yield ended
 
     monkeypatch.setattr(job, "run_trials", with_an_edit)
-    with pytest.raises(InputError, match=r"ideas\.scale: \w+ when the study began"):
+    with pytest.raises(InputError, match=r"ideas\.mine:rule changed: \w+ in out/runs/mine/seed0"):
         study()
     assert len(trained) == 2
 
@@ -158,16 +150,29 @@ def test_the_users_own_files_are_spared(name, trained):
     assert Path(name).read_text() == "mine" and not trained
 
 
-def test_a_study_of_the_first_format_still_reports(trained):
-    released = Path(__file__).parents[1] / "released_runs"
-    for folder in ("a/seed0", "a/seed1", "b/seed0", "b/seed1"):
-        run = shutil.copytree(released / "format1", OUT / "runs" / folder)
-        settings = (run / "config.yaml").read_text()
-        (run / "config.yaml").write_text(settings.replace(" seed: 0", f" seed: {folder[-1]}"))
-    (OUT / "report.md").write_text("# Study `s`\n")
-    Path("s.yaml").write_text(
-        f"recipe: {released}/format1/config.yaml\nseeds: [0, 1]\nbaseline: a\narms: {{a: , b: }}"
-    )
-    tables = study(data=released / "data")
-    assert not trained and tables["effects"][0]["image_error"] == 0
-    assert tables["runs"][3]["AP50"] == json.loads((released / "format1/metrics.json").read_text())["AP50"]
+def test_adding_another_idea_to_the_file_spoils_no_run(trained):
+    make_up_study("s.yaml", OUT, HALF)
+    with Path("ideas/mine.py").open("a") as file:
+        file.write("import json\nclass Another:\n    pass\n")
+    study()
+    assert trained == [("stop", 1), ("mine", 1)]
+
+
+def test_other_first_weights_under_the_same_name_are_refused(trained_run, trained):
+    base = Checkpoints(shutil.copytree(trained_run, Path("base")))
+    settings = {"train.init_from": "base"}
+    make_up_study("s.yaml", OUT, HALF, settings)
+    base.save(Checkpoint(301, {name: 2 * value for name, value in base.weights().items()}, {}), keep=2)
+    with pytest.raises(InputError, match="the first weights changed"):
+        study(settings=settings, pool_versions=True)
+    assert not trained
+
+
+def test_auto_means_what_it_meant_in_the_first_run_and_two_precisions_are_not_pooled():
+    make_up_study("s.yaml", OUT, HALF, {"model.precision": "mixed_bfloat16"})
+    study(settings={"model.precision": "auto"})
+    later = Run(OUT / "runs/mine/seed1")
+    assert later.settings.model.precision == "mixed_bfloat16"
+    later.settings_file.write_text(later.settings_file.read_text().replace("mixed_bfloat16", "float32"))
+    with pytest.raises(InputError, match=r"model\.precision changed"):
+        study(settings={"model.precision": "auto"}, report_only=True)

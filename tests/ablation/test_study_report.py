@@ -106,7 +106,7 @@ def with_evidence(name, text, blurs, seeds=5):
     Path(name).write_text(f"recipe: demo\nseeds: {list(range(seeds))}\n{text}", encoding="utf-8")
     for trial in load_study(name, {}).trials:
         make_up(trial.folder(Path("out")), trial.config, 0)
-        made_up_evaluation(trial.folder(Path("out")), 12, blurs[trial.arm], trial.seed, (AWKWARD, "dog"))
+        made_up_evaluation(trial.folder(Path("out")).path, 12, blurs[trial.arm], trial.seed, (AWKWARD, "dog"))
 
 
 def test_intervals_cover_the_images_where_the_evidence_allows(figures):

@@ -38,15 +38,15 @@ def root(tmp_path):
 
 def test_a_folder_reports_both_splits(root):
     found = report(root)
-    assert (found["images"], found["boxes"], found["classes"]) == (6, 6, {"cat": 2, "dog": 4})
+    assert (found["images"], found["boxes"], found["classes"]) == (5, 6, {"cat": 2, "dog": 4})
     train, valid = found["splits"].values()
-    assert (train["empty_images"], train["most_in_one_image"]) == (1, 2)
+    assert (train["empty_images"], train["most_in_one_image"]) == (0, 2)
     assert (train["box_side"]["0"], train["box_ratio"]["100"]) == (10, 1.5)
     assert train["repairs"][0]["records"] == ["annotations[3] on a0.jpg"]
-    assert valid["repairs"][0]["records"] == ["b2.jpg"]
+    assert train["repairs"][1]["records"] == ["a2.jpg"] and valid["images"] == 3
 
     text = run(root)
-    for line in ("train: 3 images, 3 boxes", "boxes dropped: 1", "also in train", "Not checked: test"):
+    for line in ("train: 2 images, 3 boxes", "boxes dropped: 1", "each is in valid", "Not checked: test"):
         assert line in text
     assert ["dog", "2", "2"] in [line.split() for line in text.splitlines()]
 

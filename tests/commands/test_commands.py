@@ -16,9 +16,9 @@ from pycocotools.cocoeval import COCOeval
 from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
 
 import frcnn as package
-from frcnn.inference.predictor import load_predictor
-from frcnn.runs.folder import open_run
+from frcnn.inference.load import load
 from frcnn.runs.log import read_log
+from overrides import opened
 from small_runs import CATEGORY_IDS, frcnn, train_arguments
 
 TWELVE = "AP AP50 AP75 APsmall APmedium APlarge AR1 AR10 AR100 ARsmall ARmedium ARlarge".split()  # noqa: SIM905
@@ -66,7 +66,7 @@ def test_the_log_and_tensorboard_hold_every_step(trained_run):
 
 def test_a_run_records_what_made_it(trained_run):
     record = read(trained_run / "run.json")
-    assert record["format"] == 1 and [row["id"] for row in record["classes"]] == list(CATEGORY_IDS)
+    assert record["format"] == 2 and [row["id"] for row in record["classes"]] == list(CATEGORY_IDS)
     (start,) = record["starts"]
     assert start["nms_backend"] == "cpu" and start["packages"]["numpy"] == np.__version__
 
@@ -132,7 +132,7 @@ def test_boxes_are_in_the_pixels_of_the_given_image(predictor, scenes):
 
 @pytest.fixture(scope="module")
 def eager_to_find(trained_run):
-    return load_predictor(open_run(trained_run, ["test.min_score=0"]))
+    return load(opened(trained_run, ["test.min_score=0"]))
 
 
 @pytest.mark.parametrize("size", [(1, 1), (8, 8), (60, 1000), (2000, 3)])
@@ -159,7 +159,7 @@ def test_opening_a_run_never_imports_its_gradient_rule(trained_run, scenes, tmp_
         frcnn("detect", run, scenes / "val/1.png", "--out", tmp_path / "out", "--checkpoint", "best").status
         == 0
     )
-    assert "cannot import absent:rule" in frcnn("gradients", run).err
+    assert "cannot import absent:rule" in frcnn("gradients", run, "--trust-code").err
 
 
 @pytest.mark.parametrize(

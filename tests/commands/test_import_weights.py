@@ -7,16 +7,16 @@ import numpy as np
 import pytest
 from safetensors.numpy import save_file
 
+from frcnn import Run
 from frcnn.errors import InputError
-from frcnn.inference.predictor import load_method
+from frcnn.inference.load import load_method
 from frcnn.model.detector import Detector
 from frcnn.model.from_torchvision import read_state
-from frcnn.model.pretrained import pretrained_weights
 from frcnn.model.roi_align import Pooled
-from frcnn.runs.checkpoints import read_weights
-from frcnn.runs.folder import open_run
+from frcnn.runs.checkpoints import Checkpoints
+from frcnn.runs.first_weights import first_weights
 from frcnn.runs.initialize import initialize
-from frcnn.settings.config import load_config
+from overrides import configured
 from small_runs import frcnn
 
 
@@ -72,8 +72,8 @@ def test_old_and_new_key_names_read_the_same(tmp_path):
 
 def test_the_coco_preset_gives_cocos_ids_and_no_epsilon(tmp_path):
     assert imported(tmp_path, state_dict((3, 4, 6, 3), slots=91), "--preset", "coco_v1").status == 0
-    run, weights = open_run(tmp_path / "run"), read_weights(tmp_path / "run", "last")
-    assert (run.config.model.backbone, run.config.model.roi_aligned) == ("resnet34", False)
+    run, weights = Run(tmp_path / "run"), Checkpoints(tmp_path / "run").weights()
+    assert (run.settings.model.backbone, run.settings.model.roi_aligned) == ("resnet34", False)
     assert [run.classes[label] for label in (0, 12, 89)] == [
         (1, "person"),
         (13, "stop sign"),
@@ -87,9 +87,9 @@ def test_the_coco_preset_gives_cocos_ids_and_no_epsilon(tmp_path):
 def test_the_imported_layers_compute_what_pytorchs_layouts_mean(tmp_path):
     state, random = state_dict(), np.random.default_rng(1)
     assert imported(tmp_path, state).status == 0
-    run = open_run(tmp_path / "run")
+    run = Run(tmp_path / "run")
     detector, pooled = load_method(run).detector, random.normal(size=(8, 7, 7)).astype("f")  # channels first
-    assert run.config.train.images_per_pass == 2
+    assert run.settings.train.images_per_pass == 2
 
     def linear(name, x):
         return state[f"roi_heads.{name}.weight"] @ x + state[f"roi_heads.{name}.bias"]
@@ -100,7 +100,7 @@ def test_the_imported_layers_compute_what_pytorchs_layouts_mean(tmp_path):
     np.testing.assert_allclose(np.ravel(deltas), linear("box_predictor.bbox_pred", hidden)[4:], atol=1e-4)
     centre = np.einsum("oiyx,iyx->o", state["rpn.head.conv.0.0.weight"], pooled[:, 2:5, 1:4]) + np.arange(8)
     np.testing.assert_allclose(detector.rpn.conv(pooled.transpose(1, 2, 0)[None])[0, 3, 2], centre, atol=1e-5)
-    stem = read_weights(run.path, "last")["backbone.conv1.kernel"]
+    stem = Checkpoints(run.path).weights()["backbone.conv1.kernel"]
     assert stem[1, 5, 2, 60] == state["backbone.body.conv1.weight"][60, 2, 1, 5] != 0
 
 
@@ -108,12 +108,14 @@ def test_the_imported_layers_compute_what_pytorchs_layouts_mean(tmp_path):
     ("optimizer", "size", "warned"), [("sgd", 16, True), ("sgd", 4, False), ("adamw", 16, False)]
 )
 def test_sgd_on_large_kernels_is_warned_of(tmp_path, recwarn, optimizer, size, warned):
-    body = {key.removeprefix("backbone.body."): value for key, value in state_dict().items()}
+    body = {
+        key.removeprefix("backbone.body."): value for key, value in state_dict().items() if ".body." in key
+    }
     save_file(
         {key: value * (size if value.ndim == 4 else 1) for key, value in body.items()},
         tmp_path / "r.safetensors",
     )
-    config = load_config(
+    config = configured(
         "r18_fpn_cpu", [f"model.weights={tmp_path / 'r.safetensors'}", f"train.optimizer={optimizer}"]
     )
     initialize(Detector(config.model, 1), [], config)
@@ -121,12 +123,12 @@ def test_sgd_on_large_kernels_is_warned_of(tmp_path, recwarn, optimizer, size, w
 
 
 def test_a_cut_download_is_an_input_error(monkeypatch):
-    def cut(*_):
+    def cut(*_, **__):
         raise http.client.IncompleteRead(b"", 100)
 
     monkeypatch.setattr("huggingface_hub.hf_hub_download", cut)
     with pytest.raises(InputError, match=r"cannot download timm/resnet18\.a1_in1k \(IncompleteRead"):
-        pretrained_weights(load_config("r18_fpn_cpu").model, {})
+        first_weights(configured("r18_fpn_cpu"))
 
 
 @pytest.mark.slow

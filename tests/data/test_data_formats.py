@@ -86,10 +86,7 @@ def test_coco_comes_before_a_converted_copy_and_other_json_does_not(tmp_path, wr
     write_json(tmp_path / "notes.json", {"categories": [{"id": 0, "name": "cat"}], "info": {}})
     assert rounded(load_all(tmp_path)) == BOXES
     write.as_coco(tmp_path, images[:1])
-    assert (
-        rounded(load_training(DataSettings(str(tmp_path), val_annotations=str(tmp_path / "result.json")))[0])
-        == BOXES[:1]
-    )
+    assert rounded(load_all(tmp_path)) == BOXES[:1]
 
 
 def test_labelme_shapes_become_their_boxes(tmp_path):
@@ -139,12 +136,13 @@ def test_cvat_shapes_become_their_boxes(tmp_path):
 def test_the_subsets_of_a_cvat_project_are_its_splits(tmp_path):
     parts = {"Train": BOXES, "Validation": BOXES[1:]}
     body = [
-        write.cvat_images(sample(tmp_path / "images" / s, "a", b), f' subset="{s}"') for s, b in parts.items()
+        write.cvat_images(sample(tmp_path / "images" / s, s[0], b), f' subset="{s}"')
+        for s, b in parts.items()
     ]
     write_text(tmp_path / "annotations.xml", write.cvat_file("".join(body)))
     splits = load_training(DataSettings(str(tmp_path)))
     assert {split.name: contents(split) for split in splits} == parts
-    assert splits[1].examples[0].source == tmp_path / "images/Validation/a0.jpg"
+    assert splits[1].examples[0].source == tmp_path / "images/Validation/V0.jpg"
 
 
 TABLE = write.csv_text([(f"a{n}.jpg", SIZE, boxes) for n, boxes in enumerate(BOXES)])

@@ -17,8 +17,9 @@ from dataset_files import (
     write_voc,
 )
 from frcnn.data import identity
+from frcnn.data.identity import fingerprint
 from frcnn.data.records import Category
-from frcnn.data.splits import fingerprint, load_split, load_training
+from frcnn.data.splits import load_split, load_training
 from frcnn.errors import InputError
 from frcnn.settings.data import DataSettings
 
@@ -229,14 +230,6 @@ def test_the_class_filter_works_on_generated_scenes():
     stars = load_split(DataSettings(), None, [Category(1, "star")])
     assert contents(stars) == [[box for box in boxes if box[0] == "star"] for boxes in contents(whole)]
     assert 0 < sum(map(len, contents(stars))) < sum(map(len, contents(whole)))
-
-
-def test_a_renamed_copy_of_a_training_image_is_reported(tmp_path):
-    write(tmp_path, "train.json", "train", "a")
-    write(tmp_path, "val.json", "val", "b")
-    shutil.copy(tmp_path / "train/a2.jpg", tmp_path / "val/b1.jpg")
-    _, val = load(tmp_path)
-    assert val.notes == ("val: images that are also in train, which flatters the score: 1 (b1.jpg)",)
 
 
 @pytest.mark.parametrize("limit", [0, 2000])

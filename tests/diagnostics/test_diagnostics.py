@@ -13,11 +13,11 @@ import frcnn as package
 from frcnn.diagnostics.probe import Probe
 from frcnn.diagnostics.proposal_pictures import objectness
 from frcnn.diagnostics.pushes import pushed
-from frcnn.inference.predictor import load_method
+from frcnn.inference.load import load_method
 from frcnn.method.create import create_method
-from frcnn.runs.checkpoints import read_weights
+from frcnn.runs.checkpoints import Checkpoints
 from frcnn.runs.data import load_for_scoring
-from frcnn.runs.folder import open_run
+from overrides import opened
 from small_runs import frcnn
 
 BUILT_IN = [("head_class", "sampling"), *(("head_box", path) for path in ("sampling", "targets", "whole"))]
@@ -29,7 +29,7 @@ def read(path):
 
 @pytest.fixture(scope="module")
 def probed(trained_run):
-    run = open_run(trained_run, ["train.box_loss_beta=1"])
+    run = opened(trained_run, ["train.box_loss_beta=1"])
     probe = Probe(load_method(run))
     return probe, next(probe.looks(load_for_scoring(run, None).examples[1:2]))
 
@@ -110,9 +110,9 @@ def test_a_diagnosis(trained_run, tmp_path):
 )
 def test_a_method_of_ones_own_is_probed(trained_run, monkeypatch, name, own):
     monkeypatch.syspath_prepend(Path(__file__).parents[2] / "docs/examples")
-    run = open_run(trained_run, [f"method.name={name}"])
-    method = create_method(run.config, 4, seed=0)
-    method.detector.assign(read_weights(trained_run, "last"))
+    run = opened(trained_run, [f"method.name={name}"])
+    method = create_method(run.settings, 4, seed=0)
+    method.detector.assign(Checkpoints(trained_run).weights())
     probe = Probe(method)
     pushes = probe.pushes(next(probe.looks(load_for_scoring(run, None).examples[:1])))
     assert set(pushes) == {*BUILT_IN, own} and pushes[own].any()

@@ -1,6 +1,5 @@
 """The guard on what commands write."""
 
-import json
 import shutil
 from pathlib import Path
 
@@ -9,8 +8,6 @@ import pytest
 from frcnn.disk.files import creating
 from frcnn.disk.outputs import LEDGER, claim, claim_file, claim_new
 from frcnn.errors import InputError
-
-ROOT = Path(__file__).parents[2]
 
 
 def write(folder, names, by="evaluate", **options):
@@ -75,27 +72,6 @@ def test_a_damaged_ledger_is_named(tmp_path):
     (tmp_path / LEDGER).write_text('{"a": 3')
     with pytest.raises(InputError, match="is damaged"):
         write(tmp_path, ["a"])
-
-
-def test_the_folders_of_version_0_1_are_recognised(tmp_path):
-    study = shutil.copytree(ROOT / "experiments/results/demo_gradient", tmp_path / "study")
-    write(study, ["report.md"], by="ablate")
-    write(study, ["results.csv", "effects.png", "training.png"], by="ablate")
-
-    run = shutil.copytree(ROOT / "tests/released_runs/format1", tmp_path / "run")
-    with pytest.raises(InputError, match="would be lost"):
-        write(run, ["metrics.json"])
-    (run / "run.json").unlink()  # which leaves what scoring a results file wrote, and a file of the user's
-    with pytest.raises(InputError, match=r"detections\.json"):
-        write(run, ["detections.json"])
-    write(run, ["metrics.json", "truth.json"])
-
-    (tmp_path / LEDGER).write_text(json.dumps(["1.jpg"]))
-    (tmp_path / "1.jpg").touch()
-    (tmp_path / "evaluated_with.yaml").write_text("# The last checkpoint, on the split 'val'.\n")
-    (tmp_path / "detections.png").touch()
-    write(tmp_path, ["1.jpg"], by="detect")
-    write(tmp_path, ["evaluated_with.yaml", "detections.png"])
 
 
 def test_a_named_file_is_replaced_unless_it_belongs_to_an_input(tmp_path):

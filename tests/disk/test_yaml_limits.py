@@ -7,7 +7,7 @@ import pytest
 
 from frcnn.disk.yaml_files import MAX_BYTES, parse_yaml, read_yaml
 from frcnn.errors import InputError
-from frcnn.settings.config import load_config
+from overrides import configured
 
 ROOT = Path(__file__).parents[2]
 
@@ -54,4 +54,4 @@ def stated_limits():
 def test_a_setting_is_refused_above_the_limit_that_the_manual_states(key, limit):
     value = [limit * 2] * 2 if key in ("train.short_side", "train.crop") else limit * 2
     with pytest.raises(InputError, match=f"{key} cannot be .* less than or equal to {limit}$"):
-        load_config("demo", [f"{key}={value}"])
+        configured("demo", [f"{key}={value}"])

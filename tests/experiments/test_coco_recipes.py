@@ -4,17 +4,17 @@ from frcnn.data.splits import load_split
 from frcnn.method.create import create_method
 from frcnn.method.objective import Objective
 from frcnn.runs.initialize import initialize
-from frcnn.settings.config import load_config
 from frcnn.training.cluster import Cluster
 from frcnn.training.feed import Feed
 from frcnn.training.step import Trainer
+from overrides import configured
 
 
 @pytest.mark.slow
 @pytest.mark.parametrize("recipe", ["r50_fpn_coco_1x", "r50_c4_coco_1x"])
 def test_the_coco_recipes_take_a_step_at_full_resolution(recipe, real_data):
     few = ["train.batch_size=1", "train.regions_per_image=64"]  # C4 runs a ResNet stage on every region
-    config = load_config(recipe, [f"data.root={real_data / 'coco'}", *few])
+    config = configured(recipe, [f"data.root={real_data / 'coco'}", *few])
     split, cluster = load_split(config.data, "val", None), Cluster(1)
     method = create_method(config, len(split.classes))
     initialize(method.detector, split.classes, config)

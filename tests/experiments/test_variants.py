@@ -7,8 +7,8 @@ from scipy.special import softmax
 from detector_cases import method_gradients, scene_batch
 from frcnn.method import Prediction
 from frcnn.method.create import create_method
-from frcnn.runs.checkpoints import read_weights
-from frcnn.settings.config import load_config
+from frcnn.runs.checkpoints import Checkpoints
+from overrides import configured
 from proposal.boxes import decode, encode, iou
 
 ARMS = {
@@ -24,8 +24,8 @@ def passes(trained_run):
     found = {}
     for name, changes in [(None, []), *ARMS.items()]:
         named = [f"method.name=frcnn.experiments.variants:{name}"] if name else []
-        method = create_method(load_config("demo", [*named, *changes]), 4, seed=0)
-        method.detector.assign(read_weights(trained_run, "last"))
+        method = create_method(configured("demo", [*named, *changes]), 4, seed=0)
+        method.detector.assign(Checkpoints(trained_run).weights())
         found[name] = method, *method_gradients(method, scene_batch(method.settings))[::2]
     return found
 

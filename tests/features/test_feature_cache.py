@@ -14,13 +14,14 @@ import pytest
 
 from frcnn.batches.batch import make_batch
 from frcnn.batches.plan import StepPlan, View
-from frcnn.data.splits import load_training
+from frcnn.data.splits import load_stored, load_training
+from frcnn.errors import InputError
 from frcnn.features import store
 from frcnn.features.frozen import frozen_features
 from frcnn.features.store import Store
 from frcnn.model.detector import Detector
-from frcnn.settings.config import load_config
 from frcnn.settings.data import DataSettings
+from overrides import configured
 from small_runs import FRCNN, assert_same_run, frcnn, train_arguments
 
 ENTRY = [np.arange(50_000, dtype=np.float16), np.ones((3, 2), np.uint8)]
@@ -87,7 +88,7 @@ def test_without_room_it_warns_once_and_goes_on(tmp_path, monkeypatch, limit, fr
 @pytest.fixture
 def features(tmp_path):
     def make(*overrides, seed=0):
-        config = load_config(
+        config = configured(
             "demo", ["model.frozen_stages=5", f"train.feature_cache={tmp_path / 'cache'}", *overrides]
         )
         return frozen_features(Detector(config.model, 1, seed), config.train)
@@ -98,7 +99,7 @@ def features(tmp_path):
 def test_the_key_is_the_images_bytes_the_view_the_weights_and_the_code(
     features, scenes, tmp_path, monkeypatch
 ):
-    example = load_training(DataSettings(str(scenes)))[0].examples[2]
+    example = load_stored(DataSettings(str(scenes)), "train").examples[2]
     moved = dataclasses.replace(
         example, source=shutil.copy(example.source, tmp_path / "moved.png"), id="other"
     )
@@ -160,3 +161,14 @@ def test_cold_warm_full_and_no_cache_end_on_the_same_bits(scenes, tmp_path):
         ).read_bytes()
     shutil.rmtree(tmp_path / "cache")
     assert frcnn("evaluate", tmp_path / "cold").status == 0 and not (tmp_path / "cache").exists()
+
+
+def test_an_image_that_is_edited_during_a_run_leaves_no_entry(features, scenes, tmp_path):
+    example = load_stored(DataSettings(str(scenes)), "train").examples[2]
+    example = dataclasses.replace(example, source=shutil.copy(example.source, tmp_path / "edited.png"))
+    frozen = features()
+    frozen.of_view(example, VIEW)
+    cv2.imwrite(example.source, 255 - cv2.imread(example.source))
+    with pytest.raises(InputError, match=r"edited\.png has changed"):
+        frozen.of_view(example, VIEW._replace(flip=True))
+    assert len(entries(frozen.store.folder)) == 1

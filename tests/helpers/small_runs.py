@@ -11,10 +11,11 @@ import numpy as np
 
 from frcnn.commands.cli import main
 from frcnn.data.scenes import SHAPES, generate
-from frcnn.runs.checkpoints import read_last
+from frcnn.runs.checkpoints import Checkpoints
 from frcnn.runs.log import read_log
 
 FRCNN = [sys.executable, "-m", "frcnn"]
+LOOK_ALIKES = {"data.split_by": "file"}
 CATEGORY_IDS = (3, 7, 8, 20)
 
 
@@ -41,11 +42,14 @@ def set_flags(settings):
 
 def train_arguments(data, out, settings):
     small = {"train.steps": 6, "train.batch_size": 2, "train.warmup_steps": 2, "train.short_side": [112, 128]}
-    return ["train", "--data", str(data), "--out", str(out), *set_flags(small | settings)]
+    return ["train", "--data", str(data), "--out", str(out), *set_flags(small | LOOK_ALIKES | settings)]
 
 
 def write_scenes(folder):
-    """Eight scenes, some widened or heightened, and one image without objects. Both splits show the same."""
+    """Eight scenes, some widened or heightened, and one image without objects.
+
+    Both splits show the same but for one pixel, so that a short run scores well. That needs LOOK_ALIKES.
+    """
     images, annotations = [], []
     for split in ("train", "val"):
         (folder / split).mkdir()
@@ -73,6 +77,7 @@ def write_scenes(folder):
             }
         )
         for split in ("train", "val"):
+            image[0, 0, 0] = split == "val"
             cv2.imwrite(str(folder / split / f"{number}.png"), image[..., ::-1])
     categories = [{"id": id_, "name": name} for id_, name in zip(CATEGORY_IDS, SHAPES, strict=True)]
     for split in ("train", "val"):
@@ -83,7 +88,7 @@ def write_scenes(folder):
 
 def assert_same_run(a, b):
     """The same weights, optimizer state and log, to the bit."""
-    first, second = read_last(a), read_last(b)
+    first, second = Checkpoints(a).to_resume(), Checkpoints(b).to_resume()
     assert first.step == second.step
     np.testing.assert_equal(first.weights, second.weights)
     np.testing.assert_equal(first.optimizer, second.optimizer)

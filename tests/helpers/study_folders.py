@@ -5,13 +5,16 @@ from unittest import mock
 
 import numpy as np
 
+from frcnn import Run
 from frcnn.ablation.study import load_study
+from frcnn.data.pictures import NO_PICTURES
 from frcnn.data.records import Category, Example, Split
-from frcnn.data.splits import fingerprint, load_training
 from frcnn.detections import Detections
 from frcnn.evaluation.report import evaluate
-from frcnn.runs.folder import record_start
-from frcnn.runs.provenance import code_fingerprint, own_code_fingerprints
+from frcnn.runs.data import TrainingData, load_for_training
+from frcnn.runs.first_weights import identity_at_hand
+from frcnn.runs.inputs import Inputs, code_digests
+from frcnn.runs.provenance import code_fingerprint
 
 STUDY = """
 recipe: demo
@@ -27,10 +30,12 @@ planned: [up]
 
 def make_up(folder, config, score=None, data=None, **start):
     """A run that has finished with every score at `score`, or has diverged."""
-    made = {"step": 0, "code": code_fingerprint(), "own_code": own_code_fingerprints([config])}
-    record_start(folder, config, [], data or {}, made | start)
+    data = data or TrainingData(None, None, NO_PICTURES, {})
+    weights = identity_at_hand(config)
+    inputs = Inputs(data.fingerprints, code_digests(config.custom_code), weights, config.model.precision)
+    Run.start(folder, config, [], inputs, data.trained, {"step": 0, "code": code_fingerprint()} | start)
     metrics = {"AP": score, "AP50": score, "AP75": score, "proposal_recall": {"100": 0.9}}
-    (folder / ("divergence.npz" if score is None else "metrics.json")).write_text(json.dumps(metrics))
+    (folder.path / ("divergence.npz" if score is None else "metrics.json")).write_text(json.dumps(metrics))
 
 
 def make_up_study(file, out, scores, settings=None, **start):
@@ -43,7 +48,7 @@ def make_up_study(file, out, scores, settings=None, **start):
 
 
 def data_of(config):
-    return dict(zip(("train", "val"), map(fingerprint, load_training(config.data)), strict=True))
+    return load_for_training(config, None)
 
 
 def write_log(run, lines):

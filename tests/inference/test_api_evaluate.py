@@ -10,7 +10,7 @@ import pytest
 
 from frcnn import InputError, evaluate
 from frcnn.machine.signals import deferred_signals
-from frcnn.runs.checkpoints import Checkpoint, read_weights, save_checkpoint, save_if_best
+from frcnn.runs.checkpoints import Checkpoint, Checkpoints
 
 
 def test_evaluating_in_a_thread_and_again_gives_the_runs_own_metrics(trained_run, tmp_path):
@@ -37,11 +37,11 @@ def test_mistakes_raise_input_error(trained_run, tmp_path, arguments, message):
 
 def test_a_step_names_a_checkpoint(tmp_path):
     for step in (10, 20, 30):
-        save_checkpoint(tmp_path, Checkpoint(step, {"w": np.array(step)}, {}), keep=2)
-    save_if_best(tmp_path, 5, {"w": np.array(5)}, 0.5)
-    assert [read_weights(tmp_path, which)["w"] for which in (20, "0000030", 5)] == [20, 30, 5]
+        Checkpoints(tmp_path).save(Checkpoint(step, {"w": np.array(step)}, {}), keep=2)
+    Checkpoints(tmp_path).save_if_best(5, {"w": np.array(5)}, 0.5)
+    assert [Checkpoints(tmp_path).weights(which)["w"] for which in (20, "0000030", 5)] == [20, 30, 5]
     with pytest.raises(InputError, match=r"no checkpoint of step 10\. It has: 5, 20, 30"):
-        read_weights(tmp_path, 10)
+        Checkpoints(tmp_path).weights(10)
 
 
 def test_signals_are_left_to_the_main_thread():

@@ -15,7 +15,6 @@ import pytest
 
 import frcnn as package
 from frcnn.commands import cli
-from frcnn.inference import predictor as predictors
 from small_runs import frcnn
 
 
@@ -63,7 +62,7 @@ def detect(trained_run, loaded, tmp_path, monkeypatch):
                 before(self.calls)
                 return loaded.detect(image)
 
-        monkeypatch.setattr(predictors, "load_predictor", lambda *_: Counting())
+        monkeypatch.setattr("frcnn.inference.detect.load", lambda *_, **__: Counting())
         return frcnn("detect", trained_run, *arguments, "--out", tmp_path / "out")
 
     return detect

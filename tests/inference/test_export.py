@@ -7,9 +7,9 @@ import pytest
 
 import frcnn as package
 from frcnn.errors import InputError
-from frcnn.inference.export import write_saved_model
+from frcnn.inference.portable import write_saved_model
 from frcnn.method.create import create_method
-from frcnn.settings.config import load_config
+from overrides import configured
 from small_runs import frcnn
 
 LOADERS = {
@@ -65,7 +65,7 @@ def test_an_export_detects_the_same_in_a_fresh_process(kind, trained_run, scenes
 
 
 def test_a_graph_that_holds_a_py_func_is_refused(tmp_path):
-    config = load_config("demo", ["model.backbone=own_code:backbone_that_calls_python"])
+    config = configured("demo", ["model.backbone=own_code:backbone_that_calls_python"])
     with pytest.raises(InputError, match="calls Python, at the PyFunc op"):
         write_saved_model(create_method(config, 1, portable=True), ["thing"], tmp_path / "model")
     assert not (tmp_path / "model").exists()

@@ -9,7 +9,7 @@ import tensorflow as tf
 from detector_cases import plain_method
 from frcnn.inference.graph import find
 from frcnn.model.detector import FirstStage
-from frcnn.settings.config import load_config
+from overrides import configured
 
 REGIONS = np.array([[10, 10, 50, 50], [10, 10, 50, 34], [70, 70, 110, 110]], np.float32)  # IoU 0.6, and apart
 SCORES = np.array([[0.6, 0.04, 0.36], [0.5, 0.3, 0.2], [0.01, 0.2, 0.79]], np.float32)  # background last
@@ -27,7 +27,7 @@ def detector_that_says(deltas, portable):
 
 
 def detect(deltas, portable=False, passes=1, vote="null"):
-    config = load_config(
+    config = configured(
         "demo", ["test.post_nms_top_n=3", f"test.head_passes={passes}", f"test.vote_iou={vote}"]
     )
     return find(plain_method(detector_that_says(deltas, portable), config), tf.zeros((256, 256, 3), tf.uint8))

@@ -7,7 +7,8 @@ import tensorflow as tf
 
 from layer_cases import CONFIG, LEVELS, SIGNATURE, gradients, rpn_outputs
 from proposal import ProposalConfig, propose
-from proposal.layer import ProposalLayer, clip, decode, exact_rule
+from proposal.layer import ProposalLayer, exact_rule
+from proposal.tf_boxes import clip, decode
 
 both = pytest.mark.parametrize("implementation", ["py_func", "graph"])
 

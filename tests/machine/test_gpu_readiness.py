@@ -9,14 +9,13 @@ import pytest
 import tensorflow as tf
 
 from detector_cases import method_gradients, scene_batch, truth_batch
-from frcnn.inference.predictor import load_method
-from frcnn.machine import gpus
+from frcnn.inference.load import load_method
+from frcnn.machine import gpus, requirements
 from frcnn.method import Labels, sample
 from frcnn.method.targets import sample_of_many
 from frcnn.model import detector
-from frcnn.runs.folder import open_run
-from frcnn.settings.config import load_config
 from frcnn.training import cluster
+from overrides import configured, opened
 from proposal import ProposalConfig
 from proposal._placement import beside
 from small_runs import frcnn, train_arguments
@@ -33,7 +32,7 @@ def gpu_audit(monkeypatch):
 @pytest.mark.slow
 @pytest.mark.parametrize(("recipe", "largest"), [("r50_fpn_coco_1x", 200e6), ("r50_c4_coco_1x", 420e6)])
 def test_a_pass_leaves_little_to_the_host(gpu_audit, recipe, largest):
-    found = gpu_audit.audit(load_config(recipe))
+    found = gpu_audit.audit(configured(recipe))
     assert found.without_kernel == {"PyFuncStateless": 1}
     assert len(found.to_host) < 10 and sum(found.to_host.values()) < 2e6, found.to_host
     assert len(found.to_device) < 50 and sum(found.to_device.values()) < 8e6, found.to_device
@@ -43,7 +42,7 @@ def test_a_pass_leaves_little_to_the_host(gpu_audit, recipe, largest):
 @pytest.mark.slow
 def test_the_audit_sees_a_loss_that_does_int32_arithmetic(gpu_audit):
     plain, careless = (
-        gpu_audit.audit(load_config("demo", own)) for own in ([], ["method.name=own_methods:OnTheHost"])
+        gpu_audit.audit(configured("demo", own)) for own in ([], ["method.name=own_methods:OnTheHost"])
     )
     (copied,) = [size for name, size in careless.to_host.items() if "int32" in name]
     assert len(careless.to_host) == len(plain.to_host) + 1 and copied > 1e6
@@ -65,7 +64,7 @@ def test_ranking_only_the_high_keys_gives_the_same_sample(positives):
 
 
 def test_the_gpus_roi_align_gives_the_detector_the_same_gradients(trained_run, monkeypatch):
-    method = load_method(open_run(trained_run, ["gradient.rule=exact"]))
+    method = load_method(opened(trained_run, ["gradient.rule=exact"]))
     batch = scene_batch(method.settings)
     expected = method_gradients(method, batch)[0]
     monkeypatch.setattr(detector, "on_cpu", lambda: False)
@@ -109,7 +108,7 @@ def test_why_a_gpu_is_not_used(monkeypatch, tmp_path, visible, driver, card, cau
         "_driver_status": lambda: driver,
     }.items():
         monkeypatch.setattr(gpus, name, value)
-    monkeypatch.setattr(gpus, "version", lambda _: "11.0")
+    monkeypatch.setattr(requirements, "version", lambda _: "11.0")
     monkeypatch.delenv("CUDA_VISIBLE_DEVICES", raising=False)
     if visible is not None:
         monkeypatch.setenv("CUDA_VISIBLE_DEVICES", visible)

@@ -9,16 +9,16 @@ import tensorflow as tf
 
 import proposal.layer
 from detector_cases import gradients, plain_losses, plain_method, scene_batch
-from frcnn.inference.predictor import load_method
+from frcnn import Run
+from frcnn.inference.load import load_method
 from frcnn.method import targets
 from frcnn.method.forward import forward
 from frcnn.method.objective import Objective
 from frcnn.method.targets import match
 from frcnn.model import roi_align
-from frcnn.runs.checkpoints import read_last
-from frcnn.runs.folder import open_run
+from frcnn.runs.checkpoints import Checkpoints
 from frcnn.runs.log import read_log
-from frcnn.settings.config import load_config
+from overrides import configured
 from proposal.boxes import clip, decode
 from small_runs import frcnn, train_arguments
 
@@ -27,12 +27,12 @@ ALL_PATHS = "[sampling, targets, objectness]"
 
 
 def settings(*others, **gradient):
-    return load_config("demo", [*others, *(f"gradient.{key}={value}" for key, value in gradient.items())])
+    return configured("demo", [*others, *(f"gradient.{key}={value}" for key, value in gradient.items())])
 
 
 @pytest.fixture(scope="module")
 def detector(trained_run):
-    return load_method(open_run(trained_run)).detector
+    return load_method(Run(trained_run)).detector
 
 
 @pytest.fixture(scope="module")
@@ -101,7 +101,7 @@ def test_paths_and_losses_are_separate_and_add_up(carried):
     assert_close(sum(paths.values()), carried(paths=ALL_PATHS))
     of_class, of_box = (carried(losses=f"[{loss}]") for loss in HEAD)
     assert of_class.any() and of_box.any()
-    assert_close(of_class + of_box, paths["sampling"])
+    assert_close(of_class + of_box, paths["sampling"] + paths["targets"])
 
 
 def test_only_sampled_proposals_get_a_gradient(detector, batch, carried):
@@ -225,7 +225,9 @@ def test_measuring_logs_the_gradient_and_trains_to_the_same_bits_as_stop(scenes,
     measuring = {"gradient": f"{{rule: exact, paths: {ALL_PATHS}, control: measure, clip: 0.001}}"}
     for name, changes in (("stop", {}), ("measure", measuring)):
         assert frcnn(*train_arguments(scenes, tmp_path / name, changes | {"train.steps": 20})).status == 0
-    np.testing.assert_equal(read_last(tmp_path / "measure"), read_last(tmp_path / "stop"))
+    np.testing.assert_equal(
+        Checkpoints(tmp_path / "measure").to_resume(), Checkpoints(tmp_path / "stop").to_resume()
+    )
     last = read_log(tmp_path / "measure")[-1]
     assert last["carried_norm"] > 0 and 0 < last["carried_clipped"] < 1
     assert "carried_norm" not in read_log(tmp_path / "stop")[-1]

@@ -13,9 +13,9 @@ import frcnn
 from detector_cases import method_gradients, plain_losses, scene_batch
 from frcnn.method import Prediction
 from frcnn.method.create import create_method
-from frcnn.runs.checkpoints import read_weights
+from frcnn.runs.checkpoints import Checkpoints
 from frcnn.runs.log import read_log
-from frcnn.settings.config import load_config
+from overrides import configured
 from proposal import Candidates, ProposalConfig, Proposals
 from proposal.boxes import clip, decode, iou
 from proposal.layer import RuleContext
@@ -34,8 +34,8 @@ def trained(trained_run):
     """A method on the trained weights. A second head starts as a copy of the first."""
 
     def method(*overrides):
-        made = create_method(load_config("demo", overrides), 4, seed=0)
-        made.detector.assign(read_weights(trained_run, "last"))
+        made = create_method(configured("demo", overrides), 4, seed=0)
+        made.detector.assign(Checkpoints(trained_run).weights())
         for own, first in zip(
             getattr(made, "second", made.detector.head).weights, made.detector.head.weights, strict=True
         ):
@@ -153,8 +153,9 @@ def test_the_rule_by_hand():
     context = RuleContext(
         zeros, 0 * anchors, anchors, (99, 99), (2,), Proposals(anchors, zeros, np.arange(2))
     )
-    context.truth, context.step = np.float32([[12, 10, 25, 20]]), 49
-    context.match, context.label = np.array([0, 0]), np.array([3, -1])
+    context = context._replace(
+        truth=np.float32([[12, 10, 25, 20]]), match=np.array([0, 0]), label=np.array([3, -1]), step=49
+    )
     # Descent would move x1 left, away from the truth, and x2 right, towards it. Only x2 counts, at a quarter.
     d_boxes = np.float32([[1, 0, -8, 0]] * 2)
     _, d_deltas = importlib.import_module("towards_truth").towards_truth(context, d_boxes, zeros)

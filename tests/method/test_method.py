@@ -10,9 +10,9 @@ import frcnn as package
 import own_methods
 from detector_cases import method_gradients, scene_batch
 from frcnn.method.create import create_method
-from frcnn.runs.checkpoints import read_last
+from frcnn.runs.checkpoints import Checkpoints
 from frcnn.runs.log import read_log
-from frcnn.settings.config import load_config
+from overrides import configured
 from proposal.boxes import iou
 from small_runs import assert_same_run, frcnn, train_arguments
 
@@ -25,12 +25,12 @@ EXTRA = {
 
 
 def method_of(*overrides):
-    return create_method(load_config("demo", overrides), 4, seed=0)
+    return create_method(configured("demo", overrides), 4, seed=0)
 
 
 @pytest.fixture(scope="module")
 def batch():
-    return scene_batch(load_config("demo"))
+    return scene_batch(configured("demo"))
 
 
 @pytest.fixture(scope="module")
@@ -45,7 +45,7 @@ def test_ones_own_loss_is_weighted_and_logged_and_its_weights_learn(extra_run):
     line = read_log(extra_run)[0]
     plain = line["rpn_objectness"] + line["rpn_box"] + 2 * line["head_class"] + line["head_box"]
     assert line["size"] > 0 and line["loss"] == pytest.approx(plain + 0.1 * line["size"])
-    weights = read_last(extra_run).weights
+    weights = Checkpoints(extra_run).to_resume().weights
     assert weights["method.target.0"] > 3 and weights["method.mix.1"].any()
 
 
@@ -72,9 +72,14 @@ def test_the_gradient_table_shows_ones_own_loss_and_weights(extra_run):
 
 @pytest.mark.parametrize(
     ("gradient", "reaches"),
-    [("{}", False), ("{rule: exact}", False), ("{rule: exact, losses: [size]}", True)],
+    [
+        ("{}", False),
+        ("{rule: exact, losses: [head_box]}", False),
+        ("{rule: exact}", True),
+        ("{rule: exact, paths: []}", True),
+    ],
 )
-def test_a_loss_that_reads_the_proposals_reaches_the_rpn_only_when_listed(batch, gradient, reaches):
+def test_a_loss_that_reads_the_proposals_reaches_the_rpn_unless_it_is_left_out(batch, gradient, reaches):
     found = method_gradients(
         method_of("method.name=own_methods:Sizes", f"gradient={gradient}"), batch, ["size"]
     )[0]
@@ -102,7 +107,7 @@ def test_a_rule_is_told_the_truth_the_matches_the_methods_labels_and_the_step(ba
         np.testing.assert_array_equal(context.match, np.where(table.any(axis=1), table.argmax(axis=1), -1))
         of_object = np.array([-2, 1, -2, 3])[context.truth_labels[context.match]]
         np.testing.assert_array_equal(context.label, np.where(context.iou >= 0.2, of_object, -1))
-        assert context._replace(logits=None).step == 17 and len(context) == 6
+        assert context._replace(logits=None).step == 17
     assert {min(label, 0) for context in own_methods.contexts for label in context.label} == {0, -1, -2}
 
 
@@ -128,11 +133,11 @@ def test_ones_own_choice_and_detections_are_used_in_training_and_in_testing(
     run = shutil.copytree(trained_run, tmp_path / "run")
     text = (run / "config.yaml").read_text().replace("  name: null", "  name: own_methods:EveryOther")
     (run / "config.yaml").write_text(text.replace("post_nms_top_n: 100", "post_nms_top_n: 20"))
-    detector = package.load(run)
+    detector = package.load(run, trust_code=True)
     found, proposed = detector.detect(scenes / "val/1.png"), detector.propose(scenes / "val/1.png")
     assert len(found.boxes) == 20
     np.testing.assert_array_equal(found.boxes, proposed.boxes)
-    ended = frcnn("export", run, "--format", "saved_model", "--out", tmp_path / "model")
+    ended = frcnn("export", run, "--format", "saved_model", "--out", tmp_path / "model", "--trust-code")
     assert ended.status == 2 and "choose_proposals cannot be exported" in ended.err
 
 
@@ -192,25 +197,6 @@ def test_a_mistake_is_named_before_a_run_is_made(tmp_path, scenes, settings, mes
 def test_a_bad_result_is_named(tmp_path, scenes, name, message):
     with pytest.raises(package.InputError, match=message):
         package.train(out=tmp_path, data=scenes, settings={"method.name": f"own_methods:{name}"})
-
-
-@pytest.mark.parametrize("module", ["planted", "run.planted"])
-def test_a_run_names_its_code_and_never_imports_it_from_its_own_folder(
-    extra_run, tmp_path, monkeypatch, module
-):
-    run = shutil.copytree(extra_run, tmp_path / "run")
-    assert "method.name is own_methods:Extra" in frcnn("evaluate", run).err
-    (run / "planted.py").write_text("open(__file__ + '.ran', 'w')")
-    (run / "config.yaml").write_text((run / "config.yaml").read_text().replace("own_methods", module))
-    monkeypatch.syspath_prepend(run if module == "planted" else tmp_path)
-    for command in (
-        ["evaluate", run],
-        ["gradients", run],
-        ["train", run / "config.yaml", "--out", tmp_path / "new"],
-    ):
-        ended = frcnn(*command)
-        assert ended.status == 2 and "from the run's own folder" in ended.err
-    assert not (run / "planted.py.ran").exists()
 
 
 @pytest.mark.slow

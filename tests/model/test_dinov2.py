@@ -10,16 +10,16 @@ import tensorflow as tf
 
 import frcnn as package
 from detector_cases import method_gradients, plain_losses, scene_batch
+from frcnn import Run
 from frcnn.data.images import read_image
 from frcnn.method.create import create_method
 from frcnn.model.detector import Detector
 from frcnn.model.dinov2 import DINOv2
 from frcnn.model.layers import unit_scale
 from frcnn.model.roi_align import summarize
-from frcnn.runs.folder import open_run
 from frcnn.runs.initialize import initialize
 from frcnn.runs.log import read_log
-from frcnn.settings.config import load_config
+from overrides import configured
 from proposal.gradients import check_gradient
 from small_runs import frcnn, set_flags
 
@@ -44,7 +44,7 @@ def test_features_are_those_of_transformers(peer_python, tmp_path, size, layers)
         [peer_python, Path(__file__).parents[1] / "helpers/peer/dinov2_oracle.py", tmp_path, size], check=True
     )
     weights = "facebook/dinov2-small" if size == "small" else tmp_path / "weights"
-    config = load_config(
+    config = configured(
         "dinov2_cpu", [f"model={{backbone: dinov2_{size}, weights: {weights}, dinov2_layers: {layers}}}"]
     )
     detector = Detector(config.model, 1)
@@ -77,8 +77,8 @@ def test_unit_scale_by_hand_and_its_gradient():
 
 
 def test_context_pools_a_larger_box():
-    plain, wide = (Detector(load_config("demo", [f"model.roi_context={x}"]).model, 1) for x in (0, 0.25))
-    batch = scene_batch(load_config("demo"), 1)
+    plain, wide = (Detector(configured("demo", [f"model.roi_context={x}"]).model, 1) for x in (0, 0.25))
+    batch = scene_batch(configured("demo"), 1)
     features = plain.first_stage(batch.images, batch.sizes).features
     expected = plain.pool(features, tf.constant([[[30.0, 15, 90, 45]]])).grid
     np.testing.assert_array_equal(wide.pool(features, tf.constant([[[40.0, 20, 80, 40]]])).grid, expected)
@@ -86,10 +86,10 @@ def test_context_pools_a_larger_box():
 
 def test_trained_with_the_gradient_through_proposals_it_agrees_with_plain_autodiff():
     live = "gradient={rule: exact, paths: [sampling, targets, objectness]}"
-    config = load_config("dinov2_cpu", [*UNTRAINED, "model.frozen_stages=0", live])
+    config = configured("dinov2_cpu", [*UNTRAINED, "model.frozen_stages=0", live])
     method, batch = create_method(config, 4, seed=0), scene_batch(config)
     found, carried, _ = method_gradients(method, batch)
-    method.settings = load_config("dinov2_cpu", [*UNTRAINED, live, "proposals.implementation=graph"])
+    method.settings = configured("dinov2_cpu", [*UNTRAINED, live, "proposals.implementation=graph"])
     with tf.GradientTape() as tape:
         loss = sum(config.train.loss_weight(name) * x for name, x in plain_losses(method, batch).items())
     weights = method.detector.trained_weights()
@@ -105,7 +105,7 @@ def test_trained_with_the_gradient_through_proposals_it_agrees_with_plain_autodi
     [(300, [], 600), (7, [], 200), (301, ["train.batch_size=4"], 151), (300, ["train.steps=9"], 9)],
 )
 def test_the_length_follows_from_the_dataset(images, changes, steps):
-    assert load_config("dinov2_cpu", ["train.epochs=2", *changes]).train.steps_for(images) == steps
+    assert configured("dinov2_cpu", ["train.epochs=2", *changes]).train.steps_for(images) == steps
 
 
 @pytest.mark.slow
@@ -115,7 +115,7 @@ def test_the_recipe_learns_and_exports(scenes, tmp_path):
     run, settings = tmp_path / "run", SMALL | {"train.feature_cache": tmp_path / "cache", "train.epochs": 4}
     ended = frcnn("train", "dinov2_cpu", "--data", scenes, "--out", run, *set_flags(settings))
     assert ended.status == 0 and "computed 17" in ended.out, ended
-    assert open_run(run).config.train.steps == read_log(run)[-1]["step"] == 400
+    assert Run(run).settings.train.steps == read_log(run)[-1]["step"] == 400
     assert json.loads((run / "metrics.json").read_text())["AP50"] > 0.7
     image = read_image(scenes / "val/2.png")
     # Those were found from cached features. The exports differ further, by being float32.

@@ -12,8 +12,9 @@ from frcnn.model.anchors import pyramid_anchors
 from frcnn.model.detector import Detector
 from frcnn.model.neck import as_features
 from frcnn.model.pretrained import pretrained_weights
-from frcnn.settings.config import load_config
+from frcnn.runs.first_weights import first_weights
 from frcnn.settings.model import ModelSettings
+from overrides import configured
 from proposal.boxes import base_anchors, grid_anchors
 
 SINGLE = ["model.neck=single", "model.anchor_sizes=[[16, 32, 64]]"]
@@ -73,7 +74,7 @@ def test_the_rpns_sparse_gradient_is_that_of_plain_autodiff(touched):
     ids=["single map", "own backbone", "mixed precision", "C4"],
 )
 def test_each_architecture_trains_all_its_weights_and_detects(overrides):
-    config = load_config("demo", overrides)
+    config = configured("demo", overrides)
     detector, batch = Detector(config.model, 4), scene_batch(config)
     found, _, result = gradients(detector, batch, config)
     assert {
@@ -89,9 +90,7 @@ def test_each_architecture_trains_all_its_weights_and_detects(overrides):
 
 
 def test_mixed_precision_gives_nearly_the_same_outputs():
-    plain, mixed = (
-        load_config("demo", [f"model.precision={name}"]) for name in ("float32", "mixed_bfloat16")
-    )
+    plain, mixed = (configured("demo", [f"model.precision={name}"]) for name in ("float32", "mixed_bfloat16"))
     batch = scene_batch(plain)
     a, b = (Detector(config.model, 4).first_stage(batch.images, batch.sizes) for config in (plain, mixed))
     assert b.features.maps[0].dtype == tf.bfloat16
@@ -105,7 +104,7 @@ def test_a_backbone_of_ones_own_is_frozen_at_5_stages():
 
 
 def test_what_lies_in_the_padding_has_no_effect():
-    config = load_config("demo")
+    config = configured("demo")
     detector, images, sizes = (
         Detector(config.model, 4),
         scene_batch(config).images.numpy(),
@@ -119,7 +118,7 @@ def test_what_lies_in_the_padding_has_no_effect():
 @pytest.mark.parametrize("backbone", ["tiny", "own_code:backbone"])
 def test_initial_weights_depend_on_the_seed_and_not_on_other_parts(backbone):
     def weights(seed, width):
-        config = load_config("demo", [f"model.backbone={backbone}", f"model.head_width={width}"])
+        config = configured("demo", [f"model.backbone={backbone}", f"model.head_width={width}"])
         named = Detector(config.model, 4, seed).named_weights()
         return np.concatenate([w.numpy().ravel() for name, w in named.items() if not name.startswith("head")])
 
@@ -165,6 +164,5 @@ def test_bad_pretrained_weights_are_named(tmp_path, name, message):
     (tmp_path / "text.safetensors").write_text("not weights")
     save_file({"fc.weight": np.zeros(3, np.float32)}, tmp_path / "other.safetensors")
     with pytest.raises(InputError, match=message):
-        pretrained_weights(
-            ModelSettings("resnet18", str(tmp_path / f"{name}.safetensors")), {"backbone.conv1.kernel": ()}
-        )
+        config = configured("r18_fpn_cpu", [f"model.weights={tmp_path / name}.safetensors"])
+        pretrained_weights(first_weights(config).arrays, config.model, {"backbone.conv1.kernel": ()})

@@ -15,16 +15,16 @@ import tensorflow as tf
 import frcnn as package
 import proposal.layer
 from detector_cases import gradients, truth_batch
+from frcnn import Run
 from frcnn.data.images import pixels
 from frcnn.data.splits import load_split
 from frcnn.inference.graph import scale_and_pad
-from frcnn.inference.predictor import load_method
+from frcnn.inference.load import load_method
 from frcnn.method import forward, hooks, sample
 from frcnn.model.detector import Detector
 from frcnn.model.from_torchvision import convert, read_state
 from frcnn.model.rpn import RPN
-from frcnn.runs.checkpoints import read_weights
-from frcnn.runs.folder import open_run
+from frcnn.runs.checkpoints import Checkpoints
 from frcnn.runs.initialize import initialize
 from frcnn.settings.config import with_settings
 from frcnn.settings.data import DataSettings
@@ -66,7 +66,7 @@ def peer(request, real_data, peer_python, tmp_path_factory):
         "import-weights", folder / "weights.safetensors", "--out", folder / "run", *set_flags(SETTINGS)
     )
     assert ended.status == 0, ended.err
-    run = open_run(folder / "run")
+    run = Run(folder / "run")
     outputs = dict(np.load(folder / "outputs.npz"))
     return SimpleNamespace(
         folder=folder, inputs=inputs, outputs=outputs, run=run, detector=load_method(run).detector
@@ -87,7 +87,7 @@ def partners(ours, theirs):
 
 def test_pretrained_features_are_timms(peer):
     config = with_settings(
-        peer.run.config, {"model.weights": f"timm/{peer.run.config.model.backbone}.a1_in1k"}
+        peer.run.settings, {"model.weights": f"timm/{peer.run.settings.model.backbone}.a1_in1k"}
     )
     detector = Detector(config.model, 1)
     initialize(detector, [], config)
@@ -97,7 +97,7 @@ def test_pretrained_features_are_timms(peer):
 
 @pytest.mark.parametrize("image", [0, 1])
 def test_features_rpn_outputs_proposals_and_pooled_features(peer, image):
-    canvas, size = scale_and_pad(tf.constant(peer.inputs[f"image{image}"]), peer.run.config.test)
+    canvas, size = scale_and_pad(tf.constant(peer.inputs[f"image{image}"]), peer.run.settings.test)
     rpn = peer.detector.first_stage(canvas, size[None])
     for level, ours in enumerate(rpn.features.maps):
         assert_close(ours, peer.outputs[f"map{image}{level}"])
@@ -161,11 +161,11 @@ def test_labels_losses_and_gradients_with_the_same_sample_and_the_same_relus_ope
     monkeypatch.setattr(tf.nn, "relu", open_as_they_did)
     # The sparse backward pass would take its ReLUs again. test_model.py holds it to this plain one.
     monkeypatch.setattr(RPN, "_with_sparse_gradient", lambda self, outputs, features: outputs)
-    canvas, size = scale_and_pad(tf.constant(peer.inputs["training_image"]), peer.run.config.test)
+    canvas, size = scale_and_pad(tf.constant(peer.inputs["training_image"]), peer.run.settings.test)
     batch = truth_batch(peer.inputs["truth"], peer.inputs["labels"])._replace(images=canvas, sizes=size[None])
-    ours, _, result = gradients(peer.detector, batch, peer.run.config)
+    ours, _, result = gradients(peer.detector, batch, peer.run.settings)
     np.testing.assert_allclose(list(result.losses.values()), peer.outputs["losses"], rtol=1e-4)
-    theirs = convert(read_state(peer.folder / "gradients.safetensors"), peer.run.config.model)
+    theirs = convert(read_state(peer.folder / "gradients.safetensors"), peer.run.settings.model)
     for name, gradient in ours.items():
         assert np.linalg.norm(gradient - theirs[name]) <= 2e-4 * np.linalg.norm(theirs[name]), name
 
@@ -181,4 +181,4 @@ from frcnn.commands.cli import main
 main(["import-weights", "weights.pth", "--out", "from_pth"])
 """
     subprocess.run([sys.executable, "-c", script], cwd=peer.folder, check=True)
-    np.testing.assert_equal(*(read_weights(peer.folder / run, "last") for run in ("from_pth", "run")))
+    np.testing.assert_equal(*(Checkpoints(peer.folder / run).weights() for run in ("from_pth", "run")))

@@ -1,5 +1,9 @@
-"""Every released format of the run folder still opens whole. Never regenerate these folders."""
+"""Every run and study that a release wrote still opens whole. Never regenerate these folders.
 
+They name their data as /data, which is `DATA` here. The pictures and TensorBoard's files have been removed.
+"""
+
+import csv
 import json
 import shutil
 from pathlib import Path
@@ -7,40 +11,138 @@ from pathlib import Path
 import numpy as np
 import pytest
 
-from frcnn.runs.checkpoints import read_last
-from frcnn.runs.folder import FORMAT
-from frcnn.runs.log import read_log
+from frcnn import InputError, Run, ablate, evaluate
+from frcnn.ablation.study import load_study
+from frcnn.runs.checkpoints import Checkpoints
+from frcnn.runs.data import load_for_scoring
+from frcnn.runs.inputs import code_digests
+from frcnn.runs.upgrade import FORMAT, as_meant
 from small_runs import frcnn
 
 FOLDER = Path(__file__).parents[1] / "released_runs"
+DATA, STUDIES = FOLDER / "data", FOLDER / "studies"
+HALF = "studies/edcdd4a/runs/half/seed0"
+RUNS = [
+    *(f"format{number}" for number in range(1, FORMAT + 1)),
+    "studies/edcdd4a/runs/dense_joint/seed0",
+    *(pytest.param(name, marks=pytest.mark.slow) for name in (HALF, "studies/3c038c2/runs/half/seed0")),
+]
 
 
-@pytest.fixture(params=range(1, FORMAT + 1))
-def released(request, tmp_path):
-    return shutil.copytree(FOLDER / f"format{request.param}", tmp_path / "run")
+def copy_of(name, tmp_path):
+    return shutil.copytree(FOLDER / name, tmp_path / "copy")
 
 
-def test_it_finds_the_detections_that_it_saved(released):
-    assert frcnn("evaluate", released, "--data", FOLDER / "data").status == 0
+def interrupted(run):
+    """Takes a run back to step 38. Returns what it ended with."""
+    ended = Checkpoints(run).to_resume(), Run(run).log()
+    for name in ("checkpoints/step-0000040.npz", "metrics.json"):
+        (run / name).unlink()
+    return ended
+
+
+def assert_ends_on(run, last, log):
+    """Only to rounding, since another processor wrote it."""
+    for key in log[-1].keys() - {"seconds"}:
+        assert [line[key] for line in Run(run).log()] == pytest.approx(
+            [line[key] for line in log], 1e-2, 1e-4
+        )
+    for again, saved in zip(Checkpoints(run).to_resume()[1:], last[1:], strict=True):
+        assert again.keys() == saved.keys()
+        for name, value in saved.items():
+            np.testing.assert_allclose(again[name], value, rtol=1e-2, atol=1e-4, err_msg=name)
+
+
+@pytest.mark.parametrize("name", RUNS)
+def test_it_finds_the_detections_that_it_saved(name, tmp_path):
+    run = copy_of(name, tmp_path)
+    record = (run / "run.json").read_bytes()
+    assert evaluate(run, data=DATA)["AP"] == pytest.approx(Run(run).metrics()["AP"], abs=1e-4)
     now, then = (
-        json.loads((path / "detections.json").read_text())
-        for path in (released / "evaluations/val", released)
+        json.loads((path / "detections.json").read_text()) for path in (run / "evaluations/val", run)
     )
     assert len(then) > 0 and [row["category_id"] for row in now] == [row["category_id"] for row in then]
     np.testing.assert_allclose([row["bbox"] for row in now], [row["bbox"] for row in then], atol=0.01)
     np.testing.assert_allclose([row["score"] for row in now], [row["score"] for row in then], atol=1e-4)
+    assert (run / "run.json").read_bytes() == record
 
 
-def test_it_resumes_to_where_it_ended(released):
-    """Only to rounding, since another processor wrote it."""
-    last, log = read_last(released), read_log(released)
-    (released / f"checkpoints/step-{last.step:07d}.npz").unlink()
-    ended = frcnn("train", released / "config.yaml", "--data", FOLDER / "data", "--out", released)
-    assert ended.status == 0 and "Resuming from step" in ended.out
-    assert [line["loss"] for line in read_log(released)] == pytest.approx(
-        [line["loss"] for line in log], rel=1e-3
-    )
-    for again, saved in zip(read_last(released)[1:], last[1:], strict=True):
-        assert again.keys() == saved.keys()
-        for name, value in saved.items():
-            np.testing.assert_allclose(again[name], value, rtol=1e-2, atol=1e-4, err_msg=name)
+@pytest.mark.parametrize("name", RUNS)
+def test_it_resumes_to_where_it_ended(name, tmp_path):
+    run = copy_of(name, tmp_path)
+    last, log = interrupted(run)
+    ended = frcnn("train", run / "config.yaml", "--data", DATA, "--out", run)
+    assert ended.status == 0 and "Resuming from step 38" in ended.out, ended.err
+    assert_ends_on(run, last, log)
+
+
+def test_the_command_that_began_it_resumes_it_with_the_defaults_of_its_day(tmp_path):
+    run = copy_of(HALF, tmp_path)
+    last, log = interrupted(run)
+    command = ["train", STUDIES / "tiny.yaml", "--data", DATA, "--out", run, "--set", "gradient.rule=exact"]
+    for _ in range(2):  # the second finds a folder of today's format
+        assert frcnn(*command).status == 0
+    assert_ends_on(run, last, log)
+    assert Run(run).settings.gradient.paths == ("sampling",)
+    assert "gradient.paths was" in frcnn(*command, "--set", "gradient.paths=[sampling, targets]").err
+
+
+@pytest.mark.parametrize("report_only", [False, True])
+@pytest.mark.parametrize("release", ["3c038c2", "edcdd4a"])
+def test_a_study_reports_the_same_scores(release, report_only, tmp_path, monkeypatch):
+    for figure in ("effects_figure", "secondary_figure", "training_figure"):
+        monkeypatch.setattr(f"frcnn.ablation.report.{figure}", lambda *_: None)
+    out = copy_of(f"studies/{release}", tmp_path)
+    then = list(csv.DictReader((out / "results.csv").read_text().splitlines()))
+    now = ablate(STUDIES / f"{release}.yaml", out=out, data=DATA, report_only=report_only)["runs"]
+    assert [row["status"] for row in now] == ["finished"] * 2
+    for key in ("AP", "AP50", "proposal_recall"):
+        assert [row[key] for row in now] == pytest.approx([float(row[key]) for row in then], abs=1e-4)
+    assert '"gradient.paths": ["sampling"]' in (out / "report.md").read_text(encoding="utf-8")
+
+
+def test_an_arm_that_had_not_begun_gets_the_defaults_of_its_study(tmp_path):
+    out = copy_of("studies/3c038c2", tmp_path)
+    shutil.rmtree(out / "runs/half")
+    paths = [
+        load_study(str(STUDIES / "3c038c2.yaml"), {}, folder).trials[1].config.gradient.paths
+        for folder in (out, None)
+    ]
+    assert paths == [("sampling",), ("sampling", "targets")]
+
+
+def test_the_best_variant_is_written_as_what_it_is():
+    settings = Run(STUDIES / "edcdd4a/runs/dense_joint/seed0").settings
+    assert (settings.method.name, settings.gradient.paths) == ("frcnn.experiments.variants:DenseJoint", ())
+
+
+def test_a_later_cut_keeps_its_old_path():
+    stated = {"cuts.second.rule": "exact", "cuts.third.rule": "stop", "cuts.third.paths": ["sampling"]}
+    assert as_meant(stated, 1) == {
+        "data.split_by": "id",
+        "cuts.second.rule": "exact",
+        "cuts.second.paths": ("sampling",),
+        "cuts.third.rule": "stop",
+    }
+
+
+def test_without_its_own_data_a_run_is_not_scored_on_a_folder_that_may_hold_that(tmp_path):
+    data = shutil.copytree(DATA, tmp_path / "data")
+    file = data / "train/_annotations.coco.json"
+    truth = json.loads(file.read_text())
+    file.write_text(json.dumps(truth | {"annotations": truth["annotations"][::2]}))
+    with pytest.raises(InputError, match="may hold images that"):
+        load_for_scoring(Run(FOLDER / HALF).changed({}, data), None)
+
+
+def test_custom_code_is_held_to_the_digest_of_its_module(tmp_path, monkeypatch):
+    run = copy_of(HALF, tmp_path)
+    (tmp_path / "old_idea.py").write_text("from proposal.layer import exact_rule as rule\n")
+    monkeypatch.syspath_prepend(tmp_path)
+    record, settings = json.loads((run / "run.json").read_text()), (run / "config.yaml").read_text()
+    record["starts"][0]["own_code"] = {"old_idea": "bdfe7c03fa129442"}  # as that release gives it
+    (run / "run.json").write_text(json.dumps(record))
+    (run / "config.yaml").write_text(settings.replace("rule: exact", "rule: old_idea:rule"))
+    assert Run(run).inputs.code == code_digests({"": ["old_idea:rule"]})
+    (tmp_path / "old_idea.py").write_text("from proposal.layer import straight_through_rule as rule\n")
+    assert Run(run).inputs.code != code_digests({"": ["old_idea:rule"]})

@@ -5,6 +5,7 @@ import pytest
 
 from frcnn.errors import InputError
 from frcnn.settings.config import Config, flatten, load_config, to_yaml
+from overrides import configured
 
 ROOT = Path(__file__).parents[2]
 
@@ -13,7 +14,7 @@ def test_flags_beat_overrides_which_beat_the_recipe_which_beats_its_base(tmp_pat
     (tmp_path / "mine.yaml").write_text(
         "base: demo\ntrain: {steps: 7, seed: 1, learning_rate: 3e-4, workers: 9}"
     )
-    config = load_config(tmp_path / "mine.yaml", ["train.seed=2", "train.steps=8"], {"train.steps": 9})
+    config = load_config(tmp_path / "mine.yaml", {"train.seed": 2, "train.steps": 9})
     assert (config.model.backbone, config.train.workers, config.train.seed, config.train.steps) == (
         "tiny",
         9,
@@ -25,7 +26,7 @@ def test_flags_beat_overrides_which_beat_the_recipe_which_beats_its_base(tmp_pat
 
 @pytest.mark.parametrize("recipe", sorted((ROOT / "experiments").glob("*.yaml")), ids=lambda path: path.stem)
 def test_resolved_settings_read_back_the_same(recipe, tmp_path):
-    config = load_config(recipe.stem, ["data.classes=[no, 7, café]"])
+    config = configured(recipe.stem, ["data.classes=[no, 7, café]"])
     assert config.data.classes == ("no", "7", "café")
     (tmp_path / "config.yaml").write_bytes(to_yaml(config).encode())
     assert load_config(tmp_path / "config.yaml") == config
@@ -60,7 +61,7 @@ def test_a_recipe_saved_on_windows(tmp_path, encoding):
 )
 def test_a_bad_override_is_named(override, message):
     with pytest.raises(InputError, match=re.escape(message)):
-        load_config("demo", [override])
+        configured("demo", [override])
 
 
 @pytest.mark.parametrize(

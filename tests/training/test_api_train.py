@@ -9,7 +9,7 @@ from PIL import Image
 
 import frcnn
 import own_methods
-from frcnn.runs.checkpoints import read_last
+from frcnn.runs.checkpoints import Checkpoints
 from frcnn.runs.log import read_log
 from small_runs import assert_same_run, train_arguments
 from small_runs import frcnn as command
@@ -60,14 +60,14 @@ def test_a_callback_logs_and_ends_a_run_for_good(scenes, tmp_path):
     assert notes.events == [("start", 0), *(("step", n, n) for n in range(1, 5))]
     assert [(line["step"], line["twice"]) for line in read_log(tmp_path)] == [(3, 6), (4, 8)]
     assert frcnn.train(out=tmp_path, data=scenes, settings=settings, callbacks=[notes]) == metrics
-    assert notes.events[5:] == [("start", 4)] and read_last(tmp_path).step == 4
+    assert notes.events[5:] == [("start", 4)] and Checkpoints(tmp_path).to_resume().step == 4
 
 
 @pytest.mark.slow
 def test_a_callback_can_probe_and_stop_at_a_validation(scenes, tmp_path):
     notes = Notes()
     frcnn.train(out=tmp_path, data=scenes, settings=SMALL | {"train.evaluate_every": 2}, callbacks=[notes])
-    assert notes.events[-1] == ("validation", 2) and read_last(tmp_path).step == 2
+    assert notes.events[-1] == ("validation", 2) and Checkpoints(tmp_path).to_resume().step == 2
     [line] = read_log(tmp_path, "validation.jsonl")
     assert line["step"] == 2 and line["proposals"] > 0 and "val_AP" in line
 

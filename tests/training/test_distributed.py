@@ -3,6 +3,7 @@
 import json
 import os
 import subprocess
+import sys
 import time
 from pathlib import Path
 
@@ -10,7 +11,7 @@ import numpy as np
 import pytest
 
 from frcnn.errors import InputError
-from frcnn.runs.checkpoints import read_last
+from frcnn.runs.checkpoints import Checkpoints
 from frcnn.runs.log import read_log
 from frcnn.settings.train import TrainSettings
 from frcnn.training.step import pass_size
@@ -39,8 +40,8 @@ def alone(scenes, tmp_path_factory):
 def assert_matches(run, alone):
     for line, expected in zip(read_log(run), read_log(alone), strict=True):
         assert line | {"seconds": 0} == pytest.approx(expected | {"seconds": 0}, rel=2e-3, abs=1e-4)
-    weights = read_last(run).weights
-    for name, expected in read_last(alone).weights.items():
+    weights = Checkpoints(run).to_resume().weights
+    for name, expected in Checkpoints(alone).to_resume().weights.items():
         np.testing.assert_allclose(weights[name], expected, atol=2e-6, err_msg=name)
     found, expected = (json.loads((path / "metrics.json").read_text()) for path in (run, alone))
     assert (found["detections"], found["proposal_recall"]) == (
@@ -71,7 +72,12 @@ def workers(network, scenes):
         cluster = {"worker": ["127.0.0.1:23451", "127.0.0.1:23452"]}
         for index in range(2):
             task = json.dumps({"cluster": cluster, "task": {"type": "worker", "index": index}})
-            command = [*network, *FRCNN, *train_arguments(scenes, out, SETTINGS | settings)]
+            command = [
+                *network,
+                *FRCNN,
+                *train_arguments(scenes, out, SETTINGS | settings),
+                "--trust-network",
+            ]
             environment = os.environ | {"TF_CONFIG": task}
             started.append(
                 subprocess.Popen(
@@ -108,6 +114,8 @@ def test_accumulating_over_passes(alone, scenes, tmp_path):
 def test_a_bad_tf_config_is_named(scenes, tmp_path, monkeypatch, value):
     monkeypatch.setenv("TF_CONFIG", value)
     ended = frcnn(*train_arguments(scenes, tmp_path, {}))
+    assert ended.status == 2 and "--trust-network" in ended.err
+    ended = frcnn(*train_arguments(scenes, tmp_path, {}), "--trust-network")
     assert ended.status == 2 and "TF_CONFIG does not name a cluster" in ended.err
 
 
@@ -126,7 +134,7 @@ def test_ones_own_loss_and_weights_on_two_devices_in_two_passes(scenes, tmp_path
     shared = train_arguments(scenes, tmp_path / "two", own | {"train.devices": 2, "train.images_per_pass": 1})
     subprocess.run([*FRCNN, *shared], cwd=Path(__file__).parents[1] / "helpers", check=True)
     assert_matches(tmp_path / "two", tmp_path / "alone")
-    assert read_last(tmp_path / "two").weights["method.target.0"] != 3
+    assert Checkpoints(tmp_path / "two").to_resume().weights["method.target.0"] != 3
 
 
 @pytest.mark.slow
@@ -154,8 +162,36 @@ def test_two_workers_lose_one_and_resume_on_two_and_on_one(alone, scenes, worker
 
 @pytest.mark.slow
 def test_two_workers_train_and_evaluate_as_one_process_does(alone, workers, tmp_path):
-    pair = workers(tmp_path, {})
+    pair = workers(tmp_path, {"train.devices": 2})
     chief, other = (process.communicate(timeout=300)[0] for process in pair)
     assert [process.returncode for process in pair] == [0, 0], chief + other
     assert "Saved in" in chief and "Saved in" not in other
     assert_matches(tmp_path, alone)
+
+
+# TensorFlow refuses to join a cluster once it has started. The GPUs and the strategy are stand-ins.
+WITH_GPUS = """
+from unittest import mock
+import tensorflow as tf
+from tensorflow.python.eager import context
+from frcnn.training.cluster import Cluster
+
+def join(*_):
+    assert not context.context()._initialized
+    return mock.Mock(num_replicas_in_sync=4)
+
+with (
+    mock.patch("tensorflow.config.list_physical_devices", lambda kind: ["a", "b", "c"]),
+    mock.patch("tensorflow.config.set_visible_devices") as visible,
+    mock.patch("tensorflow.distribute.MultiWorkerMirroredStrategy", join),
+):
+    assert Cluster(2).replicas == 4
+visible.assert_called_once_with(["a", "b"], "GPU")
+"""
+
+
+@pytest.mark.slow
+def test_a_worker_with_several_gpus_joins_the_others_before_tensorflow_starts():
+    cluster = {"cluster": {"worker": ["127.0.0.1:1", "127.0.0.1:2"]}, "task": {"type": "worker", "index": 0}}
+    environment = os.environ | {"TF_CONFIG": json.dumps(cluster)}
+    subprocess.run([sys.executable, "-c", WITH_GPUS], env=environment, check=True)

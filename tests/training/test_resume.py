@@ -12,15 +12,16 @@ import numpy as np
 import pytest
 
 from detector_cases import plain_losses, plain_method, scene_batch
+from frcnn import Run
 from frcnn.data.records import Category
 from frcnn.errors import InputError
 from frcnn.model.detector import Detector
-from frcnn.runs.checkpoints import Checkpoint, read_last, read_weights, save_checkpoint, save_if_best
-from frcnn.runs.folder import locked, open_run
+from frcnn.runs.checkpoints import Checkpoint, Checkpoints
+from frcnn.runs.folder import RunFolder
 from frcnn.runs.initialize import initialize
 from frcnn.runs.log import read_log
-from frcnn.settings.config import load_config
 from frcnn.training.guards import not_finite
+from overrides import configured
 from small_runs import FRCNN, assert_same_run, frcnn, train_arguments
 
 # A live, ramped and shuffled gradient, so that every random stream and the step count take part.
@@ -53,8 +54,8 @@ def test_a_damaged_checkpoint_and_a_torn_log_resume_to_the_same_bits(whole, scen
     assert "step-0000060.npz is damaged" in ended.err and "Resuming from step 40" in ended.out
     assert_same_run(run, whole)
     assert read_log(run, "validation.jsonl") == read_log(whole, "validation.jsonl") != []
-    np.testing.assert_equal(read_weights(run, "best"), read_weights(whole, "best"))
-    assert [(start["step"], start["nms_backend"]) for start in open_run(run).starts] == [
+    np.testing.assert_equal(Checkpoints(run).weights("best"), Checkpoints(whole).weights("best"))
+    assert [(start["step"], start["nms_backend"]) for start in Run(run).starts] == [
         (0, "cpu"),
         (40, "numpy"),
     ]
@@ -66,7 +67,7 @@ def test_other_settings_or_data_are_refused_and_nothing_changes(whole, scenes, t
     assert ended.status == 2 and "train.seed was 0, and is now 5" in ended.err
     other = shutil.copytree(scenes, tmp_path / "other")
     shutil.copy(other / "train/3.png", other / "train/6.png")
-    assert "the train images or annotations differ" in frcnn(*train_arguments(other, whole, SETTINGS)).err
+    assert "the training split changed" in frcnn(*train_arguments(other, whole, SETTINGS)).err
     assert {path: path.read_bytes() for path in whole.rglob("*") if path.is_file()} == before
 
 
@@ -78,7 +79,7 @@ def test_a_folder_with_someone_elses_files_is_not_written_over(scenes, tmp_path,
 
 
 def test_a_run_has_one_writer(scenes, tmp_path):
-    with locked(tmp_path):
+    with RunFolder(tmp_path).locked():
         assert "Another process is writing" in frcnn(*train_arguments(scenes, tmp_path, {})).err
 
 
@@ -86,27 +87,27 @@ def test_a_newer_format_is_refused(whole, tmp_path):
     run = shutil.copytree(whole, tmp_path / "run")
     (run / "run.json").write_text(json.dumps({"format": 99}))
     with pytest.raises(InputError, match="has format 99"):
-        open_run(run)
+        Run(run)
 
 
 def test_the_last_few_checkpoints_and_the_best_are_kept(tmp_path):
     for step, ap in enumerate([0.1, 0.5, 0.3, 0.5], 1):
         weights = {"w": np.array(step)}
-        save_checkpoint(tmp_path, Checkpoint(step, weights, {}), keep=2)
-        save_if_best(tmp_path, step, weights, ap)
+        Checkpoints(tmp_path).save(Checkpoint(step, weights, {}), keep=2)
+        Checkpoints(tmp_path).save_if_best(step, weights, ap)
     assert sorted(path.stem for path in (tmp_path / "checkpoints").iterdir()) == [
         "best",
         "step-0000003",
         "step-0000004",
     ]
-    assert (read_weights(tmp_path, "best")["w"], read_weights(tmp_path, "last")["w"]) == (2, 4)
+    assert (Checkpoints(tmp_path).weights("best")["w"], Checkpoints(tmp_path).weights()["w"]) == (2, 4)
 
 
 def test_with_every_checkpoint_damaged_nothing_starts_over(tmp_path):
-    save_checkpoint(tmp_path, Checkpoint(1, {"w": np.zeros(9)}, {}), keep=2)
+    Checkpoints(tmp_path).save(Checkpoint(1, {"w": np.zeros(9)}, {}), keep=2)
     (tmp_path / "checkpoints/step-0000001.npz").write_bytes(b"")
     with pytest.raises(InputError, match="no older checkpoint"):
-        read_last(tmp_path)
+        Checkpoints(tmp_path).to_resume()
 
 
 def test_divergence_stops_before_the_update_and_can_be_replayed(scenes, tmp_path):
@@ -119,7 +120,7 @@ def test_divergence_stops_before_the_update_and_can_be_replayed(scenes, tmp_path
     ended = frcnn(*train_arguments(scenes, tmp_path, wild))
     assert ended.status == 1
     assert re.search(r"Diverged at step 2: \w+ is (nan|inf).* on \d.png, \d.png", ended.err)
-    last = read_last(tmp_path)
+    last = Checkpoints(tmp_path).to_resume()
     assert last.step == len(read_log(tmp_path)) == 1
     assert all(np.isfinite(weight).all() for weight in last.weights.values())
     assert "nan" in frcnn("gradients", tmp_path, "--replay", "--json").out
@@ -135,7 +136,7 @@ def test_divergence_stops_before_the_update_and_can_be_replayed(scenes, tmp_path
     ],
 )
 def test_the_loss_term_that_is_not_finite_is_the_one_named(weight, term):
-    config = load_config("demo")
+    config = configured("demo")
     detector = Detector(config.model, 4)
     bias = detector.named_weights()[f"{weight}.bias"]
     bias.assign(np.full(bias.shape, np.nan))
@@ -146,13 +147,13 @@ def test_the_loss_term_that_is_not_finite_is_the_one_named(weight, term):
 
 
 def test_fine_tuning_keeps_the_rows_of_classes_whose_names_match(trained_run):
-    config = load_config("demo", [f"train.init_from={trained_run}"])
+    config = configured("demo", [f"train.init_from={trained_run}"])
     detector = Detector(config.model, 2)
     fresh = detector.head.logits.kernel.numpy()
     notes = initialize(detector, [Category(1, "moon"), Category(2, "triangle")], config)
     assert "1 of 2 classes" in notes[0] and notes[1:] == ["Classes not loaded: moon"]
     old, new = (
-        read_weights(trained_run, "last"),
+        Checkpoints(trained_run).weights(),
         {name: w.numpy() for name, w in detector.named_weights().items()},
     )
     np.testing.assert_array_equal(new["head.logits.kernel"][:, 1:], old["head.logits.kernel"][:, [2, 4]])
@@ -162,13 +163,13 @@ def test_fine_tuning_keeps_the_rows_of_classes_whose_names_match(trained_run):
 
 
 def test_fine_tuning_lists_what_does_not_fit_and_refuses_another_backbone(trained_run):
-    classes = open_run(trained_run).classes
-    config = load_config("demo", [f"train.init_from={trained_run}", "model.roi_size=3"])
+    classes = Run(trained_run).classes
+    config = configured("demo", [f"train.init_from={trained_run}", "model.roi_size=3"])
     assert initialize(Detector(config.model, 4), classes, config)[1:] == [
         "Those weights learnt with other settings: model.roi_size=5",
         "Weights not loaded: head.fc1.kernel",
     ]
-    config = load_config("demo", [f"train.init_from={trained_run}", "model.backbone=own_code:backbone"])
+    config = configured("demo", [f"train.init_from={trained_run}", "model.backbone=own_code:backbone"])
     with pytest.raises(InputError, match="has another backbone"):
         initialize(Detector(config.model, 4), classes, config)
 
@@ -188,12 +189,12 @@ def wait_until(condition, process):
 @pytest.mark.slow
 def test_real_processes_survive_signals_a_kill_in_mid_save_and_a_full_disk(whole, scenes, tmp_path):
     step = 0
-    for number in (signal.SIGINT, signal.SIGTERM):
+    for number in (signal.SIGINT, signal.SIGTERM, signal.SIGHUP, signal.SIGUSR1):
         process = start(scenes, tmp_path, {})
         wait_until(lambda step=step: len(read_log(tmp_path)) > step + 2, process)
         process.send_signal(number)
         said = process.communicate()[0]
-        step = read_last(tmp_path).step
+        step = Checkpoints(tmp_path).to_resume().step
         assert (
             process.returncode == 128 + number and f"saved step {step}." in said and "Traceback" not in said
         )
@@ -215,7 +216,7 @@ def test_real_processes_survive_signals_a_kill_in_mid_save_and_a_full_disk(whole
     assert "Another process is writing" in frcnn(*train_arguments(scenes, tmp_path, SETTINGS)).err
     process.kill()
     process.communicate()
-    step = read_last(tmp_path).step
+    step = Checkpoints(tmp_path).to_resume().step
 
     # A limit on the size of files fails a write part of the way through, as a full disk does.
     process = start(
@@ -223,7 +224,7 @@ def test_real_processes_survive_signals_a_kill_in_mid_save_and_a_full_disk(whole
     )
     said = process.communicate()[0]
     assert process.returncode == 2 and ".npz: File too large" in said and "Traceback" not in said
-    assert read_last(tmp_path).step == step and not saving()
+    assert Checkpoints(tmp_path).to_resume().step == step and not saving()
 
     assert f"Resuming from step {step}" in frcnn(*train_arguments(scenes, tmp_path, SETTINGS)).out
     assert_same_run(tmp_path, whole)

@@ -27,12 +27,12 @@ def command(data: str | None, turns: int) -> None:
     examples, classes = [tiled_scene((480, 640), first) for first in range(IMAGES)], 3
     if data:
         changes = {"data.root": data, "data.train_limit": IMAGES}
-        split, _ = load_training(load_config("dinov2_cpu", (), changes).data)
+        split, _ = load_training(load_config("dinov2_cpu", changes).data)
         examples, classes = list(split.examples), len(split.classes)
     with TemporaryDirectory() as cache:
         recipes = {"r18_fpn_cpu": {}, "dinov2_cpu": {"train.feature_cache": cache}}
         calls = {
-            name: _turn(load_config(name, (), changes | {"train.steps": 10_000}), examples, classes)
+            name: _turn(load_config(name, changes | {"train.steps": 10_000}), examples, classes)
             for name, changes in recipes.items()
         }
         seconds = {name: np.median(times) for name, times in take_turns(calls, 3, turns).items()}

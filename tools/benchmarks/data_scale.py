@@ -4,7 +4,6 @@ import contextlib
 import io
 import json
 import multiprocessing
-import os
 import resource
 import tempfile
 import time
@@ -22,7 +21,7 @@ BOXES = {"train": 860_000, "val": 37_000}
 CLASSES = 80
 DETECTIONS_PER_IMAGE = 100
 MASK_POINTS = 25  # which gives about the bytes per annotation that COCO has
-PICTURES = 64  # every image is a hard link to one of these, to spare the disk
+PICTURES = 997  # every image is one of these, made unique by bytes after its end
 
 
 @click.command("data-scale")
@@ -75,7 +74,8 @@ def _measure(task: Callable[[Path], str], root: Path) -> tuple[float, float, str
 
 
 def _load(root: Path) -> str:
-    from frcnn.data.splits import fingerprint, load_training
+    from frcnn.data.identity import fingerprint
+    from frcnn.data.splits import load_training
     from frcnn.settings.data import DataSettings
 
     train, val = load_training(DataSettings(str(root)))
@@ -110,7 +110,7 @@ def _peer_score(root: Path) -> str:
 
 def _generate(root: Path, share: float) -> None:
     random = np.random.default_rng(0)
-    for folder in ("annotations", "results", "pictures", *IMAGES):
+    for folder in ("annotations", "results", *IMAGES):
         (root / folder).mkdir()
     for split in IMAGES:
         images, boxes = round(IMAGES[split] * share), round(BOXES[split] * share)
@@ -157,8 +157,13 @@ def _random_boxes(count: int, random: np.random.Generator) -> np.ndarray:
 def _write_images(root: Path, split: str, count: int, random: np.random.Generator) -> None:
     import cv2
 
-    pictures = [root / f"pictures/{split}{n}.jpg" for n in range(PICTURES)]
-    for path in pictures:
-        cv2.imwrite(str(path), cv2.resize(random.integers(256, size=(60, 80, 3), dtype=np.uint8), (640, 480)))
+    pictures = []
+    for _ in range(PICTURES):
+        noise = random.integers(256, size=(6, 8, 3), dtype=np.uint8)
+        pictures.append(
+            cv2.imencode(".jpg", cv2.resize(noise, (640, 480)), [cv2.IMWRITE_JPEG_QUALITY, 10])[1].tobytes()
+        )
     for n in range(count):
-        os.link(pictures[n % PICTURES], root / split / f"{n:012}.jpg")
+        # After the end of the picture, and long enough to reach the part of the file that is hashed.
+        picture = pictures[n % PICTURES]
+        (root / split / f"{n:012}.jpg").write_bytes(picture + (b"%9d" % n) * (len(picture) // 18))

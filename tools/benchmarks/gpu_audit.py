@@ -16,7 +16,7 @@ import click
 from benchmarks.steps import tiled_scene
 from frcnn.display.tables import table
 from frcnn.machine.runtime import start_tensorflow
-from frcnn.settings.config import Config, load_config
+from frcnn.settings.config import Config, load_config, parse_overrides
 
 MB = 10**6
 # These tell the host how long their output is, which is a copy of a few bytes and a wait.
@@ -40,7 +40,7 @@ def command(recipes: tuple[str, ...], overrides: tuple[str, ...], copies: bool) 
     start_tensorflow()
     rows = []
     for recipe in recipes or ("r50_fpn_coco_1x", "r50_c4_coco_1x"):
-        found = audit(load_config(recipe, overrides))
+        found = audit(load_config(recipe, parse_overrides(overrides)))
         moved = [
             f"{len(each)}, {sum(each.values()) / MB:.2f} MB" for each in (found.to_host, found.to_device)
         ]

@@ -5,11 +5,11 @@ import numpy as np
 
 from benchmarks.steps import take_turns, tiled_scene, training_step
 from frcnn.machine.runtime import start_tensorflow
-from frcnn.settings.config import load_config
+from frcnn.settings.config import load_config, parse_overrides
 
 ARMS = {
     "stop": [],
-    "exact, sampling": ["gradient.rule=exact"],
+    "exact, sampling": ["gradient.rule=exact", "gradient.paths=[sampling]"],
     "exact, all three paths": ["gradient.rule=exact", "gradient.paths=[sampling, targets, objectness]"],
 }
 
@@ -29,7 +29,10 @@ def command(recipe: str, repeats: int) -> None:
 
     config = load_config(recipe)
     example = tiled_scene((config.test.short_side, config.test.short_side * 4 // 3))
-    methods = {name: create_method(load_config(recipe, changes), 3) for name, changes in ARMS.items()}
+    methods = {
+        name: create_method(load_config(recipe, parse_overrides(changes)), 3)
+        for name, changes in ARMS.items()
+    }
     for method in methods.values():
         initialize(method.detector, [], config)
     calls = {name: training_step(method, example) for name, method in methods.items()}

@@ -7,7 +7,7 @@ import numpy as np
 
 from benchmarks.steps import tiled_scene
 from frcnn.machine.runtime import start_tensorflow
-from frcnn.settings.config import load_config
+from frcnn.settings.config import load_config, parse_overrides
 
 
 def resident_gb() -> float:
@@ -29,7 +29,7 @@ def command(recipe: str, steps: int, overrides: tuple[str, ...]) -> None:
     from frcnn.training.feed import Feed
     from frcnn.training.step import Trainer
 
-    config = load_config(recipe, [*overrides, f"train.steps={steps}"])
+    config = load_config(recipe, parse_overrides(overrides) | {"train.steps": steps})
     sizes = np.random.default_rng(0).integers(200, 700, (96, 2)).tolist()
     examples = [tiled_scene((height, width), first) for first, (height, width) in enumerate(sizes)]
     method, cluster = create_method(config, 3), Cluster(1)

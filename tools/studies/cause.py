@@ -12,8 +12,8 @@ from matplotlib.figure import Figure
 
 from frcnn.data.records import Split
 from frcnn.evaluation.proposal_quality import measure, summarize
-from frcnn.machine.runtime import start_tensorflow
-from frcnn.runs.log import read_log
+from frcnn.machine.runtime import configure_process, start_tensorflow
+from frcnn.runs.folder import RunFolder
 from proposal.boxes import Floats
 
 Row = dict[str, Any]
@@ -30,6 +30,7 @@ def command(study: Path, out: Path, images: int) -> None:
     The ends are the log's means over the last tenth of training. Pushes are taken at every checkpoint, and
     the rest at the last. Each head is also scored on the proposals of the other arms at its seed.
     """
+    configure_process()
     start_tensorflow()
     seeds = defaultdict(list)
     for path in sorted(study.glob("runs/*/seed*")):
@@ -58,22 +59,21 @@ def _diagnose(paths: list[Path], images: int) -> Iterator[tuple[str, str, Row]]:
     from frcnn.diagnostics.probe import Probe
     from frcnn.diagnostics.pushes import Moves, directions, pushed
     from frcnn.evaluation.sheets import spread
-    from frcnn.inference.predictor import load_method
-    from frcnn.runs.checkpoints import read_weights, saved_steps
+    from frcnn.inference.load import load_method
 
     probes, proposals = {}, {}
     for run, split in open_together(paths, None, None, {}).values():
         arm, probe = run.path.parent.name, Probe(load_method(run))
         examples = spread([example for example in split.examples if not example.crowd.all()], images)
-        for step in saved_steps(run.path):
-            probe.method.detector.assign(read_weights(run.path, step))
+        for step in run.checkpoints.steps():
+            probe.method.detector.assign(run.checkpoints.weights(step))
             for row in directions(pushed(probe, look) for look in probe.looks(examples)):
                 yield "pushes", arm, {"step": step} | row | {"iou": "{} to {}".format(*row["iou"])}
         moves = Moves()
         for look in probe.looks(examples):
             moves.add(probe, look, pushed(probe, look))
         yield from (("moves", arm, row) for row in moves.rows())
-        yield "ends", arm, ends(run.path)
+        yield "ends", arm, ends(run)
         probes[arm] = probe
         proposals[arm] = [look.in_pixels(look.seen.proposals) for look in probe.looks(split.examples)]
         yield "proposals", arm, coverage(split, [boxes for boxes, _ in proposals[arm]])
@@ -89,8 +89,8 @@ def coverage(split: Split, proposals: list[Floats]) -> Row:
     return near | {f"recall_{size}": row["recall"] for size, row in found["by_size"].items()}
 
 
-def ends(run: Path) -> Row:
-    log = read_log(run)
+def ends(run: RunFolder) -> Row:
+    log = run.log()
     return {key: float(np.mean([line[key] for line in log[len(log) * 9 // 10 :]])) for key in LOGGED}
 
 

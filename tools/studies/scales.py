@@ -10,9 +10,8 @@ import numpy as np
 from frcnn.ablation.study import load_study
 from frcnn.data.splits import load_training
 from frcnn.display.tables import table
-from frcnn.machine.runtime import start_tensorflow
-from frcnn.runs.checkpoints import read_weights
-from frcnn.runs.folder import open_run
+from frcnn.machine.runtime import configure_process, start_tensorflow
+from frcnn.runs.run import Run
 from frcnn.settings.config import Config
 
 
@@ -27,11 +26,15 @@ def command(study: str, run: Path, checkpoints: tuple[str, ...], steps: int) -> 
     Each figure is the root mean square of the arm's gradient minus the baseline's, over that of the
     baseline's weighted box loss.
     """
+    configure_process()
     start_tensorflow()
-    opened = open_run(run)
+    opened = Run(run)
     first_seed = {trial.arm: trial.config for trial in reversed(load_study(study, {}).trials)}
     (_, baseline), *arms = reversed(first_seed.items())
-    batches, weights = _batches(opened.config, steps), [read_weights(run, name) for name in checkpoints]
+    batches, weights = (
+        _batches(opened.settings, steps),
+        [opened.checkpoints.weights(name) for name in checkpoints],
+    )
 
     def measure(config: Config, losses: Sequence[str] | None = None) -> np.ndarray:
         """(checkpoints, every output of every batch)"""

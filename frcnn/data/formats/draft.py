@@ -133,12 +133,11 @@ def ordered_corners(annotations: Annotations) -> Annotations:
     # Corners fit as sides only where a box's centre is in the upper left quarter of its image.
     fit_as_sides = ((first + second <= limits) & np.isfinite(limits)).all(axis=1)
     if len(np.unique(objects["bbox"][inverted], axis=0)) >= 2 and fit_as_sides.mean() >= 0.95:
-        doubt = (
+        raise InputError(
             f"{annotations.path}: xmax and ymax look like a width and a height: {inverted.sum():,} of "
             f"{len(objects):,} boxes end before they begin, yet they fit their images when read so. "
             + annotations.example(int(inverted.argmax()))
         )
-        return replace(annotations, doubt=doubt)
     objects["bbox"] = np.concatenate([np.minimum(first, second), np.maximum(first, second)], axis=1)
     turned = inverted & (first != second).all(axis=1)
     return replace(annotations.repaired(TURNED, turned), objects=objects)

@@ -69,7 +69,6 @@ def listed(annotations: Annotations, source: Source) -> Annotations:
         images=[annotations.images[row] for row in rows],
         files=[annotations.files[row] for row in rows],
         objects=objects,
-        mended=(*annotations.mended, "ignored the split lists, and so trained on images of every list"),
         repairs=annotations.repairs + repairs_from(found),
     )
 

@@ -1,4 +1,4 @@
-"""The second round of variants, each against a plain loop or a case worked by hand."""
+"""The variants about scores and units, each against a plain loop or a case worked by hand."""
 
 import numpy as np
 import pytest
@@ -6,11 +6,11 @@ import tensorflow as tf
 from scipy.special import expit, softmax
 
 from detector_cases import method_gradients, scene_batch
-from frcnn.experiments.second_round import pull
+from frcnn.experiments.variants import pull
 from frcnn.method import Prediction
 from frcnn.method.create import create_method
-from frcnn.runs.checkpoints import read_weights
-from frcnn.settings.config import load_config
+from frcnn.runs.checkpoints import Checkpoints
+from overrides import configured
 from proposal import ProposalConfig
 from proposal.boxes import iou
 from proposal.layer import PaddedProposals, ProposalLayer, Supervision
@@ -28,9 +28,9 @@ def passes(trained_run):
     """For each variant: its method and its recorded pass."""
     found = {}
     for name, changes in ARMS.items():
-        config = load_config("demo", [f"method.name=frcnn.experiments.second_round:{name}", *changes])
+        config = configured("demo", [f"method.name=frcnn.experiments.variants:{name}", *changes])
         method = create_method(config, 4, seed=0)
-        method.detector.assign(read_weights(trained_run, "last"))
+        method.detector.assign(Checkpoints(trained_run).weights())
         found[name] = method, method_gradients(method, scene_batch(config))[2]
     return found
 

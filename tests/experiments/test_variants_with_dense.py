@@ -8,8 +8,8 @@ import pytest
 from detector_cases import method_gradients, scene_batch
 from frcnn.ablation.study import load_study
 from frcnn.method.create import create_method
-from frcnn.runs.checkpoints import read_weights
-from frcnn.settings.config import load_config
+from frcnn.runs.checkpoints import Checkpoints
+from overrides import configured
 
 
 @pytest.fixture(scope="module")
@@ -18,11 +18,11 @@ def gradient_of(trained_run):
 
     def gradient(study, arm):
         own = next(trial.config for trial in load_study(study, {}).trials if trial.arm == arm)
-        demo = load_config("demo", [])
+        demo = configured("demo", [])
         train = replace(demo.train, loss_weights=own.train.loss_weights)
         config = replace(demo, method=own.method, gradient=own.gradient, train=train)
         method = create_method(config, 4, seed=0)
-        method.detector.assign(read_weights(trained_run, "last"))
+        method.detector.assign(Checkpoints(trained_run).weights())
         found = method_gradients(method, scene_batch(config))[0]
         return np.concatenate([np.ravel(found[name]) for name in sorted(found)])
 

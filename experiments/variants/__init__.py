@@ -1,0 +1,27 @@
+"""Forms of the gradient through proposals, and their controls. ../results/README.md has their scores.
+
+A setting names one as `frcnn.experiments.variants:Dense`.
+"""
+
+from frcnn.experiments.variants.charge import Charge
+from frcnn.experiments.variants.dense import Dense
+from frcnn.experiments.variants.joint_score import Joint
+from frcnn.experiments.variants.pull import pull
+from frcnn.experiments.variants.ranking import Overlap, Worth
+from frcnn.experiments.variants.refined_box import LookTwice, TrueUnits
+from frcnn.experiments.variants.with_dense import DenseCharge, DenseJoint, DenseTrueUnits, DenseWorth
+
+__all__ = [
+    "Charge",
+    "Dense",
+    "DenseCharge",
+    "DenseJoint",
+    "DenseTrueUnits",
+    "DenseWorth",
+    "Joint",
+    "LookTwice",
+    "Overlap",
+    "TrueUnits",
+    "Worth",
+    "pull",
+]

@@ -1,0 +1,80 @@
+"""The one door from a run to its network: consent, TensorFlow, custom code, and then the weights."""
+
+import os
+from collections.abc import Iterable, Mapping
+from typing import TYPE_CHECKING, Any
+
+from frcnn.custom_code.errors import custom_code_errors
+from frcnn.disk.array_files import Arrays
+from frcnn.errors import InputError, input_errors
+from frcnn.machine.runtime import start_tensorflow
+from frcnn.runs.consent import require_consent
+from frcnn.runs.inputs import Inputs, changes_since, code_digests
+from frcnn.runs.run import Run
+from frcnn.settings.config import known_settings
+
+if TYPE_CHECKING:
+    from frcnn.inference.predictor import Predictor
+    from frcnn.method import Method
+
+# The settings whose code a trained network needs. A rule and callbacks are for training.
+NETWORK = ("model.backbone", "method.name")
+
+
+def load(
+    run: str | os.PathLike[str],
+    checkpoint: str | int = "last",
+    *,
+    trust_code: bool = False,
+    settings: Mapping[str, Any] | None = None,
+) -> "Predictor":
+    """A trained detector, with `.detect` and `.propose`.
+
+    Args:
+        run: A `Run`, or its folder.
+        checkpoint: "last", "best" or a step.
+        trust_code: Import the custom code that the run names, although somebody else made the run.
+        settings: Changes to the run's, by dotted key.
+    """
+    with input_errors():
+        opened = as_run(run).changed(known_settings(settings or {}, "settings"))
+        method = load_method(opened, checkpoint, trust_code=trust_code)
+        from frcnn.inference.predictor import Predictor
+
+        return Predictor(method, opened.classes)
+
+
+def load_method(
+    run: Run,
+    checkpoint: str | int | Arrays = "last",
+    *,
+    trust_code: bool = False,
+    portable: bool = False,
+    needs: Iterable[str] = NETWORK,
+) -> "Method":
+    """`checkpoint` may be the weights themselves. `needs` are the settings whose code will be imported."""
+    needed = {key: paths for key, paths in run.settings.custom_code.items() if key in needs}
+    from_the_run = {key: paths for key, paths in needed.items() if key not in run.changes}
+    require_consent(run, [path for paths in from_the_run.values() for path in paths], trust_code)
+    _refuse_changed_code(run, from_the_run)
+    weights = checkpoint if isinstance(checkpoint, dict) else run.checkpoints.weights(checkpoint)
+    start_tensorflow()
+    from frcnn.method.create import create_method
+
+    with custom_code_errors(needed):
+        method = create_method(run.settings, len(run.classes), portable=portable)
+    method.detector.restore(weights, run.path)
+    return method
+
+
+def as_run(run: str | os.PathLike[str]) -> Run:
+    return run if isinstance(run, Run) else Run(run)
+
+
+def _refuse_changed_code(run: Run, custom_code: Mapping[str, tuple[str, ...]]) -> None:
+    for key, paths in custom_code.items():
+        for change in changes_since(Inputs(code=run.inputs.code), Inputs(code=code_digests({key: paths}))):
+            raise InputError(
+                f"{run} was trained with other code: {change}. Put that code back. Or, to use these weights "
+                f"with the code as it is now, name it yourself: --set {key}={paths[0]}"
+            )

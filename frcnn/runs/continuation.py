@@ -1,0 +1,66 @@
+"""Whether a command continues the run in its folder."""
+
+import json
+from dataclasses import replace
+
+from frcnn.errors import InputError
+from frcnn.runs.inputs import Inputs, changes_since
+from frcnn.runs.run import Run
+from frcnn.runs.upgrade import as_meant
+from frcnn.settings.config import Config, Flat, flatten, validate, with_absolute_paths, with_settings
+from frcnn.settings.data import LOCATION_FIELDS
+
+# Settings that may change when a run resumes. The last two change the order of sums, and nothing else.
+FREE_SETTINGS = (
+    *(f"data.{name}" for name in LOCATION_FIELDS),
+    "proposals.backend",
+    "test.scorer",
+    "train.workers",
+    "train.feature_cache_gb",
+    "train.log_every",
+    "train.checkpoint_every",
+    "train.keep_checkpoints",
+    "train.evaluate_every",
+    "train.devices",
+    "train.images_per_pass",
+)
+# These values leave the choice to a run, which makes it once, when it begins.
+_LEFT_OPEN = {"data.bit_depth": None, "train.steps": None, "model.precision": "auto"}
+
+
+def settings_for(stated: Flat, run: Run | None) -> Config:
+    """A command's settings. Where it leaves a choice open, that of the run in its folder holds."""
+    if run is None:
+        return with_absolute_paths(validate(stated))
+    config = with_absolute_paths(validate(as_meant(stated, run.began_in, flatten(run.settings))))
+    return _with_choices_of(run, config)
+
+
+def check_continuation(run: Run, config: Config, inputs: Inputs) -> None:
+    """Refuse unless these settings and inputs are the run's."""
+    old, new = flatten(run.settings), flatten(_with_choices_of(run, config))
+    free = {*FREE_SETTINGS, "model.precision"}  # which is among the inputs
+    if old["train.feature_cache"] and new["train.feature_cache"]:
+        free.add("train.feature_cache")
+    if run.inputs.weights and inputs.weights:
+        free |= {"model.weights", "train.init_from"}
+    differences = [
+        f"{key} was {json.dumps(old.get(key))}, and is now {json.dumps(new.get(key))}"
+        for key in new | old
+        if old.get(key) != new.get(key) and key not in free
+    ]
+    # The scored images follow from the rest. And code that failed before it saved anything can be mended.
+    data = {split: digest for split, digest in inputs.data.items() if split != "scored"}
+    differences += changes_since(run.inputs, replace(inputs, data=data) if run.has_work else Inputs(data))
+    if differences:
+        advice = "Choose another --out"
+        if run.checkpoints.steps():
+            advice += f". To build on its weights, add --init-from {run}"
+        raise InputError("\n  ".join([f"{run} holds a different run:", *differences]) + f"\n{advice}")
+
+
+def _with_choices_of(run: Run, config: Config) -> Config:
+    chosen, values = flatten(run.settings), flatten(config)
+    return with_settings(
+        config, {key: chosen[key] for key, value in _LEFT_OPEN.items() if values[key] == value}
+    )

@@ -1,0 +1,193 @@
+"""`frcnn.Run`, and what a run knows of its inputs."""
+
+import json
+import random
+import shutil
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+
+import frcnn as package
+from frcnn import InputError, Run
+from frcnn.runs.checkpoints import Checkpoint
+from frcnn.runs.data import load_for_scoring, load_for_training
+from frcnn.runs.folder import RunFolder
+from frcnn.runs.log import Log
+from frcnn.settings.config import with_settings
+from small_runs import CATEGORY_IDS, frcnn, train_arguments
+
+IDEA = """
+import frcnn, pathlib
+pathlib.Path("imported").touch()
+class Mine(frcnn.Method):
+    def losses(self, forward):
+        return {"mine": 2 * super().losses(forward)["head_box"]}
+"""
+BRIEF = {"train.steps": 1, "data.val_limit": 1}
+
+
+def test_it_tells_its_status_settings_log_and_metrics(trained_run, tmp_path):
+    run = Run(shutil.copytree(trained_run, tmp_path / "run"))
+    assert (run.status, run.settings.train.steps) == ("finished", 300)
+    assert tuple(category.id for category in run.classes) == CATEGORY_IDS
+    assert [line["step"] for line in run.log()] == list(range(1, 301))
+    assert run.metrics() == json.loads((trained_run / "metrics.json").read_text())
+    (run.path / "metrics.json").unlink()
+    with pytest.raises(InputError, match="no metrics, because it is incomplete"):
+        run.metrics()
+    (run.path / "divergence.npz").touch()
+    assert run.status == "diverged"
+
+
+def test_it_needs_no_tensorflow(trained_run):
+    code = "import sys, frcnn; frcnn.Run(sys.argv[1]).metrics(); assert 'tensorflow' not in sys.modules"
+    subprocess.run([sys.executable, "-c", code, trained_run], check=True)
+
+
+def test_a_bad_line_in_the_log_costs_no_other(tmp_path):
+    (tmp_path / "log.jsonl").write_text('{"step": 1}\n\n7\n{"st\n{"step": 2}\n{"step": 3}\n{"step"')
+    log = Log(tmp_path, 2)
+    log.write({"step": 3, "again": 1})
+    log.close()
+    assert RunFolder(tmp_path).log() == [{"step": 1}, {"step": 2}, {"step": 3, "again": 1}]
+
+
+def test_no_older_checkpoint_stands_in_for_a_damaged_last_one(trained_run, tmp_path):
+    run = shutil.copytree(trained_run, tmp_path / "run")
+    (run / "checkpoints/step-0000300.npz").write_bytes(b"PK")
+    with pytest.raises(InputError, match=r"300\.npz is damaged"):
+        package.load(run)
+
+
+@pytest.mark.parametrize("command", ["train", "ablate demo_gradient"])
+def test_an_empty_data_argument_is_refused(command, tmp_path):
+    ended = frcnn(*command.split(), "--data", "", "--out", tmp_path)
+    assert ended.status == 2 and "data.root is empty" in ended.err
+
+
+@pytest.fixture(scope="module")
+def with_idea(scenes, tmp_path_factory):
+    top = tmp_path_factory.mktemp("idea")
+    (top / "an_idea.py").write_text(IDEA)
+    with pytest.MonkeyPatch.context() as patch:
+        patch.chdir(top)
+        patch.syspath_prepend(top)
+        assert frcnn(*train_arguments(scenes, "run", BRIEF | {"method.name": "an_idea:Mine"})).status == 0
+    return top
+
+
+@pytest.fixture
+def idea(with_idea, tmp_path, monkeypatch):
+    """A working folder with a run of a custom method, whose module has not been imported."""
+    monkeypatch.chdir(
+        shutil.copytree(with_idea, tmp_path / "copy", ignore=lambda *_: ["imported", "__pycache__"])
+    )
+    monkeypatch.syspath_prepend(Path.cwd())
+    monkeypatch.delitem(sys.modules, "an_idea", raising=False)
+
+
+def test_an_edited_idea_neither_resumes_nor_scores_unless_it_is_named(idea, scenes):
+    Path("an_idea.py").write_text(IDEA.replace("2 *", "-3 *"))
+    for command in (
+        train_arguments(scenes, "run", BRIEF | {"method.name": "an_idea:Mine"}),
+        ["evaluate", "run"],
+    ):
+        ended = frcnn(*command)
+        assert ended.status == 2 and "the code of an_idea:Mine changed" in ended.err
+    assert package.load("run", settings={"method.name": "an_idea:Mine"}).class_names
+
+
+def test_ones_own_run_needs_no_flag_though_its_file_has_grown(idea):
+    Path("an_idea.py").write_text(IDEA + "class Next(Mine):\n    pass\n")
+    assert package.load(Run("run")).class_names and Path("imported").exists()
+
+
+@pytest.mark.parametrize("stranger", ["another user", "other options"])
+def test_another_users_run_imports_nothing_without_consent(idea, scenes, tmp_path, monkeypatch, stranger):
+    if stranger == "another user":
+        monkeypatch.setenv("XDG_CONFIG_HOME", str(tmp_path / "elsewhere"))
+    else:
+        Path("run/config.yaml").write_text(
+            Path("run/config.yaml").read_text().replace("options: {}", "options: {a: 1}")
+        )
+    Path("based.yaml").write_text("base: run/config.yaml\n")
+    Path("study.yaml").write_text("recipe: run/config.yaml\nseeds: [0]\narms: {a: , b: }\n")
+    for command in (
+        "evaluate run",
+        f"detect run {scenes}/val --out out",
+        "export run --format saved_model --out out",
+        "gradients run",
+        "gradients run --diagnose",
+        "gradients run/config.yaml",
+        "proposals run --out out",
+        "train run/config.yaml --out out",
+        "train based.yaml --out out",
+        "ablate study.yaml --out out",
+    ):
+        ended = frcnn(*command.split())
+        assert ended.status == 2 and "--trust-code" in ended.err and not Path("imported").exists(), command
+    if stranger == "another user":
+        assert package.load("run", trust_code=True).class_names
+
+
+def test_first_weights_and_precision_are_held_by_content(trained_run, scenes, tmp_path, monkeypatch):
+    base = Run(shutil.copytree(trained_run, tmp_path / "base"))
+    monkeypatch.setattr("frcnn.model.precision.has_bfloat16", lambda: False)
+
+    def train(**more):
+        settings = BRIEF | {"model.precision": "auto", "train.init_from": base.path} | more
+        return frcnn(*train_arguments(scenes, tmp_path / "run", settings))
+
+    assert train().status == 0 and Run(tmp_path / "run").settings.model.precision == "float32"
+    assert "model.precision changed" in train(**{"model.precision": "mixed_bfloat16"}).err
+    moved = shutil.copytree(base, tmp_path / "moved")
+    base.checkpoints.save(Checkpoint(301, {k: -v for k, v in base.checkpoints.weights().items()}, {}), keep=2)
+    assert "the first weights changed" in train().err
+    monkeypatch.setattr("frcnn.model.precision.has_bfloat16", lambda: True)
+    assert train(**{"train.init_from": moved}).status == 0
+    assert Run(tmp_path / "run").settings.model.precision == "float32"
+
+
+def test_what_an_earlier_run_trained_on_is_never_scored(trained_run, scenes, tmp_path):
+    swapped = {"data.train_split": "val", "data.val_split": "train", "train.init_from": str(trained_run)}
+    data = shutil.copytree(scenes, tmp_path / "data")
+    config = with_settings(Run(trained_run).settings, swapped | {"data.root": str(data)})
+    with pytest.raises(InputError, match="nothing to score"):
+        load_for_training(config, None)
+    shutil.copy(data / "train/9.png", data / "train/3.png")
+    with (data / "train/3.png").open("ab") as file:
+        file.write(b"new")
+    found = load_for_training(config, None)
+    assert [example.name for example in found.val.examples] == ["3.png"] and len(found.trained) == 18
+
+    later = Run(shutil.copytree(trained_run, tmp_path / "later"))
+    later.save_trained_pictures(found.trained)
+    with pytest.raises(InputError, match="nothing to score"):
+        load_for_scoring(later, "val")
+
+
+def test_the_callers_random_state_is_left_alone(idea):
+    import keras
+    import tensorflow as tf
+
+    def draws(between):
+        keras.utils.set_random_seed(5)
+        first = tf.random.uniform(()), keras.random.uniform(())
+        between()
+        return [
+            *map(float, first),
+            float(tf.random.uniform(())),
+            float(keras.random.uniform(())),
+            random.random(),
+        ]
+
+    assert draws(lambda: package.load("run")) == draws(lambda: None)
+
+
+def test_another_keras_back_end_is_named(trained_run, monkeypatch):
+    code = "import sys, frcnn; frcnn.load(sys.argv[1])"
+    monkeypatch.setenv("KERAS_BACKEND", "jax")
+    ended = subprocess.run([sys.executable, "-c", code, trained_run], capture_output=True, text=True)
+    assert "InputError: Keras's back end is jax" in ended.stderr
