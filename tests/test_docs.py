@@ -17,7 +17,11 @@ from overrides import configured
 from small_runs import frcnn, train_arguments
 
 ROOT = Path(__file__).parents[1]
-PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md")), *sorted(ROOT.glob("experiments/**/*.md"))]
+PAGES = [
+    *sorted(ROOT.glob("*.md")),
+    *sorted(ROOT.glob("docs/*.md")),
+    *sorted(ROOT.glob("experiments/**/*.md")),
+]
 
 
 def python_blocks(page):
@@ -38,7 +42,7 @@ def test_links_lead_somewhere(page):
 
 
 def test_every_page_with_python_has_a_test_below():
-    tested = {"README.md", "export.md", "gradients.md", "ideas.md", "nms.md", "training.md"}
+    tested = {"README.md", "export.md", "gradients.md", "ideas.md", "nms.md", "runs.md", "training.md"}
     tested |= {"gradient-tools.md"}  # in test_gradients_docs.py
     assert {page.name for page in PAGES if python_blocks(page)} == tested
 
@@ -72,7 +76,7 @@ def test_the_examples_of_loading_and_exporting_run(trained_run, tmp_path, monkey
     Image.new("L", (90, 60)).save("photo.jpg")
     for kind, out in (("saved_model", "demo_model"), ("onnx", "demo.onnx")):
         assert frcnn("export", "runs/demo", "--format", kind, "--out", out).status == 0
-    blocks = python_blocks("README.md")[1:] + python_blocks("docs/export.md")
+    blocks = python_blocks("README.md")[1:] + python_blocks("docs/export.md") + python_blocks("docs/runs.md")
     assert len(blocks) >= 4
     subprocess.run([sys.executable, "-c", "\n".join(blocks)], check=True)
 

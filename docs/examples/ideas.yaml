@@ -9,5 +9,5 @@ arms:
   giou: {method.name: "giou:GIoU"}
   soft_nms: {method.name: "soft_nms:SoftNMS", method.options: {sigma: 0.5}}
   cascade: {method.name: "cascade:Cascade"}
-  towards_truth: {gradient.rule: "towards_truth:towards_truth", gradient.paths: [sampling, targets]}
+  towards_truth: {gradient.rule: "towards_truth:towards_truth"}
   stop_early: {train.callbacks: ["stop_early:StopEarly"]}

@@ -31,9 +31,10 @@ def code_digest(path: str) -> str | None:
         parts = _InFiles(module).parts_of(module, name.split("."))
     elif module == _MAIN or find_module(module) is None:
         try:
-            parts = list(_InMemory(module).parts_of(pkgutil.resolve_name(path)))
+            found = pkgutil.resolve_name(path)
         except (ImportError, AttributeError, ValueError):
             return None
+        parts = list(_InMemory(module).parts_of(found))
     else:
         return None  # compiled, with no source to read
     return hashlib.sha256("\n".join(parts).encode(errors="backslashreplace")).hexdigest()[:16]
