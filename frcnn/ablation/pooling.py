@@ -102,7 +102,7 @@ def present_data(study: Study, trials: Iterable[Trial], started: Started) -> lis
         for evaluation in trial.evaluations:
             source = evaluation.config.data, evaluation.split
             if source not in loaded:
-                loaded[source] = load_split(*source, data.train.classes, data.trained)
+                loaded[source] = load_split(*source, data.train.classes, data.trained.pictures)
             check_defined(
                 [each for each in study.metrics if each.evaluation == evaluation.name], loaded[source]
             )

@@ -2,7 +2,6 @@
 
 import dis
 from collections.abc import Iterator
-from itertools import pairwise
 from types import CodeType
 from typing import Any
 
@@ -30,11 +29,21 @@ def globals_read(code: CodeType) -> set[str]:
 
 
 def written_names(code: CodeType) -> set[str]:
-    """The globals and attributes that it assigns to or collects in. They are state, and not code."""
+    """The globals and attributes that it assigns to, counts up or collects in. Those are state, not code."""
     names = set()
     for inner in nested_code(code):
-        for step, following in pairwise(dis.get_instructions(inner)):
-            if step.opname == "STORE_GLOBAL" or (following.argval in _COLLECTING and step.opname in _LOADS):
+        steps = list(dis.get_instructions(inner))
+        for number, step in enumerate(steps):
+            after = [(each.opname, each.argval) for each in steps[number + 1 : number + 3]] + [("", None)] * 2
+            collects = after[0][0] in ("LOAD_ATTR", "LOAD_METHOD") and after[0][1] in _COLLECTING
+            one_key = after[0][0].count("LOAD") == 1
+            sets_an_item = one_key and after[1] in (("STORE_SUBSCR", None), ("COPY", 2))
+            counts_up = (steps[number - 1].opname, step.opname) == ("COPY", "LOAD_ATTR")
+            if (
+                step.opname == "STORE_GLOBAL"
+                or counts_up
+                or (step.opname in _LOADS and (collects or sets_an_item))
+            ):
                 names.add(step.argval)
     return names
 

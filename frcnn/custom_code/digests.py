@@ -5,15 +5,18 @@ and is not imported. Code in a notebook or a script has no module, and is taken 
 """
 
 import hashlib
-import pkgutil
+import sys
 from collections.abc import Iterator
+from contextlib import suppress
 from functools import partial
+from operator import attrgetter
 from types import FunctionType, ModuleType
 from typing import Any
 
 import numpy as np
 
 from frcnn.custom_code.bytecode import globals_read, nested_code, without_positions, written_names
+from frcnn.custom_code.import_paths import import_callable
 from frcnn.custom_code.modules import find_module, is_custom, source_of
 from frcnn.custom_code.source import Source, names_in, spelled
 
@@ -24,19 +27,26 @@ _BOOKKEEPING = {
 }
 
 
-def code_digest(path: str) -> str | None:
-    """Of "package.module:name". None if there is no such module here."""
+def code_digest(path: str, trusted: bool = False) -> str | None:
+    """Of "package.module:name". None if there is no such code here, or it has no source.
+
+    Nothing is imported, unless the code is `trusted` and changes `sys.path` to find its own imports.
+    """
     module, _, name = path.partition(":")
     if module != _MAIN and source_of(module):
-        parts = _InFiles(module).parts_of(module, name.split("."))
-    elif module == _MAIN or find_module(module) is None:
+        reader = _InFiles(module)
+        parts = reader.parts_of(module, name.split("."))
+        if trusted and reader.changes_the_path and module not in sys.modules:
+            import_callable(path, "custom code")
+            return code_digest(path)
+    elif module in sys.modules and (module == _MAIN or find_module(module) is None):
         try:
-            found = pkgutil.resolve_name(path)
-        except (ImportError, AttributeError, ValueError):
+            found = attrgetter(name)(sys.modules[module])
+        except AttributeError:
             return None
         parts = list(_InMemory(module).parts_of(found))
     else:
-        return None  # compiled, with no source to read
+        return None
     return hashlib.sha256("\n".join(parts).encode(errors="backslashreplace")).hexdigest()[:16]
 
 
@@ -48,6 +58,7 @@ class _InFiles:
         self._sources: dict[str, Source | None] = {}
         self._followed: set[tuple[str, ...]] = set()
         self._parts: set[str] = set()
+        self.changes_the_path = False
 
     def parts_of(self, module: str, names: list[str]) -> list[str]:
         self._follow(module, tuple(names))
@@ -59,10 +70,20 @@ class _InFiles:
             path = source_of(module) if is_custom(module, self._named) else None
             source = self._sources[module] = Source(module, path) if path else None
             if source:
-                self._count(source, "", source.effects)
+                self.changes_the_path |= source.changes_the_path
+                self._count(source, "", source.effects + self._registered(source))
                 for imported in source.imported:
                     self._open(imported)
         return self._sources[module]
+
+    def _registered(self, source: Source) -> list[Any]:
+        """The definitions under a custom decorator, which may file them anywhere."""
+        return [
+            definition
+            for definition, decorator in source.decorated
+            if decorator in source.definitions
+            or any(is_custom(origin, self._named) for origin in source.imports.get(decorator, ()))
+        ]
 
     def _count(self, source: Source, name: str, statements: list[Any]) -> None:
         if statements:
@@ -138,8 +159,17 @@ class _InMemory:
             yield from self.parts_of(value.__wrapped__)
         else:
             yield from self.parts_of(type(value))
-            if type(value).__module__ in (self._module, "argparse", "types"):  # holders of options
-                yield from self.parts_of(getattr(value, "__dict__", None))
+            yield from self.parts_of(self._options_of(value))
+
+    def _options_of(self, value: Any) -> Any:
+        module = type(value).__module__
+        if module in ("argparse", "types") or is_custom(module, self._module):
+            slots = getattr(value, "__slots__", ())
+            return getattr(value, "__dict__", None), *(getattr(value, slot, None) for slot in slots)
+        if module.startswith("keras."):
+            with suppress(AttributeError, NotImplementedError):
+                return value.get_config() | {"name": None}  # Keras numbers its names
+        return None
 
     def _of_class(self, kind: type) -> Iterator[str]:
         functions = [member for member in vars(kind).values() if isinstance(member, FunctionType)]

@@ -8,14 +8,12 @@ from collections.abc import Iterator
 from contextlib import suppress
 from importlib.machinery import SourceFileLoader
 from pathlib import Path
-from types import CodeType, FunctionType
 from typing import Any
 
-from frcnn.custom_code.bytecode import nested_code, without_positions
+from frcnn.custom_code.imported import differs
 from frcnn.errors import InputError
 
 _DEFINITIONS = (ast.FunctionDef, ast.AsyncFunctionDef, ast.ClassDef)
-_PLAIN = (int, float, str, type(None))
 
 
 class Source:
@@ -33,6 +31,13 @@ class Source:
                     self.definitions[name].append(statement)
             elif not _is_idle(statement):
                 self.effects.append(statement)
+        self.decorated = [  # each with the first name of a decorator
+            (statement, next(names_in(decorator), ("",))[0])
+            for statement in self._tree.body
+            if isinstance(statement, _DEFINITIONS)
+            for decorator in statement.decorator_list
+        ]
+        self.changes_the_path = any(names[:2] == ("sys", "path") for names in names_in(self._tree))
         self.imports: dict[str, list[str]] = defaultdict(list)  # a name's dotted origins; "*" has modules
         self.imported: list[str] = []  # every name that may be a module which this one runs
         self._read_imports(module if path.stem == "__init__" else module.rpartition(".")[0])
@@ -42,44 +47,11 @@ class Source:
         module = sys.modules.get(self.module)
         if type(getattr(module, "__loader__", None)) is not SourceFileLoader or name not in vars(module):
             return
-        found = vars(module)[name]
-        members = vars(found).values() if isinstance(found, type) else [found]
-        running = [member.__code__ for member in members if isinstance(member, FunctionType)]
-        compiled: CodeType = compile(self._tree, self._path, "exec", dont_inherit=True)
-        written = {without_positions(code) for code in nested_code(compiled)}
-        edited = any(
-            code.co_filename == str(self._path) and without_positions(code) not in written for code in running
-        )
-        if edited or self._has_another_value(name, found):
+        if differs(self._tree, self._path, self.definitions[name][-1], name, vars(module)[name]):
             raise InputError(
                 f"{self.module}.{name} in this process is not what {self._path} now says, so a run could not "
                 f"record its code. Start Python again, or call importlib.reload({self.module})"
             )
-
-    def _has_another_value(self, name: str, value: Any) -> bool:
-        """For a plain constant, of the module or of one of its classes."""
-        statement = self.definitions[name][-1]
-        if not (isinstance(statement, ast.ClassDef) and isinstance(value, type)):
-            return self._differs(name, statement, value, self._tree)
-        return any(
-            self._differs(key, line, vars(value)[key], statement)
-            for line in statement.body
-            for key in vars(value).keys() & _bound_by(line)
-        )
-
-    def _differs(self, name: str, statement: ast.stmt, held: Any, scope: ast.AST) -> bool:
-        """False unless `statement` gives `name` a literal, and nothing else in the module assigns to it."""
-        uses = [node.ctx for node in ast.walk(scope) if isinstance(node, ast.Name) and node.id == name]
-        uses += [
-            node.ctx for node in ast.walk(self._tree) if isinstance(node, ast.Attribute) and node.attr == name
-        ]
-        if not isinstance(statement, ast.Assign) or sum(isinstance(use, ast.Store) for use in uses) > 1:
-            return False
-        try:
-            stated = ast.literal_eval(statement.value)
-        except ValueError:
-            return False
-        return isinstance(stated, _PLAIN) and isinstance(held, _PLAIN) and stated != held
 
     def _read_imports(self, package: str) -> None:
         for node in ast.walk(self._tree):

@@ -10,6 +10,7 @@ from numpy.typing import NDArray
 
 from frcnn.data.files import abridged
 from frcnn.data.pictures import (
+    NO_PICTURES,
     Pictures,
     groups_of,
     has_version_in,
@@ -48,12 +49,15 @@ def without_seen(split: Split, trained: Pictures, settings: DataSettings) -> Spl
     """The part of a split that may be scored."""
     split, seen = compared(split, trained, settings)
     if len(seen) and seen.all():
-        raise InputError(
-            f"Every image of '{split.name}' is also trained on, itself or as a copy or a near-identical "
-            "frame, so there is nothing to score. Give other images. If they only look alike, set "
-            "data.split_by=file"
-        )
+        raise _nothing_to_score(split)
     return without(split, seen, "images left out of the score, because a version of each is trained on")
+
+
+def _nothing_to_score(split: Split) -> InputError:
+    return InputError(
+        f"Every image of '{split.name}' is also trained on, itself or as a copy or a near-identical frame, "
+        "so there is nothing to score. Give other images. If they only look alike, set data.split_by=file"
+    )
 
 
 def separated(train: Split, val: Split, settings: DataSettings) -> tuple[Split, Split]:
@@ -91,8 +95,8 @@ def first_by_id(split: Split, count: int, salt: str) -> Mask:
     return chosen
 
 
-def hold_out(split: Split, settings: DataSettings) -> tuple[Split, Split]:
-    """A training part and a validation part. Those of a single video are yet to be `separated`."""
+def hold_out(split: Split, settings: DataSettings, seen: Pictures = NO_PICTURES) -> tuple[Split, Split]:
+    """Training and validation parts, the second with nothing `seen`. A video's are yet to be `separated`."""
     total = len(split.examples)
     if total < 2:
         raise InputError(f"the split '{split.name}' has one image, so none can be held out for validation")
@@ -100,8 +104,10 @@ def hold_out(split: Split, settings: DataSettings) -> tuple[Split, Split]:
     if settings.split_by == "id":
         held = first_by_id(split, count, str(settings.holdout_seed))
     else:
-        split = comparable(split, settings)
-        held = _whole_pictures(split, count, settings)
+        split, is_seen = compared(comparable(split, settings), seen, settings)
+        if is_seen.all():
+            raise _nothing_to_score(split)
+        held = _whole_pictures(split, count, is_seen, settings)
     note = (
         f"No validation split was found, so {held.sum():,} of the {total:,} images in '{split.name}' "
         f"are held out (data.holdout={settings.holdout}, data.holdout_seed={settings.holdout_seed}; "
@@ -114,7 +120,7 @@ def hold_out(split: Split, settings: DataSettings) -> tuple[Split, Split]:
     )
 
 
-def _whole_pictures(split: Split, count: int, settings: DataSettings) -> Mask:
+def _whole_pictures(split: Split, count: int, is_seen: Mask, settings: DataSettings) -> Mask:
     """About `count` images. Pictures are ranked by a hash of their bytes, which no new export changes."""
     found = pictures(split, settings)
     group_of = groups_of(found)
@@ -136,7 +142,8 @@ def _whole_pictures(split: Split, count: int, settings: DataSettings) -> Mask:
         nonlocal left, taken
         objects = objects_in(rows)
         too_many = taken + len(rows) > min(2 * count, len(held) - 1)
-        if taken < count and not too_many and not ((objects == left) & (left > 0)).any():
+        empties_a_class = ((objects == left) & (left > 0)).any()
+        if taken < count and not (too_many or empties_a_class or is_seen[rows].any()):
             held[rows] = True
             left = left - objects
             taken += len(rows)

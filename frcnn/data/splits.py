@@ -13,7 +13,7 @@ from frcnn.data.classes import chosen, matched, with_lookalikes_noted
 from frcnn.data.examples import build_split, decoded
 from frcnn.data.files import abridged
 from frcnn.data.formats import read_file, read_source
-from frcnn.data.pictures import Pictures
+from frcnn.data.pictures import NO_PICTURES, Pictures
 from frcnn.data.records import Category, Split
 from frcnn.data.separation import compared, first_by_id, hold_out, separated, without, without_seen
 from frcnn.data.sources import NamedSource, split_source, training_source, validation_source
@@ -23,16 +23,23 @@ from frcnn.settings.data import DataSettings
 
 
 def load_training(
-    settings: DataSettings, *, decode_all: bool = False, measure_depth: bool = True
+    settings: DataSettings,
+    *,
+    seen: Pictures = NO_PICTURES,
+    decode_all: bool = False,
+    measure_depth: bool = True,
 ) -> tuple[Split, Split]:
-    """The training and validation splits. A label means the same class in both."""
+    """The training and validation splits. A label means the same class in both.
+
+    `seen` are pictures that the weights have been trained on already, which are of no use in a hold-out.
+    """
     if settings.generated:
         train = _at_most(_scenes("train", settings, None), "train_limit", settings)
         return train, _at_most(_scenes("val", settings, train.classes), "val_limit", settings)
     train_source, val_source = training_source(settings), validation_source(settings)
     train = _load(train_source, settings, None)
     if val_source is None:
-        train, val = hold_out(train, settings)
+        train, val = hold_out(train, settings, seen)
     else:
         val = _load(val_source, settings, train.classes)
     parts = _as_used(train, val, settings)
@@ -57,7 +64,8 @@ def load_split(
     if is_held_out(settings, name):
         split = _held_out(_load(training_source(settings), settings, classes), settings, trained)
     elif is_train and name != UNSPLIT and validation_source(settings) is None:
-        split = hold_out(_load(training_source(settings), settings, classes), settings)[0]
+        split = _load(training_source(settings), settings, classes)
+        split = _training_part(split, settings, trained)
     else:
         split = _load(split_source(name, settings), settings, classes)
     if is_train or is_val:
@@ -100,10 +108,16 @@ def _held_out(whole: Split, settings: DataSettings, trained: Pictures | None) ->
     whole, seen = compared(whole, trained, settings)
     if seen.any():
         with suppress(InputError):  # from a folder that could not have been trained on
-            train, val = hold_out(whole, settings)
+            train, val = hold_out(whole, settings, trained)
             if compared(_as_used(train, val, settings)[0], trained, settings)[1].all():
                 return val
     return replace(whole, name=settings.val_split)
+
+
+def _training_part(whole: Split, settings: DataSettings, trained: Pictures | None) -> Split:
+    with suppress(InputError):
+        return hold_out(whole, settings, NO_PICTURES if trained is None else trained)[0]
+    return hold_out(whole, settings)[0]
 
 
 def _training_images(split: Split, trained: Pictures, settings: DataSettings) -> Split:

@@ -9,7 +9,7 @@ from typing import BinaryIO, Literal, NamedTuple
 import numpy as np
 from filelock import FileLock, Timeout
 
-from frcnn.data.pictures import Pictures
+from frcnn.data.pictures import NO_PICTURES, Pictures
 from frcnn.disk.array_files import Arrays, read_arrays, write_arrays
 from frcnn.disk.files import write_text
 from frcnn.disk.outputs import claim
@@ -30,6 +30,16 @@ _WRITTEN = (SETTINGS, log.STEPS, log.VALIDATION, checkpoints.FOLDER, _CURVES, *E
 _NOT_PLOTTED = ("step", "loss", "seconds", "gradient_clipped", "carried_clipped", "val_AP50", "val_AP75")
 
 Status = Literal["finished", "diverged", "incomplete"]
+
+
+class Trained(NamedTuple):
+    """What a run was trained on, with the runs that it builds on."""
+
+    pictures: Pictures = NO_PICTURES
+    unknown: tuple[str, ...] = ()  # those of the runs whose training images could not be found
+
+    def joined(self, other: "Trained") -> "Trained":
+        return Trained(np.concatenate([self.pictures, other.pictures]), self.unknown + other.unknown)
 
 
 class Divergence(NamedTuple):
@@ -103,13 +113,16 @@ class RunFolder:
         keys = dict.fromkeys(key for line in lines for key in line if key not in _NOT_PLOTTED)
         plot_curves(lines, list(keys), self.path / _CURVES)
 
-    def trained_pictures(self) -> Pictures | None:
-        """What this run and those that it began from were trained on. None if that is not on record."""
-        path = self.path / _PICTURES
-        return read_arrays(path, "trained")[0]["pictures"] if path.exists() else None
+    def trained_on(self) -> Trained | None:
+        """None if that is not on record."""
+        if not (self.path / _PICTURES).exists():
+            return None
+        (arrays,) = read_arrays(self.path / _PICTURES, "trained")
+        return Trained(arrays["pictures"], tuple(map(str, arrays.get("unknown", ()))))
 
-    def save_trained_pictures(self, pictures: Pictures) -> None:
-        write_arrays(self.path / _PICTURES, trained={"pictures": pictures})
+    def save_trained_on(self, trained: Trained) -> None:
+        arrays = {"pictures": trained.pictures, "unknown": np.array(trained.unknown, str)}
+        write_arrays(self.path / _PICTURES, trained=arrays)
 
     def divergence(self) -> Divergence:
         if not (self.path / _DIVERGENCE).exists():

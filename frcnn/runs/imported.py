@@ -3,7 +3,6 @@
 from importlib import resources
 from pathlib import Path
 
-from frcnn.data.pictures import NO_PICTURES
 from frcnn.data.records import Category
 from frcnn.disk.files import file_digest
 from frcnn.disk.outputs import claim_new
@@ -11,7 +10,7 @@ from frcnn.errors import InputError
 from frcnn.machine.runtime import start_tensorflow
 from frcnn.model.from_torchvision import convert, implied_settings, read_state
 from frcnn.runs.checkpoints import Checkpoint
-from frcnn.runs.folder import RunFolder
+from frcnn.runs.folder import RunFolder, Trained
 from frcnn.runs.inputs import Inputs
 from frcnn.runs.provenance import provenance
 from frcnn.runs.run import Run
@@ -43,6 +42,6 @@ def import_weights(checkpoint: Path, out: Path, preset: str, changes: Flat) -> R
         with_settings(config, {"data.classes": None}),
         [Category(label, name) for label, name in enumerate(names, 1)],
         Inputs(weights={"digest": file_digest(checkpoint).hex()}),
-        NO_PICTURES,
+        Trained(),
         provenance(step=0, imported=checkpoint.name, preset=preset),
     )

@@ -54,11 +54,11 @@ class Inputs:
             yield Seen("precision", "model.precision", self.precision, where, asked and asked.model.precision)
 
 
-def code_digests(custom_code: Mapping[str, Iterable[str]]) -> dict[str, str]:
-    """For `Config.custom_code`, or a part of it."""
+def code_digests(custom_code: Mapping[str, Iterable[str]], trusted: bool = True) -> dict[str, str]:
+    """For `Config.custom_code`, or a part of it. Code that is not `trusted` is never imported."""
     digests = {}
     for path in sorted({path for paths in custom_code.values() for path in paths}):
-        if digest := code_digest(path):
+        if digest := code_digest(path, trusted):
             # The shipped variants change with frcnn, so only an edit under the same frcnn is the user's.
             digests[f"{path} in frcnn {code_fingerprint()}" if path.startswith(SHIPPED) else path] = digest
     return digests

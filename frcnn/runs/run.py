@@ -6,12 +6,11 @@ import os
 from collections.abc import Sequence
 from typing import Any
 
-from frcnn.data.pictures import Pictures
 from frcnn.data.records import Category
 from frcnn.disk.files import write_text
 from frcnn.errors import InputError
 from frcnn.runs.consent import signature
-from frcnn.runs.folder import RECORD, SETTINGS, RunFolder
+from frcnn.runs.folder import RECORD, SETTINGS, RunFolder, Trained
 from frcnn.runs.inputs import Inputs
 from frcnn.runs.upgrade import FORMAT, upgrade
 from frcnn.settings.config import Config, Flat, to_yaml, validate, with_settings
@@ -71,7 +70,7 @@ class Run(RunFolder):
         settings: Config,
         classes: Sequence[Category],
         inputs: Inputs,
-        trained: Pictures,
+        trained: Trained,
         start: dict[str, Any],
     ) -> "Run":
         """Create the run, or add this start to its history."""
@@ -87,7 +86,7 @@ class Run(RunFolder):
         if folder.has_begun:
             write_text(folder.settings_file, to_yaml(settings))
         _write_record(folder, record)
-        folder.save_trained_pictures(trained)
+        folder.save_trained_on(trained)
         write_text(folder.settings_file, to_yaml(settings))
         return cls(folder)
 

@@ -3,7 +3,8 @@
 import ast
 import hashlib
 import re
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
+from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
@@ -94,16 +95,22 @@ def _custom_code(modules: Mapping[str, str], settings: Flat) -> dict[str, str]:
         return {}
     named = [path for paths in validate(settings).custom_code.values() for path in paths]
     paths = [path for path in named if path.partition(":")[0] in modules]
-    if all(_module_digest(name) == digest for name, digest in modules.items()):
-        return code_digests({"": paths})
-    return {path: modules[path.partition(":")[0]] for path in paths}
+    if all(digest in _module_digests(name) for name, digest in modules.items()):
+        return code_digests({"": paths}, trusted=False)
+    return {path: str(modules[path.partition(":")[0]]) for path in paths}
 
 
-def _module_digest(module: str) -> str | None:
+def _module_digests(module: str) -> Iterator[str]:
+    """Of the module, and of what it was before each new class or function was added at its end."""
     source = source_of(module)
     if source is None:
-        return None
-    try:
-        return hashlib.sha256(ast.unparse(ast.parse(source.read_bytes())).encode()).hexdigest()[:16]
-    except SyntaxError:
-        return None
+        return
+    with suppress(SyntaxError):
+        tree = ast.parse(source.read_bytes())
+        while True:
+            yield hashlib.sha256(ast.unparse(tree).encode()).hexdigest()[:16]
+            added = tree.body.pop() if tree.body else None
+            if not isinstance(added, ast.ClassDef | ast.FunctionDef) or added.decorator_list:
+                return
+            if re.search(rf"\b{added.name}\b", ast.unparse(tree)):
+                return

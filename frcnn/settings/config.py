@@ -75,6 +75,11 @@ class Config:
         return {group: settings for group, settings in groups.items() if settings.live}
 
     @property
+    def builds_on(self) -> list[Path]:
+        """The folders of the runs that this one takes something from."""
+        return [Path(self.train.init_from).expanduser()] if self.train.init_from is not None else []
+
+    @property
     def custom_code(self) -> dict[str, tuple[str, ...]]:
         """Each "package.module:name" that the settings hold, by setting."""
         named = {

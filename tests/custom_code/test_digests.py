@@ -36,7 +36,8 @@ class Other:
 if __name__ == "__main__":
     print(6)
 """,
-    "lab/helpers.py": "def used(x):\n    return 7 * x\ndef unused(x):\n    return 8 * x\n",
+    "lab/helpers.py": "def used(x):\n    return 7 * x\ndef unused(x):\n    return 8 * x\n"
+    "class Options: pass\n",
     "lab/shared.py": "starred = 9\n",
     "lab/patches.py": "import os\nos.environ.get('10')\n",
 }
@@ -106,11 +107,14 @@ def test_a_file_that_was_edited_after_it_was_imported_is_refused(old, new):
 
 
 CELL = """
+import keras
 import numpy as np
 from lab import helpers
 SCALES = {"box": 2}
 SHIFT = np.ones(2)
-seen = []
+seen, calls = [], {"all": 0}
+MODE, OPTIONS, HUBER = "add", helpers.Options(), keras.losses.Huber(delta=7.0)
+OPTIONS.weight = 6
 
 def shaped(x, power=3):
     return x**power
@@ -119,6 +123,9 @@ class Mine(dict):
     rate = 4
     def losses(self, x):
         seen.append(x)
+        calls["all"] += 1
+        if MODE == "add":
+            x += OPTIONS.weight * HUBER(x, x)
         return super().get(x) * SCALES["box"] + shaped(SHIFT) + helpers.used(5)
 """
 
@@ -130,6 +137,11 @@ class Mine(dict):
         ("seen.append(1)", False),
         ("SCALES['box'] = 20", True),
         ("SHIFT[0] = 0", True),
+        ("calls['all'] += 1", False),
+        ("MODE = 'sub'", True),
+        ("OPTIONS.weight = 60", True),
+        ("HUBER = keras.losses.Huber(delta=70.0)", True),
+        ("HUBER = keras.losses.Huber(delta=7.0)", False),
         ("Mine.rate = 40", True),
         (CELL.replace("power=3", "power=30"), True),
         (CELL.replace("used(5)", "used(50)"), True),
@@ -143,3 +155,60 @@ def test_a_notebooks_class_is_taken_as_it_is_in_memory(monkeypatch, again, count
     before = code_digest("__main__:Mine")
     exec(again, vars(notebook))
     assert (code_digest("__main__:Mine") != before) == counts
+
+
+MORE = """
+import sys
+sys.path.append("elsewhere")
+from far import FAR
+LOSSES = {}
+SIZES = {"small": (1, 2)}
+
+def register(function):
+    LOSSES[function.__name__] = function
+    return function
+
+@register
+def extra(x):
+    return 3 * x
+
+class Mine:
+    def __init__(self, weight=4.0, *, rate=5):
+        self.loss = LOSSES["extra"](SIZES["small"] + FAR)
+
+    @staticmethod
+    def shaped(x):
+        return x + 6
+"""
+
+
+@pytest.fixture
+def more(monkeypatch):
+    monkeypatch.setattr(sys, "path", list(sys.path))
+    Path("elsewhere").mkdir()
+    Path("elsewhere/far.py").write_text("FAR = 7\n")
+    Path("lab/more.py").write_text(MORE)
+    yield
+    sys.modules.pop("far", None)
+
+
+def test_a_function_that_a_decorator_files_away_counts(more):
+    before = code_digest("lab.more:Mine")
+    Path("lab/more.py").write_text(MORE.replace("3 * x", "30 * x"))
+    assert code_digest("lab.more:Mine") != before
+
+
+def test_a_module_that_extends_the_path_is_imported_only_if_it_is_trusted(more):
+    unseen = code_digest("lab.more:Mine")
+    assert code_digest("lab.absent:Mine") is None and "lab" not in sys.modules
+    assert code_digest("lab.more:Mine", trusted=True) == code_digest("lab.more:Mine") != unseen
+
+
+@pytest.mark.parametrize(
+    ("old", "new"), [("4.0", "40.0"), ("=5", "=50"), ("(1, 2)", "(1, 20)"), ("+ 6", "- 6")]
+)
+def test_an_edit_to_a_default_a_table_or_a_static_method_after_the_import_is_refused(more, old, new):
+    importlib.import_module("lab.more")
+    Path("lab/more.py").write_text(MORE.replace(old, new))
+    with pytest.raises(InputError, match=r"importlib\.reload"):
+        code_digest("lab.more:Mine")

@@ -7,12 +7,12 @@ import numpy as np
 
 from frcnn import Run
 from frcnn.ablation.study import load_study
-from frcnn.data.pictures import NO_PICTURES
 from frcnn.data.records import Category, Example, Split
 from frcnn.detections import Detections
 from frcnn.evaluation.report import evaluate
 from frcnn.runs.data import TrainingData, load_for_training
 from frcnn.runs.first_weights import identity_at_hand
+from frcnn.runs.folder import Trained
 from frcnn.runs.inputs import Inputs, code_digests
 from frcnn.runs.provenance import code_fingerprint
 
@@ -30,7 +30,7 @@ planned: [up]
 
 def make_up(folder, config, score=None, data=None, **start):
     """A run that has finished with every score at `score`, or has diverged."""
-    data = data or TrainingData(None, None, NO_PICTURES, {})
+    data = data or TrainingData(None, None, Trained(), {})
     weights = identity_at_hand(config)
     inputs = Inputs(data.fingerprints, code_digests(config.custom_code), weights, config.model.precision)
     Run.start(folder, config, [], inputs, data.trained, {"step": 0, "code": code_fingerprint()} | start)

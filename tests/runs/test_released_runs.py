@@ -11,12 +11,14 @@ from pathlib import Path
 import numpy as np
 import pytest
 
+from dataset_files import names
 from frcnn import InputError, Run, ablate, evaluate
 from frcnn.ablation.study import load_study
 from frcnn.runs.checkpoints import Checkpoints
-from frcnn.runs.data import load_for_scoring
+from frcnn.runs.data import load_for_scoring, load_for_training, trained_on
 from frcnn.runs.inputs import code_digests
 from frcnn.runs.upgrade import FORMAT, as_meant
+from frcnn.settings.config import load_config
 from small_runs import frcnn
 
 FOLDER = Path(__file__).parents[1] / "released_runs"
@@ -143,6 +145,26 @@ def test_custom_code_is_held_to_the_digest_of_its_module(tmp_path, monkeypatch):
     record["starts"][0]["own_code"] = {"old_idea": "bdfe7c03fa129442"}  # as that release gives it
     (run / "run.json").write_text(json.dumps(record))
     (run / "config.yaml").write_text(settings.replace("rule: exact", "rule: old_idea:rule"))
+    with (tmp_path / "old_idea.py").open("a") as file:
+        file.write("def another():\n    pass\n")
     assert Run(run).inputs.code == code_digests({"": ["old_idea:rule"]})
     (tmp_path / "old_idea.py").write_text("from proposal.layer import straight_through_rule as rule\n")
     assert Run(run).inputs.code != code_digests({"": ["old_idea:rule"]})
+
+
+def test_fine_tuning_holds_out_what_the_old_run_did(tmp_path):
+    old = Run(FOLDER / HALF).changed({}, DATA)
+    config = load_config(STUDIES / "tiny.yaml", {"data.root": str(DATA), "train.init_from": str(old)})
+    assert names(load_for_training(config, None).val) == names(load_for_scoring(old, None))
+
+
+def test_the_run_that_it_began_from_is_found_beside_it_or_is_said_to_be_missing(tmp_path):
+    parent = shutil.copytree(FOLDER / "format1", tmp_path / "parent")
+    child = shutil.copytree(FOLDER / HALF, tmp_path / "child") / "config.yaml"
+    child.write_text(child.read_text().replace("init_from: null", "init_from: moved/parent"))
+    data = Run(child.parent).changed({}, DATA).settings.data
+    assert [len(part) for part in trained_on(Run(child.parent), data)] == [14, 0]
+    shutil.rmtree(parent)
+    assert (
+        "moved/parent were not found" in load_for_scoring(Run(child.parent).changed({}, DATA), None).notes[-1]
+    )

@@ -160,10 +160,10 @@ def test_what_an_earlier_run_trained_on_is_never_scored(trained_run, scenes, tmp
     with (data / "train/3.png").open("ab") as file:
         file.write(b"new")
     found = load_for_training(config, None)
-    assert [example.name for example in found.val.examples] == ["3.png"] and len(found.trained) == 18
+    assert [example.name for example in found.val.examples] == ["3.png"] and len(found.trained.pictures) == 18
 
     later = Run(shutil.copytree(trained_run, tmp_path / "later"))
-    later.save_trained_pictures(found.trained)
+    later.save_trained_on(found.trained)
     with pytest.raises(InputError, match="nothing to score"):
         load_for_scoring(later, "val")
 
