@@ -7,6 +7,7 @@ import numpy as np
 import tensorflow as tf
 
 from proposal._backward import Rule, RuleContext, apply_rule
+from proposal._choosing import unpacked
 from proposal._inputs import Inputs
 from proposal._propose import Proposals
 from proposal._tensors import as_input, dense
@@ -30,13 +31,16 @@ def attach_built_in(
     boxes, logits, index = outputs
     rows = tf.where(index >= 0, tf.range(index.shape[1], dtype=tf.int64), index)
     chosen = inputs.at(tf.maximum(index, 0))
-    return [*attach_own(rule, chosen, [boxes, logits, rows], None, stateful)[:2], index]
+    return [*attach_own(rule, chosen, [boxes, logits, rows], [], stateful)[:2], index]
 
 
 def attach_own(
-    rule: Rule, inputs: Inputs, outputs: Sequence[tf.Tensor], known: Supervision | None, stateful: bool
+    rule: Rule, inputs: Inputs, outputs: Sequence[tf.Tensor], known: Sequence[tf.Tensor], stateful: bool
 ) -> list[tf.Tensor]:
-    """`outputs`, unchanged, with `rule` as their gradient."""
+    """`outputs`, unchanged, with `rule` as their gradient.
+
+    `known` may hold each image's packed choice, and after that a `Supervision`.
+    """
 
     @tf.custom_gradient
     def proposal_rule(*forward: tf.Tensor) -> tuple[Sequence[tf.Tensor], Callable]:
@@ -57,7 +61,7 @@ def attach_own(
 
         return found, gradient
 
-    return list(proposal_rule(*map(as_input, inputs), *outputs, *map(as_input, known or ())))
+    return list(proposal_rule(*map(as_input, inputs), *outputs, *map(as_input, known)))
 
 
 def _backward(rule: Rule, d_boxes: np.ndarray, d_kept: np.ndarray, *arrays: np.ndarray) -> list[np.ndarray]:
@@ -74,7 +78,9 @@ def _backward(rule: Rule, d_boxes: np.ndarray, d_kept: np.ndarray, *arrays: np.n
         found = Proposals(boxes[real], kept_logits[real], index[real])
         context = RuleContext(logits[image], deltas[image], anchors[image], (height, width), levels, found)
         if known:
-            context = _supervised(context, Supervision(*known), image)
+            context = context._replace(**unpacked(known[0][image]))
+        if known[1:]:
+            context = _supervised(context, Supervision(*known[1:]), image)
         d_logits[image], d_deltas[image] = apply_rule(
             rule, context, d_boxes[real].copy(), d_kept[real].copy()
         )

@@ -1,6 +1,6 @@
 """Backward passes for `propose`, in NumPy, for one image.
 
-Top-k, the size filter and NMS are piecewise constant, so every rule holds the selection fixed.
+Top-k, the size filter and NMS are piecewise constant, so these rules hold the selection fixed.
 """
 
 from collections.abc import Callable
@@ -16,7 +16,8 @@ from proposal.boxes import MAX_LOG_SCALE, Floats, decode
 class RuleContext(NamedTuple):
     """One image's forward pass, as a backward rule sees it. The arrays are read-only and hold no padding.
 
-    The fields from `truth` on are None unless the layer is given a `supervision`, as it is in the detector.
+    The fields from `truth` to `step` are None unless the layer is given a `supervision`, as it is in the
+    detector.
     """
 
     logits: Floats  # (A,)
@@ -31,6 +32,9 @@ class RuleContext(NamedTuple):
     iou: Any = None  # (R,) with that object
     label: Any = None  # (R,) what it is taught to be: a class from 0, -1 for background, or -2 for nothing
     step: Any = None  # how many steps are finished
+    candidates: Any = None  # the `Candidates`. Their `rng` goes on from where the chooser left it.
+    choice: Any = None  # the `Choice` among them
+    config: Any = None  # the `ProposalConfig`
 
 
 # rule(context, d_boxes (R, 4), d_logits (R,)) -> (d_logits (A,), d_deltas (A, 4)); None stands for zeros.

@@ -53,6 +53,15 @@ def require_finite(**arrays: NDArray[Any]) -> None:
             raise ValueError(f"{name} must be finite in float32, but row {row} is {array[row].tolist()}")
 
 
+def require_proper(boxes: Floats) -> None:
+    """Name the first box that is not finite, or else the first that ends before it begins."""
+    require_finite(boxes=boxes)
+    inverted = (boxes[:, 2:] < boxes[:, :2]).any(axis=1)
+    if inverted.any():
+        row = int(inverted.argmax())
+        raise ValueError(f"boxes must have x1 <= x2 and y1 <= y2, but row {row} is {boxes[row].tolist()}")
+
+
 def require_count(name: str, value: object, least: int) -> None:
     if not isinstance(value, (int, np.integer)) or isinstance(value, bool) or value < least:
         raise ValueError(f"{name} must be an integer of at least {least}, not {value!r}")

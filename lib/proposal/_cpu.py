@@ -6,7 +6,7 @@ from functools import cache
 
 import numpy as np
 
-from proposal._checks import require_finite
+from proposal._checks import require_finite, require_proper
 from proposal._library import (
     NOT_FINITE,
     HostArray,
@@ -27,6 +27,8 @@ _INT64 = np.dtype(np.int64)
 def _library() -> ctypes.CDLL:
     library = load("cpu", "g++ or clang++")
     library.proposal_cpu_nms.argtypes = [c_int, *nms_arguments(HostArray)]
+    library.proposal_cpu_nms_many.argtypes = [c_int, *nms_arguments(HostArray), c_int64]
+    library.proposal_cpu_nms_many.restype = c_int64
     library.proposal_cpu_top_k.argtypes = [c_int, c_void_p, c_int64, c_int64, c_void_p]
     library.proposal_cpu_nms.restype = library.proposal_cpu_top_k.restype = c_int64
     return library
@@ -54,7 +56,7 @@ class CpuBackend:
             self._number, address(scores), len(scores), len(best), address(best)
         )
         if count < 0:
-            _explain(count, scores=scores)
+            _explain(count, scores)
         return best
 
     def nms(
@@ -73,12 +75,34 @@ class CpuBackend:
             address(kept),
         )
         if count < 0:
-            _explain(count, boxes=boxes, scores=scores)
+            _explain(count, scores, boxes)
         return kept[:count]
 
+    def nms_many(
+        self, boxes: Floats, scores: Floats, groups: Indices | None, threshold: float, limit: int
+    ) -> Indices:
+        require_supported_count(len(boxes))
+        kept = np.empty((len(scores), limit), _INT64)
+        status = self._library.proposal_cpu_nms_many(
+            self._number,
+            address(boxes),
+            address(scores),
+            None if groups is None else address(groups),
+            len(boxes),
+            threshold,
+            limit,
+            address(kept),
+            len(scores),
+        )
+        if status < 0:
+            _explain(status, scores, boxes)
+        return kept
 
-def _explain(failure: int, **inputs: Floats) -> None:
+
+def _explain(failure: int, scores: Floats, boxes: Floats | None = None) -> None:
     if failure == NOT_FINITE:
-        require_finite(**inputs)
+        if boxes is not None:
+            require_proper(boxes)
+        require_finite(scores=scores)
         raise ValueError("the input was changed by another thread during the call")
-    raise MemoryError(f"no memory to select among {len(inputs['scores'])} boxes")
+    raise MemoryError(f"no memory to select among {scores.shape[-1]} boxes")

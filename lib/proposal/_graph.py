@@ -17,20 +17,26 @@ def propose_batch(inputs: Inputs, config: ProposalConfig, gradient: str) -> list
     fixed_logits = tf.debugging.check_numerics(tf.stop_gradient(logits), "The RPN's logits are not finite")
     fixed_deltas = tf.debugging.check_numerics(tf.stop_gradient(deltas), "The RPN's deltas are not finite")
 
-    def select(image: tuple[tf.Tensor, tf.Tensor, tf.Tensor]) -> tf.Tensor:
-        return _select(*image, anchors, level_sizes, config)
+    own_anchors = [anchors] if anchors.shape.rank == 3 else []
 
+    def select(image: list[tf.Tensor]) -> tf.Tensor:
+        return _select(
+            image[0], image[1], image[2], image[3] if own_anchors else anchors, level_sizes, config
+        )
+
+    images = [fixed_logits, fixed_deltas, image_sizes, *own_anchors]
     if logits.shape[0] == 1:  # An exported model then holds no loop.
-        index = tf.expand_dims(select((fixed_logits[0], fixed_deltas[0], image_sizes[0])), 0)
+        index = tf.expand_dims(select([x[0] for x in images]), 0)
     else:
-        index = tf.map_fn(select, (fixed_logits, fixed_deltas, image_sizes), fn_output_signature=tf.int32)
+        index = tf.map_fn(select, images, fn_output_signature=tf.int32)
 
     if gradient == "stop":
         logits, deltas = fixed_logits, fixed_deltas
     valid, row = index >= 0, tf.maximum(index, 0)
     image = tf.zeros_like(row) + tf.expand_dims(tf.range(tf.shape(row)[0]), 1)
     where = tf.stack([image, row], axis=-1)
-    deltas, anchors = tf.gather_nd(deltas, where), tf.gather(anchors, row)
+    deltas = tf.gather_nd(deltas, where)
+    anchors = tf.gather_nd(anchors, where) if own_anchors else tf.gather(anchors, row)
     if gradient == "straight_through":
         cap = [math.inf, math.inf, MAX_LOG_SCALE, MAX_LOG_SCALE]
         boxes = decode(tf.grad_pass_through(lambda x: tf.minimum(x, cap))(deltas), anchors)

@@ -13,14 +13,15 @@ LevelSizes: TypeAlias = Sequence[int | tf.Tensor] | tf.Tensor | None
 class Inputs(NamedTuple):
     logits: tf.Tensor  # (B, A)
     deltas: tf.Tensor  # (B, A, 4)
-    anchors: tf.Tensor  # (A, 4); or (B, A, 4), once each image has its own rows
+    anchors: tf.Tensor  # (A, 4), or (B, A, 4) where each image has its own
     image_sizes: tf.Tensor  # int32 (B, 2)
     level_sizes: tf.Tensor  # int32 (L,)
 
     def at(self, index: tf.Tensor) -> "Inputs":
         """Only the anchors `index` (B, N) of each image, as one level."""
         logits, deltas = (tf.gather(x, index, batch_dims=1) for x in (self.logits, self.deltas))
-        return Inputs(logits, deltas, tf.gather(self.anchors, index), self.image_sizes, tf.shape(index)[1:])
+        anchors = tf.gather(self.anchors, index, batch_dims=int(self.anchors.shape.rank == 3))
+        return Inputs(logits, deltas, anchors, self.image_sizes, tf.shape(index)[1:])
 
 
 def checked_inputs(
@@ -54,11 +55,12 @@ def check_shapes(*shapes: Sequence[int | None]) -> None:
     logits, deltas, anchors, image_sizes = (tf.TensorShape(shape) for shape in shapes)
     try:
         deltas.with_rank(3).merge_with(logits.with_rank(2).concatenate([4]))
-        anchors.merge_with(logits[1:].concatenate([4])).merge_with(deltas[1:])
+        first = 0 if anchors.rank == 3 else 1
+        anchors.merge_with(logits[first:].concatenate([4])).merge_with(deltas[first:])
         image_sizes.merge_with(logits[:1].concatenate([2]))
     except ValueError:
         raise ValueError(
-            "Expected logits (B, A), deltas (B, A, 4), anchors (A, 4) and image_sizes (B, 2), "
+            "Expected logits (B, A), deltas (B, A, 4), anchors (A, 4) or (B, A, 4), and image_sizes (B, 2), "
             f"but got {logits}, {deltas}, {anchors} and {image_sizes}."
         ) from None
 

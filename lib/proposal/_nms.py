@@ -4,7 +4,15 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from proposal._backends import fastest_backend, open_backend
-from proposal._checks import as_float32, as_ranking, require_between, require_count, require_one_score_a_box
+from proposal._checks import (
+    as_float32,
+    as_ranking,
+    require_between,
+    require_count,
+    require_finite,
+    require_one_score_a_box,
+)
+from proposal._cpu import CpuBackend
 from proposal.boxes import Indices
 
 
@@ -32,7 +40,7 @@ def nms(
             instruction set, and "cuda:1" chooses a GPU.
 
     Raises:
-        ValueError: An argument is wrong, or a row is not finite.
+        ValueError: An argument is wrong, a row is not finite, or a box ends before it begins.
         RuntimeError: The back end cannot run here, or CUDA failed.
     """
     boxes, scores = as_float32("boxes", boxes), as_ranking("scores", scores)
@@ -47,6 +55,41 @@ def nms(
         if max_output < limit:
             limit = int(max_output)
     return open_backend(backend).nms(boxes, scores, groups, float(iou_threshold), limit)
+
+
+def nms_many(
+    boxes: ArrayLike,
+    scores: ArrayLike,
+    iou_threshold: float,
+    max_output: int | None = None,
+    *,
+    groups: ArrayLike | None = None,
+    backend: str = "auto",
+) -> Indices:
+    """`nms` of the same boxes under each row of `scores` (S, N), as for S draws of noise.
+
+    Returns (S, min(max_output, N)) indices, each row padded with -1. The C++ code finds the overlaps once.
+    """
+    boxes, scores = as_float32("boxes", boxes), as_ranking("scores", scores)
+    groups = None if groups is None else _as_groups(groups)
+    if scores.ndim != 2:
+        raise ValueError(f"scores must be (S, N), a row for each draw, not {scores.shape}")
+    boxes = boxes if boxes.size else boxes.reshape(0, 4)
+    require_one_score_a_box(boxes.shape, scores.shape[1:], None if groups is None else groups.shape)
+    require_between("iou_threshold", iou_threshold, 0, 1)
+    limit = len(boxes)
+    if max_output is not None:
+        require_count("max_output", max_output, 0)
+        limit = min(limit, int(max_output))
+    opened = open_backend(backend)
+    if isinstance(opened, CpuBackend):
+        return opened.nms_many(boxes, scores, groups, float(iou_threshold), limit)
+    require_finite(scores=scores)
+    kept = np.full((len(scores), limit), -1, np.int64)
+    for row, draw in zip(kept, scores, strict=True):
+        found = opened.nms(boxes, draw, groups, float(iou_threshold), limit)
+        row[: len(found)] = found
+    return kept
 
 
 def resolve_backend(backend: str) -> str:

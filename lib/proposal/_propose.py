@@ -4,7 +4,7 @@ from collections.abc import Callable, Sequence
 from copy import deepcopy
 from dataclasses import dataclass, replace
 from itertools import accumulate, pairwise
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -57,15 +57,27 @@ class Candidates(NamedTuple):
     logits: Floats  # (N,)
     levels: Indices  # (N,)
     image_size: tuple[int, int]
+    anchors: Any = None  # (N, 4) from which they were decoded
+    anchor_index: Any = None  # (N,) among all the anchors
+    rng: Any = None  # a NumPy Generator, if the layer is given `seeds`, as it is in the detector
+    image_id: str | None = None  # if the layer is given `image_ids`
+
+
+class Choice(NamedTuple):
+    """What a chooser may return in place of the rows alone."""
+
+    rows: Any  # (R,) of the candidates, best first
+    logits: Any = None  # (R,) for the proposals to have in place of their anchors'
+    notes: Any = None  # for a backward rule: anything that can be pickled
 
 
 # choose(candidates, config) -> the rows of the candidates to keep, best first
-Choose = Callable[[Candidates, ProposalConfig], Indices]
+Choose = Callable[[Candidates, ProposalConfig], Indices | Choice]
 
 
 def choose_by_nms(candidates: Candidates, config: ProposalConfig) -> Indices:
     """Faster R-CNN's choice: NMS within each level, then the best of all levels."""
-    boxes, logits, levels, _ = candidates
+    boxes, logits, levels = candidates[:3]
     return nms(
         boxes, logits, config.iou_threshold, config.post_nms_top_n, groups=levels, backend=config.backend
     )
@@ -90,8 +102,8 @@ def propose(
         image_size: (height, width).
         config: How many to keep, and the thresholds.
         level_sizes: The number of anchors in each level, in order. Levels never suppress each other.
-        choose: In place of NMS. It returns rows of the `Candidates`, best first and each at most once. The
-            first `post_nms_top_n` are kept.
+        choose: In place of NMS. It returns rows of the `Candidates`, best first and each at most once, or a
+            `Choice`. The first `post_nms_top_n` are kept.
 
     Raises:
         ValueError: The shapes disagree, or a row is not finite.
@@ -112,31 +124,41 @@ def propose(
     large = np.flatnonzero((boxes[:, 2:] - boxes[:, :2] > np.float32(config.min_size)).all(axis=1))
     index, boxes = index[large], boxes.take(large, axis=0)
 
-    candidates = Candidates(boxes, logits[index], level[large], image_size)
-    keep = (choose if choose is choose_by_nms else _checked(choose))(candidates, config)
-    return Proposals(boxes.take(keep, axis=0), candidates.logits[keep], index[keep])
+    if choose is choose_by_nms:
+        keep = choose_by_nms(Candidates(boxes, logits[index], level[large], image_size), config)
+        return Proposals(boxes.take(keep, axis=0), logits[index[keep]], index[keep])
+    candidates = Candidates(boxes, logits[index], level[large], image_size, anchors[index], index)
+    # Copies, since the rules' gradients hold only for the boxes and logits as they were decoded.
+    choice = as_choice(choose(deepcopy(candidates), config), len(boxes))
+    keep = choice.rows[: config.post_nms_top_n]
+    scores = candidates.logits[keep] if choice.logits is None else choice.logits[: len(keep)]
+    return Proposals(boxes.take(keep, axis=0), scores, index[keep])
 
 
-def _checked(choose: Choose) -> Choose:
-    def checked(candidates: Candidates, config: ProposalConfig) -> Indices:
-        # Copies, since the rules' gradients hold only for the boxes and logits as they were decoded.
-        result = choose(deepcopy(candidates), config)
-        count = len(candidates.boxes)
-        rows = np.asarray(result)
-        if rows.ndim != 1 or (rows.size and rows.dtype.kind not in "iu"):
-            problem = f"{rows.dtype} of shape {rows.shape}"
-        elif rows.size and not 0 <= rows.min() <= rows.max() < count:
-            problem = f"rows from {rows.min()} to {rows.max()}"
-        elif len(np.unique(rows)) < len(rows):
-            problem = "a row twice"
-        else:
-            return rows[: config.post_nms_top_n].astype(np.int64)
+def as_choice(result: Any, count: int) -> Choice:
+    """What a chooser returned, checked against the number of candidates."""
+    is_pair = isinstance(result, tuple) and len(result) in (2, 3) and np.ndim(result[0]) == 1
+    choice = Choice(*result) if is_pair else Choice(result)
+    rows = np.asarray(choice.rows)
+    problem = None
+    if rows.ndim != 1 or (rows.size and rows.dtype.kind not in "iu"):
+        problem = f"{rows.dtype} of shape {rows.shape}"
+    elif rows.size and not 0 <= rows.min() <= rows.max() < count:
+        problem = f"rows from {rows.min()} to {rows.max()}"
+    elif len(np.unique(rows)) < len(rows):
+        problem = "a row twice"
+    if problem:
         raise BadResultError(
             f"The choice of proposals must be a vector of distinct rows of the {count} candidates, "
             f"but it has {problem}."
         )
-
-    return checked
+    logits = None if choice.logits is None else as_float32("logits", choice.logits)
+    if logits is not None and (logits.shape != rows.shape or not np.isfinite(logits).all()):
+        raise BadResultError(
+            f"The choice of proposals must have a finite logit for each of its {len(rows)} rows, "
+            f"but its logits have shape {logits.shape}, and {np.sum(~np.isfinite(logits))} are not finite."
+        )
+    return Choice(rows.astype(np.int64), logits, choice.notes)
 
 
 def _decode_rows(deltas: Floats, anchors: Floats, index: Indices, image_size: tuple[int, int]) -> Floats:

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from proposal._checks import require_finite
+from proposal._checks import require_finite, require_proper
 from proposal.boxes import Floats, Indices, iou
 
 
@@ -13,7 +13,7 @@ def top_k(scores: Floats, k: int) -> Indices:
 
 
 def nms(boxes: Floats, scores: Floats, groups: Indices | None, threshold: float, limit: int) -> Indices:
-    require_finite(boxes=boxes)
+    require_proper(boxes)
     waiting = top_k(scores, len(scores))
     kept: list[int] = []
     while len(waiting) and len(kept) < limit:

@@ -23,6 +23,11 @@ def area(boxes: Floats) -> Floats:
 
 def iou(a: Floats, b: Floats) -> Floats:
     """Intersection over union of every pair, (len(a), len(b)). A box without area overlaps nothing."""
+    if a.shape[1:] != (4,) or b.shape[1:] != (4,):
+        raise ValueError(
+            "proposal.boxes.iou pairs every box of (N, 4) with every box of (M, 4), and was given "
+            f"{a.shape} and {b.shape}. Unlike proposal.tf_boxes.iou, it does not broadcast"
+        )
     sides = np.maximum(np.minimum(a[:, None, 2:], b[:, 2:]) - np.maximum(a[:, None, :2], b[:, :2]), 0)
     inter = sides[..., 0] * sides[..., 1]
     union = area(a)[:, None] + area(b) - inter

@@ -11,6 +11,7 @@ import tensorflow as tf
 from proposal import _graph
 from proposal._attach import Supervision, attach_built_in, attach_own
 from proposal._backward import Rule, RuleContext, exact_rule, straight_through_rule
+from proposal._choosing import Chooser
 from proposal._inputs import Inputs, LevelSizes, check_shapes, check_values, checked_inputs, shortlist
 from proposal._placement import beside
 from proposal._propose import Choose, ProposalConfig, choose_by_nms, propose, with_limits
@@ -27,28 +28,55 @@ __all__ = [
 
 
 def _propose_in_py_func(
-    inputs: Inputs, config: ProposalConfig, choose: Choose, stateful: bool
+    inputs: Inputs,
+    known: list[tf.Tensor],
+    config: ProposalConfig,
+    choose: Choose,
+    for_rule: bool,
+    stateful: bool,
 ) -> list[tf.Tensor]:
-    """Padded boxes, logits and anchor indices. TensorFlow cannot see into NumPy, so no gradient returns."""
+    """Padded boxes, logits and anchor indices. TensorFlow cannot see into NumPy, so no gradient returns.
+
+    `known` are the seeds and the ids of the images, or nothing. `for_rule` adds each image's choice, packed.
+    """
 
     def in_numpy(*arrays: np.ndarray) -> list[np.ndarray]:
-        logits, deltas, anchors, image_sizes, level_sizes, index, *shapes = arrays
-        check_shapes(*(shape.tolist() for shape in shapes))  # which may have been unknown when traced
+        logits, deltas, anchors, image_sizes, level_sizes, index, *rest = arrays
+        check_shapes(*(shape.tolist() for shape in rest[:4]))  # which may have been unknown when traced
         check_values(logits, deltas, index)
         rows = (len(logits), config.post_nms_top_n)
         boxes, scores = np.zeros((*rows, 4), np.float32), np.zeros(rows, np.float32)
         anchor_index = np.full(rows, -1, np.int64)
+        choices = np.empty(len(logits), object)
         for i, (height, width) in enumerate(image_sizes.tolist()):
+            chooser = Chooser(choose, index[i], rest[4][i], rest[5][i]) if known else None
             found = propose(
-                logits[i], deltas[i], anchors[i], (height, width), config, level_sizes.tolist(), choose=choose
+                logits[i],
+                deltas[i],
+                anchors[i],
+                (height, width),
+                config,
+                level_sizes.tolist(),
+                choose=chooser or choose,
             )
             real = np.s_[i, : len(found.boxes)]
             boxes[real], scores[real], anchor_index[real] = *found[:2], index[i, found.anchor_index]
-        return [boxes, scores, anchor_index]
+            if chooser and for_rule:
+                choices[i] = chooser.packed()
+        return [boxes, scores, anchor_index, choices] if for_rule else [boxes, scores, anchor_index]
 
+    types = [tf.float32, tf.float32, tf.int64, *([tf.string] if for_rule else [])]
     best, index = shortlist(inputs, config.pre_nms_top_n)
-    arguments = [*best, index, *tf.shape_n(inputs[:3]), tf.shape(inputs.image_sizes)]
-    return tf.numpy_function(in_numpy, arguments, [tf.float32, tf.float32, tf.int64], stateful, "propose")
+    arguments = [*best, index, *tf.shape_n(inputs[:3]), tf.shape(inputs.image_sizes), *known]
+    return tf.numpy_function(in_numpy, arguments, types, stateful, "propose")
+
+
+def _about_images(inputs: Inputs, seeds: tf.Tensor | None, image_ids: tf.Tensor | None) -> list[tf.Tensor]:
+    images = tf.shape(inputs.logits)[0]
+    return [
+        tf.zeros([images, 0], tf.int64) if seeds is None else tf.cast(seeds, tf.int64),
+        tf.fill([images], "") if image_ids is None else tf.convert_to_tensor(image_ids, tf.string),
+    ]
 
 
 class PaddedProposals(NamedTuple):
@@ -129,11 +157,12 @@ class ProposalLayer(keras.layers.Layer):
         level_sizes: LevelSizes = None,
         **kwargs: Any,
     ) -> PaddedProposals:
-        """Propose from logits (B, A), deltas (B, A, 4), anchors (A, 4) and integer image_sizes (B, 2).
+        """Propose from logits (B, A), deltas (B, A, 4), anchors (A, 4) or (B, A, 4), and image_sizes (B, 2).
 
         `level_sizes` counts the anchors of each pyramid level: integers, scalar tensors, or one vector whose
         length is known when traced. For a rule of your own that reads the truth, give the keyword
-        `supervision`, a function from the proposals to a `Supervision`.
+        `supervision`, a function from the proposals to a `Supervision`. For a chooser or a rule, the keywords
+        `seeds`, integers (B, N), and `image_ids`, strings (B,), give `candidates.rng` and `.image_id`.
         """
         # Keras refuses lists as positional arguments, and lists that mix tensors with numbers.
         if isinstance(image_sizes, list | tuple):
@@ -150,21 +179,28 @@ class ProposalLayer(keras.layers.Layer):
         image_sizes: tf.Tensor,
         level_sizes: LevelSizes = None,
         supervision: Callable[[PaddedProposals], Supervision] | None = None,
+        seeds: tf.Tensor | None = None,
+        image_ids: tf.Tensor | None = None,
     ) -> PaddedProposals:
         inputs = checked_inputs(logits, deltas, anchors, image_sizes, level_sizes)
         if self.implementation == "graph":
             outputs = _graph.propose_batch(inputs, self.config, str(self.gradient))
         else:
-            outputs = _propose_in_py_func(
-                inputs, beside(inputs.logits, self.config), self.choose, self.stateful
+            config, for_rule = beside(inputs.logits, self.config), callable(self.gradient)
+            told = (
+                []
+                if self.choose is choose_by_nms and not for_rule
+                else _about_images(inputs, seeds, image_ids)
             )
+            outputs = _propose_in_py_func(inputs, told, config, self.choose, for_rule, self.stateful)
+        outputs, choices = outputs[:3], outputs[3:]
         rows = [inputs.logits.shape[0], self.config.post_nms_top_n]
         for output, shape in zip(outputs, ([*rows, 4], rows, rows), strict=True):
             output.set_shape(shape)
         valid = outputs[2] >= 0
         if callable(self.gradient):
             known = supervision and supervision(PaddedProposals._make([*outputs, valid]))
-            outputs = attach_own(self.gradient, inputs, outputs, known, self.stateful)
+            outputs = attach_own(self.gradient, inputs, outputs, [*choices, *(known or ())], self.stateful)
         elif self.implementation == "py_func" and self.gradient != "stop":
             rule = exact_rule if self.gradient == "exact" else straight_through_rule
             outputs = attach_built_in(rule, inputs, outputs, self.stateful)

@@ -18,6 +18,7 @@ def area(boxes: tf.Tensor) -> tf.Tensor:
 
 def intersection(a: tf.Tensor, b: tf.Tensor) -> tf.Tensor:
     """The area that each box of `a` shares with its partner in `b`."""
+    _require_partners(tf.convert_to_tensor(a).shape, tf.convert_to_tensor(b).shape)
     # One coordinate at a time, so that broadcasting runs along the boxes and not across their four numbers.
     (ax1, ay1, ax2, ay2), (bx1, by1, bx2, by2) = (tf.unstack(boxes, 4, axis=-1) for boxes in (a, b))
     width = tf.nn.relu(tf.minimum(ax2, bx2) - tf.maximum(ax1, bx1))
@@ -54,3 +55,13 @@ def clip(boxes: tf.Tensor, image_sizes: tf.Tensor) -> tf.Tensor:
     """Cut boxes (B, N, 4) to their images (B, 2) of (height, width); or (N, 4) to one image (2,)."""
     limit = tf.gather(tf.cast(image_sizes, boxes.dtype), [1, 0, 1, 0], axis=-1)
     return tf.minimum(tf.maximum(boxes, 0.0), tf.expand_dims(limit, -2))
+
+
+def _require_partners(a: tf.TensorShape, b: tf.TensorShape) -> None:
+    try:
+        tf.broadcast_static_shape(a, b)
+    except ValueError:
+        raise ValueError(
+            f"proposal.tf_boxes compares each box with its partner, and {a} and {b} do not broadcast. "
+            "For every pair, as proposal.boxes.iou gives, pass a[..., :, None, :] and b[..., None, :, :]"
+        ) from None

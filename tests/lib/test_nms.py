@@ -55,7 +55,7 @@ def test_an_iou_equal_to_the_threshold_is_kept(nms):
 
 
 def test_a_box_without_area_overlaps_nothing(nms):
-    boxes = [[0, 0, 9, 9], [3, 3, 3, 8], [3, 3, 3, 8], [9, 9, 0, 0], [9, 9, 0, 0]]
+    boxes = [[0, 0, 9, 9], [3, 3, 3, 8], [3, 3, 3, 8], [0, 0, 9, 0], [0, 0, 9, 0]]
     assert nms(boxes, [5, 4, 3, 2, 1], 0) == [0, 1, 2, 3, 4]
 
 

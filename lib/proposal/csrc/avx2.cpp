@@ -36,6 +36,7 @@ inline Bits pack_lanes(Bits bits, uint32_t lanes) {
 }
 
 #include "greedy.h"
+#include "marks.h"
 
 }  // namespace
 
@@ -43,5 +44,5 @@ inline Bits pack_lanes(Bits bits, uint32_t lanes) {
 #pragma clang attribute pop
 #endif
 
-const Kernel kAvx2 = {all_finite, is_sorted, suppress};
+const Kernel kAvx2 = {all_finite, all_proper, is_sorted, suppress, mark_overlaps};
 #endif

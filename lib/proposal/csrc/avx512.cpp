@@ -38,6 +38,7 @@ inline Bits pack_lanes(Bits bits, uint32_t lanes) {
 }
 
 #include "greedy.h"
+#include "marks.h"
 
 }  // namespace
 
@@ -45,5 +46,5 @@ inline Bits pack_lanes(Bits bits, uint32_t lanes) {
 #pragma clang attribute pop
 #endif
 
-const Kernel kAvx512 = {all_finite, is_sorted, suppress};
+const Kernel kAvx512 = {all_finite, all_proper, is_sorted, suppress, mark_overlaps};
 #endif

@@ -30,8 +30,19 @@ int64_t proposal_cpu_nms(int instruction_set, const float* boxes, const float* s
                          int64_t count, float threshold, int64_t limit, int64_t* kept) try {
   const Kernel* kernel = find_kernel(instruction_set);
   if (!kernel) return PROPOSAL_UNSUPPORTED;
-  if (!kernel->all_finite(boxes, 4 * count) || !kernel->all_finite(scores, count)) return PROPOSAL_NOT_FINITE;
+  if (!kernel->all_proper(boxes, count) || !kernel->all_finite(scores, count)) return PROPOSAL_NOT_FINITE;
   return nms(*kernel, {boxes, scores, groups, count, threshold, std::min(limit, count)}, kept);
+} catch (const std::bad_alloc&) {
+  return PROPOSAL_NO_MEMORY;
+}
+
+int64_t proposal_cpu_nms_many(int instruction_set, const float* boxes, const float* scores, const int64_t* groups,
+                              int64_t count, float threshold, int64_t limit, int64_t* kept, int64_t draws) try {
+  const Kernel* kernel = find_kernel(instruction_set);
+  if (!kernel || limit > count) return PROPOSAL_UNSUPPORTED;
+  if (!kernel->all_proper(boxes, count) || !kernel->all_finite(scores, draws * count)) return PROPOSAL_NOT_FINITE;
+  nms_many(*kernel, {boxes, scores, groups, count, threshold, limit}, draws, kept);
+  return 0;
 } catch (const std::bad_alloc&) {
   return PROPOSAL_NO_MEMORY;
 }

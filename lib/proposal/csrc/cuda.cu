@@ -134,10 +134,9 @@ void launch(void (*kernel)(Job), dim3 grid, int threads, Job job, cudaStream_t s
   CHECKED(cudaLaunchKernel, kernel, grid, dim3(threads), arguments, 0, stream);
 }
 
-void require_finite(const char* name, uint32_t row) {
+void require_no_row(const char* demand, uint32_t row) {
   if (row == kNoRow) return;
-  throw Failure{PROPOSAL_NOT_FINITE,
-                std::string(name) + " must be finite in float32, but row " + std::to_string(row) + " is not"};
+  throw Failure{PROPOSAL_NOT_FINITE, std::string(demand) + ", but row " + std::to_string(row) + " is not"};
 }
 
 // Every array is on the current device, and count is not 0.
@@ -167,8 +166,8 @@ int64_t run(Workspace& workspace, cudaStream_t stream, const float* boxes, const
     }
     CHECKED(cudaMemcpyAsync, &progress, job.progress, sizeof progress, cudaMemcpyDeviceToHost, stream);
     CHECKED(cudaStreamSynchronize, stream);
-    require_finite("boxes", progress.bad_box);
-    require_finite("scores", progress.bad_score);
+    require_no_row("boxes must be finite in float32, with x1 <= x2 and y1 <= y2", progress.bad_box);
+    require_no_row("scores must be finite in float32", progress.bad_score);
     burst *= 2;
   } while (job.start < count && progress.kept < limit);
   return progress.kept;

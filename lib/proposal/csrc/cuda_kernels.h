@@ -25,7 +25,7 @@ struct alignas(16) Candidate {
 };
 
 struct Progress {
-  uint32_t bad_box, bad_score;  // the first row that is not finite, or kNoRow
+  uint32_t bad_box, bad_score;  // the first row that is not finite or is inverted, or kNoRow
   int kept;
 };
 
@@ -84,6 +84,7 @@ __global__ void merge_tiles(Job job) {
   const float* corners = job.boxes + 4 * size_t{index};
   for (int c = 0; c < 4; ++c)
     if (!(fabsf(corners[c]) <= FLT_MAX)) atomicMin(&job.progress->bad_box, index);
+  if (corners[2] < corners[0] || corners[3] < corners[1]) atomicMin(&job.progress->bad_box, index);
   if (!(fabsf(job.scores[index]) <= FLT_MAX)) atomicMin(&job.progress->bad_score, index);
   const Box<float> box = make_box(corners[0], corners[1], corners[2], corners[3]);
   job.ranked[rank] = {box, index, job.groups ? job.groups[index] : 0};

@@ -5,6 +5,7 @@
 // The standard headers come before any `target` pragma. Otherwise the linker could pick an AVX-512 copy of one
 // of their inline functions for everyone.
 #include <algorithm>
+#include <cmath>
 #include <cstdint>
 #include <cstring>
 #include <limits>
@@ -23,9 +24,13 @@ struct Candidates {
 
 struct Kernel {
   bool (*all_finite)(const float* values, int64_t count);
+  // Whether boxes are finite, and none ends before it begins.
+  bool (*all_proper)(const float* boxes, int64_t count);
   bool (*is_sorted)(const float* scores, int64_t count);
   // Writes the indices of up to `limit` kept boxes, and returns how many.
   int64_t (*suppress)(const Candidates& candidates, float threshold, int64_t limit, int64_t* kept);
+  // Sets a bit for each pair of one group that overlaps. A box's row has `words` words, which start as zeros.
+  void (*mark_overlaps)(const Candidates& boxes, const int64_t* groups, float threshold, int64_t words, uint64_t* rows);
 };
 
 // For each choice of lanes, their numbers: for processors with no instruction that packs lanes.

@@ -14,3 +14,6 @@ struct Problem {
 
 // Writes the indices of the kept boxes, best first, and returns how many.
 int64_t nms(const Kernel& kernel, const Problem& problem, int64_t* kept);
+
+// The same for `draws` rows of scores. Each gets `limit` indices, padded with -1.
+void nms_many(const Kernel& kernel, const Problem& problem, int64_t draws, int64_t* kept);

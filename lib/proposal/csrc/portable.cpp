@@ -42,7 +42,8 @@ inline Bits pack_lanes(Bits bits, uint32_t lanes) {
 }
 
 #include "greedy.h"
+#include "marks.h"
 
 }  // namespace
 
-const Kernel kPortable = {all_finite, is_sorted, suppress};
+const Kernel kPortable = {all_finite, all_proper, is_sorted, suppress, mark_overlaps};

@@ -12,10 +12,10 @@ extern "C" {
 #endif
 
 /* Raised with any change to a library's part of this file, so that _library.py notices a stale build. */
-enum { PROPOSAL_CPU_INTERFACE = 1, PROPOSAL_CUDA_INTERFACE = 2 };
+enum { PROPOSAL_CPU_INTERFACE = 2, PROPOSAL_CUDA_INTERFACE = 3 };
 int proposal_interface(void);
 
-/* Functions return a count, or one of these. */
+/* Functions return a count, or one of these. The first also stands for a box that ends before it begins. */
 enum { PROPOSAL_NOT_FINITE = -1, PROPOSAL_NO_MEMORY = -2, PROPOSAL_UNSUPPORTED = -3, PROPOSAL_CUDA_ERROR = -4 };
 
 /* libproposal_cpu */
@@ -25,6 +25,10 @@ int proposal_cpu_supports(int instruction_set);
 
 int64_t proposal_cpu_nms(int instruction_set, const float* boxes, const float* scores, const int64_t* groups,
                          int64_t count, float threshold, int64_t limit, int64_t* kept);
+
+/* The same for each row of scores, which is (draws, count). kept is (draws, limit), and is padded with -1. Returns 0. */
+int64_t proposal_cpu_nms_many(int instruction_set, const float* boxes, const float* scores, const int64_t* groups,
+                              int64_t count, float threshold, int64_t limit, int64_t* kept, int64_t draws);
 
 /* Indices of the limit highest scores, best first, and the lower index first on a tie. */
 int64_t proposal_cpu_top_k(int instruction_set, const float* scores, int64_t count, int64_t limit, int64_t* kept);

@@ -8,10 +8,11 @@
 #define PROPOSAL_DEVICE
 #endif
 
-PROPOSAL_DEVICE inline uint64_t rank_key(float score, uint32_t index) {
+PROPOSAL_DEVICE inline uint32_t falling_key(float score) {
   score += 0.0f;  // -0 becomes +0, since the two tie
   uint32_t bits;
   memcpy(&bits, &score, sizeof bits);
-  const uint32_t falling = bits >> 31 ? bits : bits ^ 0x7fffffffu;
-  return uint64_t{falling} << 32 | index;
+  return bits >> 31 ? bits : bits ^ 0x7fffffffu;
 }
+
+PROPOSAL_DEVICE inline uint64_t rank_key(float score, uint32_t index) { return uint64_t{falling_key(score)} << 32 | index; }

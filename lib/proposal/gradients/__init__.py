@@ -2,6 +2,7 @@
 
 from proposal.gradients._check import InconclusiveError, check_gradient
 from proposal.gradients._custom import custom_gradient
+from proposal.gradients._estimators import black_box, perturbed, score_function
 from proposal.gradients._explain import explain
 from proposal.gradients._layer import PyOp
 from proposal.gradients._override import override_gradient
@@ -15,11 +16,14 @@ __all__ = [
     "InconclusiveError",
     "PyOp",
     "Report",
+    "black_box",
     "check_gradient",
     "custom_gradient",
     "explain",
     "override_gradient",
+    "perturbed",
     "py_op",
+    "score_function",
     "straight_through",
     "surrogate",
 ]

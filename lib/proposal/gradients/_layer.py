@@ -47,13 +47,13 @@ class PyOp(keras.layers.Layer):
     def call(self, inputs: Any, *more: Any, training: bool | None = None, **constants: Any) -> Any:
         op, tensors = self._given(training, constants), tf.nest.flatten([inputs, more])
         if not tf.executing_eagerly() and all(x.shape.rank is not None for x in tensors):
-            op = _with_shapes(op, tensors)
+            op = with_shapes(op, tensors)
         return op.apply(tensors)
 
     def compute_output_spec(
         self, inputs: Any, *more: Any, training: bool | None = None, **constants: Any
     ) -> Any:
-        op = _with_shapes(self._given(training, constants), tf.nest.flatten([inputs, more]))
+        op = with_shapes(self._given(training, constants), tf.nest.flatten([inputs, more]))
         return op.packed([keras.KerasTensor(tuple(spec.shape), spec.dtype.name) for spec in op.specs])
 
     def compute_output_shape(self, input_shape: Any) -> Any:
@@ -95,7 +95,7 @@ class PyOp(keras.layers.Layer):
         return cls(**config | loaded)
 
 
-def _with_shapes(op: NumpyOp, inputs: Sequence[Any]) -> NumpyOp:
+def with_shapes(op: NumpyOp, inputs: Sequence[Any]) -> NumpyOp:
     """`op`, with a shape for every output. A size that differs between the trials stays unknown."""
     if all(spec.shape.rank is not None for spec in op.specs):
         return op

@@ -89,11 +89,20 @@ def one_float_from_the_threshold(rng):
         yield scored(rng, boxes, t, groups=np.tile(np.arange(300), 2))
 
 
+def spreads_of_scores(rng):
+    """For each way of sorting: even, crowded near 0, in close pairs, and too many for the buckets."""
+    for count in (300, 4097):
+        even = rng.uniform(-1, 1, count)
+        pairs = np.resize(even[: count // 3], count) + 1e-7 * rng.normal(size=count)
+        for scores in (even, even**41, pairs, even * 1e-38, even * 3e38):
+            yield Case(clustered(rng, count), scores.astype(np.float32), 0.1)
+
+
 def without_area(rng):
     boxes = clustered(rng, 700)
     boxes[0::7, 2] = boxes[0::7, 0]
-    boxes[1::7] = boxes[1::7, [2, 1, 0, 3]]
-    boxes[2::7] = boxes[2::7, [2, 3, 0, 1]]  # inverted twice: the product of its sides is positive
+    boxes[1::7, 3] = boxes[1::7, 1]
+    boxes[2::7, ::2] = 0.0, -0.0
     boxes[3::7] = 0
     for threshold in (0, 0.5):
         yield scored(rng, boxes, threshold)
@@ -154,6 +163,7 @@ FAMILIES = [
     ties_and_orders,
     exactly_at_the_threshold,
     one_float_from_the_threshold,
+    spreads_of_scores,
     without_area,
     huge_and_tiny,
     grouped,

@@ -36,6 +36,16 @@ int main() {
       kept.resize(proposal_cpu_nms(set, boxes.data(), scores.data(), group_data, count, threshold, limit, kept.data()));
       top.resize(proposal_cpu_top_k(set, scores.data(), count, limit, top.data()));
       same &= kept == expected && top == best;
+      // Enough draws for the overlaps to be shared.
+      std::vector<float> draws;
+      std::vector<int64_t> many(8 * limit), padded;
+      for (int draw = 0; draw < 8; ++draw) {
+        draws.insert(draws.end(), scores.begin(), scores.end());
+        padded.insert(padded.end(), expected.begin(), expected.end());
+        padded.resize((draw + 1) * limit, -1);
+      }
+      proposal_cpu_nms_many(set, boxes.data(), draws.data(), group_data, count, threshold, limit, many.data(), 8);
+      same &= many == padded;
     }
 #endif
     agreed += same;

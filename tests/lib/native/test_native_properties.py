@@ -35,7 +35,7 @@ def test_same_indices_with_other_seeds():
 
 def test_other_dtypes_and_layouts(native):
     rng = np.random.default_rng(0)
-    boxes, scores = np.abs(clustered(rng, 300)).round(), rng.permutation(300).astype(np.float32)
+    boxes, scores = clustered(rng, 300).clip(0).round(), rng.permutation(300).astype(np.float32)
     groups = rng.integers(3, size=300)
     expected = proposal.nms(boxes, scores, 0.5, groups=groups, backend="numpy")
     layouts = [
@@ -72,6 +72,43 @@ def test_a_bad_row_is_named_even_beyond_the_limit(native, bad):
             getattr(case, name).reshape(1031, -1)[row, -1] = bad
             with pytest.raises(ValueError, match=f"{name} .* row {row} "):
                 case.run(proposal.nms, native)
+
+
+def test_an_inverted_box_is_named(native):
+    rng = np.random.default_rng(0)
+    for row, order in ((0, [2, 1, 0, 3]), (517, [0, 3, 2, 1]), (1030, [2, 3, 0, 1])):
+        case = scored(rng, clustered(rng, 1031), 0.5, limit=1)
+        case.boxes[row] = case.boxes[row, order]
+        for backend in (native, "numpy"):
+            with pytest.raises(ValueError, match=f"x1 <= x2 .* row {row} "):
+                case.run(proposal.nms, backend)
+
+
+def test_many_draws_give_what_a_call_for_each_does(native, solved_family):
+    """The draws differ in order and in level, so that the last one's cutoff is often a poor guess."""
+    rng = np.random.default_rng(0)
+    for case, expected in solved_family:
+        noise = rng.gumbel(size=(9, len(case.scores))) + rng.normal(0, 3, (9, 1))
+        draws = np.vstack([case.scores, noise, noise.round(), case.scores]).astype(np.float32)
+        for count in (2, len(draws)):
+            many = case._replace(scores=draws[:count]).run(proposal.nms_many, native)
+            assert_array_equal(many[0, : len(expected)], expected)
+            for row, scores in zip(many, draws, strict=False):
+                one = case._replace(scores=scores).run(proposal.nms, native)
+                assert_array_equal(row, np.pad(one, (0, len(row) - len(one)), constant_values=-1))
+
+
+@pytest.mark.parametrize("backend", ["cpu", "numpy"])
+def test_many_draws_by_hand(backend):
+    boxes = [[0, 0, 10, 10], [1, 0, 11, 10], [20, 20, 30, 30]]
+    assert proposal.nms_many(boxes, [[3, 2, 1], [1, 2, 3]], 0.5, backend=backend).tolist() == [
+        [0, 2, -1],
+        [2, 1, -1],
+    ]
+    with pytest.raises(ValueError, match=r"scores .* row 1 "):
+        proposal.nms_many(boxes, [[3, 2, 1], [1, np.nan, 3]], 0.5, backend=backend)
+    with pytest.raises(ValueError, match="a row for each draw"):
+        proposal.nms_many(boxes, [3, 2, 1], 0.5, backend=backend)
 
 
 def test_top_k_is_the_start_of_a_stable_sort(native):
