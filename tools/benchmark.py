@@ -9,6 +9,7 @@ MODULES = {
     "cached-step": "cached_step",
     "check-gradient": "check_gradient",
     "data-scale": "data_scale",
+    "estimators": "estimators",
     "gpu-audit": "gpu_audit",
     "gradient": "gradient_cost",
     "intervals": "intervals",

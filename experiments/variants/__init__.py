@@ -6,12 +6,15 @@ A setting names one as `frcnn.experiments.variants:Dense`.
 from frcnn.experiments.variants.charge import Charge
 from frcnn.experiments.variants.dense import Dense
 from frcnn.experiments.variants.joint_score import Joint
+from frcnn.experiments.variants.paper import NoRegression, NoScores
 from frcnn.experiments.variants.pull import pull
 from frcnn.experiments.variants.ranking import Overlap, Worth
 from frcnn.experiments.variants.refined_box import LookTwice, TrueUnits
+from frcnn.experiments.variants.selection import BlackBoxSelection, PerturbedSelection, SampledSelection
 from frcnn.experiments.variants.with_dense import DenseCharge, DenseJoint, DenseTrueUnits, DenseWorth
 
 __all__ = [
+    "BlackBoxSelection",
     "Charge",
     "Dense",
     "DenseCharge",
@@ -20,7 +23,11 @@ __all__ = [
     "DenseWorth",
     "Joint",
     "LookTwice",
+    "NoRegression",
+    "NoScores",
     "Overlap",
+    "PerturbedSelection",
+    "SampledSelection",
     "TrueUnits",
     "Worth",
     "pull",

@@ -20,7 +20,7 @@ from frcnn.settings.config import known_settings
 
 
 def ablate(
-    study: str | os.PathLike[str],
+    study: str | os.PathLike[str] | Mapping[str, Any],
     *,
     out: str | os.PathLike[str],
     data: str | os.PathLike[str] | None = None,
@@ -34,9 +34,9 @@ def ablate(
 ) -> dict[str, list[dict[str, Any]]]:
     """Train every arm of a study at every seed, and print and save the report. Calling it again resumes.
 
-    `study` is a YAML file or the name of a shipped study. `settings` applies to every arm, by dotted key.
-    The other arguments are the flags of `frcnn ablate`. Returns the rows of results.csv under "runs", and
-    those of effects.csv under "effects".
+    `study` is a YAML file, the name of a shipped study, or a dict with such a file's contents. `settings`
+    applies to every arm, by dotted key. The other arguments are the flags of `frcnn ablate`. Returns the rows
+    of results.csv under "runs", and those of effects.csv under "effects".
     """
     if jobs < 1:
         raise InputError(f"--jobs is at least 1, not {jobs}")
@@ -49,14 +49,16 @@ def ablate(
         if data is not None:
             changes["data.root"] = os.fspath(data)
         job = _Job(
-            load_study(os.fspath(study), changes, Path(out), trust_code),
+            load_study(
+                study if isinstance(study, Mapping) else os.fspath(study), changes, Path(out), trust_code
+            ),
             Path(out),
             pool_versions,
             last_weights_only,
         )
         if report_only:
             job.check_moved_data(required=any(key.startswith("data.") for key in changes))
-        failures = [] if report_only else job.run(job.study.trials[shard[0] :: shard[1]], jobs)
+        failures = [] if report_only else job.run(job.study.shard(*shard), jobs)
         tables = job.report()
     if failures:
         raise TrainingError("\n  ".join([f"{len(failures)} run(s) failed:", *failures]))
@@ -80,7 +82,7 @@ class _Job:
         moved = [trial for trial, run in self._runs.started() if run.settings.data != trial.config.data]
         present = []
         with nullcontext() if required else suppress(InputError):
-            present = pooling.present_data(self.study, moved, self._runs.started())
+            present = pooling.present_data(self.study, moved, self._runs.started(), self.out)
         pooling.check_agreement(self._recorded() + present, self._pool_versions)
 
     def run(self, trials: list[Trial], jobs: int) -> list[str]:
@@ -89,7 +91,7 @@ class _Job:
         pooling.check_importable(due)
         started = self._runs.started()
         code = pooling.present_code(self.study, due, self.out)
-        present = pooling.present_data(self.study, self.study.trials, started)
+        present = pooling.present_data(self.study, self.study.trials, started, self.out)
         present += pooling.present_weights(self.study, due, self.out)
         pooling.check_agreement(self._recorded() + present + code, self._pool_versions)
         due = pooling.with_one_precision(due, started)
@@ -105,6 +107,9 @@ class _Job:
                     before = [each._replace(where="when the study began") for each in code]
                     now = pooling.present_code(self.study, due, self.out)
                     pooling.check_agreement(self._recorded() + before + now, self._pool_versions)
+        if any(trial.links for trial in self.study.trials) and due:  # a trunk may have been made anew
+            present = pooling.present_weights(self.study, [], self.out)
+            pooling.check_agreement(self._recorded() + present, self._pool_versions)
         return failures
 
     def report(self) -> dict[str, list[dict[str, Any]]]:

@@ -7,6 +7,8 @@ import re
 from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
+from frcnn.custom_code.import_paths import import_path
+
 _LONGEST_VALUE = 40  # characters in a name; a folder's may have 255
 
 
@@ -23,6 +25,7 @@ def crossed(grid: Mapping[str, Sequence[Any]]) -> Iterator[tuple[str, dict[str, 
 
 def _word(value: Any) -> str:
     """It depends on no other value, so that an arm keeps its folder when the grid grows."""
+    value = import_path(value) if callable(value) else value
     text = value if isinstance(value, str) else json.dumps(value, default=str)
     word = "+".join(re.findall(r"[A-Za-z0-9_.-]+", text))
     if word and len(word) <= _LONGEST_VALUE and text.isascii():

@@ -16,6 +16,7 @@ from frcnn.ablation.results import due_evaluations, status_of
 from frcnn.ablation.study import Trial
 from frcnn.errors import StoppedError
 from frcnn.machine.signals import deferred_signals
+from frcnn.runs.folder import RunFolder
 from frcnn.settings.data import LOCATION_FIELDS
 
 WORKER = (sys.executable, "-P", "-m", "frcnn.commands.trial")
@@ -40,14 +41,29 @@ def run_trials(trials: Sequence[Trial], out: Path, jobs: int) -> Generator[Ended
     with deferred_signals() as signals, closing(Progress(trials, out)) as progress:
         try:
             while (waiting or running) and not signals:
-                if waiting and len(running) < jobs:
-                    trial, in_use = waiting.pop(0), [gpu for each in running.values() for gpu in each.gpus]
+                trial = (
+                    next((each for each in waiting if not _awaited(each, out)), None)
+                    if len(running) < jobs
+                    else None
+                )
+                if trial:
+                    waiting.remove(trial)
+                    in_use = [gpu for each in running.values() for gpu in each.gpus]
                     own = least_busy(gpus, in_use, trial.config.train.devices)
                     running[_start(trial, out, jobs, own)] = _Running(trial, own)
+                elif not running:
+                    trial = waiting.pop(0)
+                    needed = _awaited(trial, out)[0]
+                    progress.ended(trial, "failed", ())
+                    yield Ended(trial, f"{trial.folder(out)} needs {needed}, which is {needed.status}")
                 time.sleep(0.05)
                 progress.show(each.trial for each in running.values())
                 for process in [process for process in running if process.poll() is not None]:
                     trial = running.pop(process).trial
+                    process.communicate()  # closes the pipe
+                    if process.returncode == 0 and _was_put_off(trial, out):
+                        waiting.append(trial)
+                        continue
                     failure = _failure(process, trial, out)
                     status = "failed" if failure else status_of(trial, out)
                     progress.ended(trial, status, (each.trial for each in running.values()))
@@ -56,6 +72,18 @@ def run_trials(trials: Sequence[Trial], out: Path, jobs: int) -> Generator[Ended
             _stop(list(running))
     if signals:
         raise StoppedError("Stopped. The same command resumes the study", signals[0])
+
+
+def _awaited(trial: Trial, out: Path) -> list[RunFolder]:
+    """The runs of other arms that it needs for its training or, once it is trained, for its evaluations."""
+    if trial.folder(out).status != "finished":
+        return trial.unfinished(trial.links, out)
+    return [run for each in due_evaluations(trial, out) for run in trial.unfinished(each.links, out)]
+
+
+def _was_put_off(trial: Trial, out: Path) -> bool:
+    """Whether an evaluation had to wait for another arm."""
+    return trial.folder(out).status == "finished" and any(each.links for each in due_evaluations(trial, out))
 
 
 def _start(trial: Trial, out: Path, jobs: int, gpus: list[str]) -> subprocess.Popen:
@@ -74,6 +102,7 @@ def _start(trial: Trial, out: Path, jobs: int, gpus: list[str]) -> subprocess.Po
             | {f"data.{key}": getattr(each.config.data, key) for key in LOCATION_FIELDS},
         }
         for each in due_evaluations(trial, out)
+        if all(other.path == folder.path for other in trial.unfinished(each.links, out))
     ]
     command = [*WORKER, str(folder), json.dumps(evaluations, default=str)]
     with folder.prepare(trial.config, shares_its_machine=jobs > 1) as output:
@@ -85,7 +114,6 @@ def _start(trial: Trial, out: Path, jobs: int, gpus: list[str]) -> subprocess.Po
 
 
 def _failure(process: subprocess.Popen, trial: Trial, out: Path) -> str | None:
-    process.communicate()  # closes the pipe
     if status_of(trial, out) != "incomplete":
         return None
     output = trial.folder(out).output_file

@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -10,11 +11,13 @@ from frcnn.ablation.results import evaluation_record
 from frcnn.ablation.study import Evaluation, Study, Trial
 from frcnn.custom_code.modules import find_module
 from frcnn.data.identity import fingerprint
+from frcnn.data.records import Split
 from frcnn.data.splits import load_split
 from frcnn.errors import InputError
 from frcnn.runs.continuation import check_continuation
-from frcnn.runs.data import load_for_training
-from frcnn.runs.first_weights import first_weights, identity_at_hand
+from frcnn.runs.data import TrainingData, load_for_training, trained_by_source
+from frcnn.runs.first_weights import first_weights, identity_at_hand, source_digest
+from frcnn.runs.folder import Trained
 from frcnn.runs.inputs import Inputs, Seen, code_digests, disagreements
 from frcnn.runs.provenance import code_fingerprint
 from frcnn.runs.run import Run
@@ -44,7 +47,9 @@ class Runs:
             if run is None:
                 has_ended = folder.status != "incomplete"
                 run = Run(folder)
-                check_continuation(run, trial.config, Inputs(precision=trial.config.model.precision))
+                # Another arm's run moves with the study's folder. Whether it is the same is asked later.
+                linked = replace(run.inputs, data={}, code={}) if trial.links else Inputs()
+                check_continuation(run, trial.config, replace(linked, precision=trial.config.model.precision))
                 if has_ended:
                     self._ended[folder.path] = run
             started.append((trial, run))
@@ -90,33 +95,46 @@ def recorded(started: Started, out: Path) -> list[Seen]:
     return sightings
 
 
-def present_data(study: Study, trials: Iterable[Trial], started: Started) -> list[Seen]:
+def present_data(study: Study, trials: Iterable[Trial], started: Started, out: Path) -> list[Seen]:
     """Loads their data, so that a fault in it, or a metric that it cannot give, is reported at once."""
     runs = {_data_of(trial): run for trial, run in started if run.has_work}
-    sightings: list[Seen] = []
-    for key, trial in {_data_of(trial): trial for trial in trials}.items():
-        data = load_for_training(trial.config, runs.get(key))
-        check_defined([metric for metric in study.metrics if metric.evaluation is None], data.val)
-        sightings += Inputs(data.fingerprints).seen(_NOW, trial.config)
-        loaded: dict[Any, Any] = {(trial.config.data, None): data.val}
-        for evaluation in trial.evaluations:
-            source = evaluation.config.data, evaluation.split
-            if source not in loaded:
-                loaded[source] = load_split(*source, data.train.classes, data.trained.pictures)
-            check_defined(
-                [each for each in study.metrics if each.evaluation == evaluation.name], loaded[source]
-            )
-            sightings.append(_split_of(evaluation, fingerprint(loaded[source]), _NOW))
-    return sightings
+    loaded: dict[Any, tuple[Trial, TrainingData]] = {}
+    planned: dict[Path, Trained] = {}
+    for trial in trials:
+        key = _data_of(trial)
+        if key not in loaded:
+            loaded[key] = trial, load_for_training(trial.config, runs.get(key), planned)
+        planned[trial.folder(out).path.resolve()] = loaded[key][1].trained
+    return [seen for trial, data in loaded.values() for seen in _splits_of(study, trial, data, planned)]
+
+
+def _splits_of(
+    study: Study, trial: Trial, data: TrainingData, planned: dict[Path, Trained]
+) -> Iterator[Seen]:
+    check_defined([metric for metric in study.metrics if metric.evaluation is None], data.val)
+    yield from Inputs(data.fingerprints).seen(_NOW, trial.config)
+    splits: dict[Any, Split] = {(trial.config.data, None, None): data.val}
+    for each in trial.evaluations:
+        source = each.changes.get("proposals.source")
+        key = each.config.data, each.split, source
+        if key not in splits:
+            trained = data.trained.joined(trained_by_source(each.config, planned)) if source else data.trained
+            splits[key] = load_split(each.config.data, each.split, data.train.classes, trained.pictures)
+        check_defined([metric for metric in study.metrics if metric.evaluation == each.name], splits[key])
+        yield _split_of(each, fingerprint(splits[key]), _NOW)
 
 
 def present_weights(study: Study, due: Iterable[Trial], out: Path) -> list[Seen]:
-    """They are fetched only for a run that is about to begin from them."""
-    needed = {_weights_of(trial) for trial in due if not trial.folder(out).has_work}
+    """And the proposals. Weights are fetched only for a run that is about to begin from them."""
+    beginning = [trial for trial in due if not trial.folder(out).has_work]
+    needed = {_weights_of(trial) for trial in beginning if "train.init_from" not in trial.links}
     sightings: list[Seen] = []
     for key, trial in {_weights_of(trial): trial for trial in study.trials}.items():
-        weights = first_weights(trial.config).identity if key in needed else identity_at_hand(trial.config)
-        sightings += Inputs(weights=weights).seen(_NOW, trial.config)
+        if not trial.unfinished(trial.links, out):
+            weights = (
+                first_weights(trial.config).identity if key in needed else identity_at_hand(trial.config)
+            )
+            sightings += Inputs(weights=weights, source=source_digest(trial.config)).seen(_NOW, trial.config)
     return sightings
 
 
@@ -139,7 +157,7 @@ def check_agreement(sightings: Iterable[Seen], pool_versions: bool) -> list[str]
     if others := [line for kind, line in found if kind != "code"]:
         raise InputError(
             "\n  ".join(
-                ["Results from different data, first weights or precision cannot be pooled:", *others]
+                ["Results from different data, weights, proposals or precision cannot be pooled:", *others]
             )
             + "\nChoose another --out. With --report-only and no --data, the runs that are there are reported"
         )
@@ -160,11 +178,12 @@ def _custom_code(trials: Iterable[Trial]) -> set[str]:
 
 
 def _data_of(trial: Trial) -> tuple[Any, ...]:
-    return trial.config.data, trial.config.train.init_from, *(each.config.data for each in trial.evaluations)
+    builds_on = trial.arm if trial.links else tuple(trial.config.builds_on)  # the same at every seed
+    return trial.config.data, builds_on, *(each.config.data for each in trial.evaluations)
 
 
 def _weights_of(trial: Trial) -> tuple[Any, ...]:
-    return trial.config.model.weights, trial.config.train.init_from
+    return trial.config.model.weights, trial.config.train.init_from, trial.config.proposals.source
 
 
 def _split_of(evaluation: Evaluation, digest: str, where: str) -> Seen:

@@ -14,6 +14,7 @@ import numpy as np
 from frcnn.ablation.comparisons import Comparison, compare
 from frcnn.ablation.curves import training_figure
 from frcnn.ablation.latex import latex_table
+from frcnn.ablation.links import as_written
 from frcnn.ablation.plots import effects_figure, save_figure, secondary_figure
 from frcnn.ablation.results import Result, scores_by_seed
 from frcnn.ablation.statistics import MIN_SEEDS, POWER
@@ -79,7 +80,10 @@ def _markdown(
     paragraphs += _arms(study, results)
     if evaluations := study.trials[0].evaluations:
         described = [
-            _described(each.name, {"split": each.split, "checkpoint": each.checkpoint} | each.changes)
+            _described(
+                each.name,
+                {"split": each.split, "checkpoint": each.checkpoint} | each.changes | as_written(each.links),
+            )
             for each in evaluations
         ]
         paragraphs += ["## Further evaluations", _listed(described)]

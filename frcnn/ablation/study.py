@@ -1,8 +1,9 @@
 """A study file, to the settings of each of its runs and the metrics that compare them."""
 
 import math
+import os
 from collections import Counter
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from dataclasses import replace
 from pathlib import Path
 from typing import Annotated, Any, NamedTuple
@@ -10,6 +11,7 @@ from typing import Annotated, Any, NamedTuple
 from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, NonNegativeInt, ValidationError
 
 from frcnn.ablation.grid import crossed
+from frcnn.ablation.links import Links, in_order, links_in, resolved
 from frcnn.ablation.metrics import EVALUATION_NAME, Metric, parse_metric
 from frcnn.disk.yaml_files import read_yaml
 from frcnn.errors import InputError
@@ -61,7 +63,9 @@ class _Evaluation(_Changes):
 class _StudyFile(BaseModel):
     model_config = ConfigDict(extra="forbid", coerce_numbers_to_str=True)
 
-    recipe: str
+    recipe: Annotated[
+        str, BeforeValidator(lambda given: os.fspath(given) if isinstance(given, Path) else given)
+    ]
     settings: dict[str, Any] | None = None
     seeds: Annotated[list[NonNegativeInt], Field(min_length=1)]
     baseline: str | None = None
@@ -82,6 +86,7 @@ class Evaluation(NamedTuple):
     checkpoint: str
     changes: Flat
     config: Config  # the run's, with the changes
+    links: Links
 
 
 class Trial(NamedTuple):
@@ -91,9 +96,15 @@ class Trial(NamedTuple):
     seed: int
     config: Config
     evaluations: tuple[Evaluation, ...]
+    links: Links
 
     def folder(self, out: Path) -> RunFolder:
         return _folder(out, self.arm, self.seed)
+
+    def unfinished(self, links: Links, out: Path) -> list[RunFolder]:
+        """Those of the linked runs that have not finished."""
+        folders = [_folder(out, arm, self.seed) for arm in links.values()]
+        return [folder for folder in folders if folder.status != "finished"]
 
     def evaluation(self, out: Path, name: str | None) -> EvaluationFolder:
         """A further one, or for None the run's own."""
@@ -116,21 +127,42 @@ class Study(NamedTuple):
     def baseline(self) -> str:
         return next(iter(self.arms))
 
+    def shard(self, index: int, count: int) -> list[Trial]:
+        """Runs that need one another are in the same one."""
+        group = {arm: arm for arm in self.arms}
+        for trial in self.trials[: len(self.arms)]:
+            for links in (trial.links, *(each.links for each in trial.evaluations)):
+                for arm in links.values():
+                    old, new = group[trial.arm], group[arm]
+                    group = {key: new if value == old else value for key, value in group.items()}
+        numbers: dict[tuple[int, str], int] = {}
+        return [
+            trial
+            for trial in self.trials
+            if numbers.setdefault((trial.seed, group[trial.arm]), len(numbers)) % count == index
+        ]
 
-def load_study(name: str, overrides: Flat, out: Path | None = None, trust_code: bool = False) -> Study:
+
+def load_study(
+    study: str | Mapping[str, Any], overrides: Flat, out: Path | None = None, trust_code: bool = False
+) -> Study:
     """`overrides` apply to every arm, under the arm's own settings.
 
     A study keeps the defaults of the release that began its folder `out`.
     """
-    path = find_yaml(name, Path(), "studies")
-    tree = read_yaml(path)
+    if isinstance(study, str):
+        path = find_yaml(study, Path(), "studies")
+        tree, source = read_yaml(path), str(path)
+    else:  # as if it were a file here, named after its folder
+        path = Path(f"{out.resolve().name if out else 'study'}.yaml")
+        tree, source = dict(study), "the study"
     try:
         return _study(_StudyFile.model_validate(tree), path, overrides, out, trust_code)
     except ValidationError as error:
         first = error.errors()[0]
-        raise InputError(f"{path}: {'.'.join(map(str, first['loc']))}: {first['msg']}") from None
+        raise InputError(f"{source}: {'.'.join(map(str, first['loc']))}: {first['msg']}") from None
     except InputError as error:
-        raise InputError(f"{path}: {error}") from None
+        raise InputError(f"{source}: {error}") from None
 
 
 def _study(file: _StudyFile, path: Path, overrides: Flat, out: Path | None, trust_code: bool) -> Study:
@@ -144,23 +176,45 @@ def _study(file: _StudyFile, path: Path, overrides: Flat, out: Path | None, trus
     recipe = find_yaml(file.recipe, path.parent)
     begun = _a_run_of_each(arms, file.seeds, out) if out else {}
     began_in = min((run.began_in for run in begun.values()), default=FORMAT)
-    first = []
+    by_arm = {}
     for arm, changes in arms.items():
         try:
             stated = stated_settings(recipe, shared | changes, trust_code=trust_code)
             meant = as_meant(stated, began_in, flatten(begun[arm].settings) if arm in begun else None)
             changes |= {key: value for key, value in meant.items() if stated.get(key) != value}
-            config = with_absolute_paths(validate(meant))
-            evaluations = tuple(_evaluation(*entry, config) for entry in file.evaluations.items())
+            by_arm[arm] = _trials(arm, meant, file, list(arms), out or Path())
         except InputError as error:
             raise InputError(f"arm {arm}: {error}") from None
-        first.append(Trial(arm, 0, config, evaluations))
-    trials = [
-        trial._replace(seed=seed, config=replace(trial.config, train=replace(trial.config.train, seed=seed)))
-        for seed in file.seeds
-        for trial in first
-    ]
+    order = in_order({arm: own[0].links for arm, own in by_arm.items()})
+    trials = [by_arm[arm][number] for number in range(len(file.seeds)) for arm in order]
     return Study(path.stem, arms, planned, trials, _metrics(file), file.margin)
+
+
+def _trials(arm: str, settings: Flat, file: _StudyFile, arms: list[str], out: Path) -> list[Trial]:
+    """One for each seed."""
+
+    def at(seed: int) -> Trial:
+        def linked(values: Flat) -> tuple[Flat, Links]:
+            links = links_in(values, arms)
+            return values | resolved(links, lambda other: _folder(out, other, seed).path), links
+
+        values, links = linked(settings)
+        config = with_absolute_paths(validate(values | {"train.seed": seed}))
+        evaluations = tuple(
+            _evaluation(name, written, config, *linked(written.settings(f"evaluation {name}")))
+            for name, written in file.evaluations.items()
+        )
+        return Trial(arm, seed, config, evaluations, links)
+
+    first = at(file.seeds[0])
+    if first.links or any(each.links for each in first.evaluations):
+        return [at(seed) for seed in file.seeds]
+    # Far quicker than validating again.
+    train = first.config.train
+    return [
+        first._replace(seed=seed, config=replace(first.config, train=replace(train, seed=seed)))
+        for seed in file.seeds
+    ]
 
 
 def _a_run_of_each(arms: Iterable[str], seeds: list[int], out: Path) -> dict[str, Run]:
@@ -208,8 +262,7 @@ def _arms(file: _StudyFile) -> tuple[dict[str, Flat], tuple[str, ...]]:
     return {baseline: arms[baseline]} | arms, tuple(planned)
 
 
-def _evaluation(name: str, written: _Evaluation, config: Config) -> Evaluation:
-    changes = written.settings(f"evaluation {name}")
+def _evaluation(name: str, written: _Evaluation, config: Config, changes: Flat, links: Links) -> Evaluation:
     for key in changes:
         if key.partition(".")[0] in _TRAINING_GROUPS:
             raise InputError(f"evaluation {name}: {key} is fixed by training. Change it in an arm")
@@ -217,7 +270,7 @@ def _evaluation(name: str, written: _Evaluation, config: Config) -> Evaluation:
     if checkpoint == "best" and not config.train.evaluate_every:
         raise InputError(f"evaluation {name}: a best checkpoint is kept only with train.evaluate_every")
     changed = with_absolute_paths(with_settings(config, changes))
-    return Evaluation(name, written.split, checkpoint, changes, changed)
+    return Evaluation(name, written.split, checkpoint, changes, changed, links)
 
 
 def _metrics(file: _StudyFile) -> tuple[Metric, ...]:

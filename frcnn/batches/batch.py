@@ -29,6 +29,8 @@ class Batch(NamedTuple):
     is_crowd: Any  # bool (B, G); padding is neither
     seeds: Any  # int32 (B, 2), each image's key for the random draws inside the step
     maps: Any = ()  # a frozen backbone's, each (B, height, width, channels), where it ran ahead of the step
+    image_ids: Any = ()  # strings (B,)
+    proposals: Any = ()  # float32 (B, R, 5): a box and a logit from `proposals.source`, without which R is 0
 
     def only(self, image: int) -> "Batch":
         """One image, as a batch of tensors."""
@@ -39,11 +41,18 @@ class Batch(NamedTuple):
 Show = Callable[[Example, View], tuple[Image, Sequence[np.ndarray]]]
 
 
+class Given(NamedTuple):
+    """Proposals that come with each image."""
+
+    of: Callable[[Example], np.ndarray]  # (N, 5) boxes in its own pixels and their logits, best first
+    rows: int  # how many to keep
+
+
 def show_pixels(example: Example, view: View) -> tuple[Image, Sequence[np.ndarray]]:
     return view_image(pixels(example), view), ()
 
 
-def batch_spec(images: int, maps: Sequence[tf.TensorSpec] = ()) -> Batch:
+def batch_spec(images: int, maps: Sequence[tf.TensorSpec] = (), proposals: int = 0) -> Batch:
     """One signature for every image size and box count, so that the step is traced once."""
     return Batch(
         tf.TensorSpec((images, None, None, 3), tf.uint8),
@@ -54,11 +63,19 @@ def batch_spec(images: int, maps: Sequence[tf.TensorSpec] = ()) -> Batch:
         tf.TensorSpec((images, None), tf.bool),
         tf.TensorSpec((images, 2), tf.int32),
         tuple(tf.TensorSpec((images, *spec.shape[1:]), spec.dtype) for spec in maps),
+        tf.TensorSpec((images,), tf.string),
+        tf.TensorSpec((images, proposals, 5), tf.float32),
     )
 
 
 def make_batch(
-    examples: Sequence[Example], plan: StepPlan, slots: range, seed: int, step: int, show: Show = show_pixels
+    examples: Sequence[Example],
+    plan: StepPlan,
+    slots: range,
+    seed: int,
+    step: int,
+    show: Show = show_pixels,
+    given: Given | None = None,
 ) -> Batch:
     """Load the images at `slots` of a step's plan."""
     views = [plan.views[slot] for slot in slots]
@@ -70,6 +87,8 @@ def make_batch(
             _stacked(level, _cells(plan.canvas, views[0], level[0])) for level in zip(*maps, strict=True)
         ),
         sizes=np.array([view.size for view in views], np.int32),
+        image_ids=np.array([str(examples[view.example].id).encode(errors="replace") for view in views]),
+        proposals=np.zeros((len(views), given.rows if given else 0, 5), np.float32),
         boxes=np.zeros((*shape, 4), np.float32),
         labels=np.zeros(shape, np.int32),
         is_object=np.zeros(shape, bool),
@@ -85,6 +104,11 @@ def make_batch(
         batch.labels[row, :count] = example.labels
         batch.is_object[row, :count] = ~example.crowd & (visible >= MIN_VISIBLE_SHARE)
         batch.is_crowd[row, :count] = ~batch.is_object[row, :count] & (visible > 0)
+        if given:
+            found = given.of(example)
+            boxes, visible = view_boxes(found[:, :4], example.size, view)
+            kept = np.column_stack([boxes, found[:, 4]])[visible >= MIN_VISIBLE_SHARE][: given.rows]
+            batch.proposals[row, : len(kept)] = kept
     return batch
 
 

@@ -38,7 +38,7 @@ def command(
     """Train a detector, then evaluate it. The same command again resumes.
 
     RECIPE is a YAML file, or one of demo (the default), dinov2_cpu, r18_fpn_cpu, r50_fpn_coco_1x_adamw,
-    r50_fpn_coco_1x and r50_c4_coco_1x.
+    r50_fpn_coco_1x, r50_c4_coco_1x and vgg16_voc07.
     """
     flags = {
         "data.train_split": train_split,

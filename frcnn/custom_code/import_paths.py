@@ -4,7 +4,7 @@ import inspect
 import pkgutil
 import sys
 import sysconfig
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from pathlib import Path
 from typing import Any
 
@@ -47,3 +47,15 @@ def _refuse_standard_library(module: str, path: str, setting: str) -> None:
     source = source_of(top)
     if source is None or source.resolve().is_relative_to(Path(sysconfig.get_path("stdlib")).resolve()):
         raise InputError(f"{setting}: {path} is in Python's standard library, which is never used for this")
+
+
+def check_options(
+    code: Callable[..., Any], options: Mapping[str, Any], setting: str, arguments: int = 0
+) -> None:
+    """Refuse `options` that `code` would not take after that many positional `arguments`."""
+    signature = inspect.signature(code)
+    try:
+        signature.bind(*[None] * arguments, **options)
+    except TypeError as error:
+        name = getattr(code, "__name__", repr(code))
+        raise InputError(f"{setting} do not fit {name}{signature}: {error}") from None

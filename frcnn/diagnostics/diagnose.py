@@ -10,7 +10,7 @@ from frcnn.diagnostics.probe import Probe
 from frcnn.diagnostics.pushes import Moves, directions, pushed
 from frcnn.errors import InputError
 from frcnn.evaluation.sheets import spread
-from frcnn.inference.load import load_method
+from frcnn.inference.load import check_source, load_method
 
 
 def diagnose(runs: Mapping[str, Opened], checkpoint: str, images: int, trust_code: bool) -> Diagnosis:
@@ -22,6 +22,7 @@ def diagnose(runs: Mapping[str, Opened], checkpoint: str, images: int, trust_cod
             f"The split '{split.name}' has no objects, so there is nothing to push proposals towards"
         )
     probe, lent = Probe(load_method(run, checkpoint, trust_code=trust_code)), {}
+    check_source(probe.method, run, split)
     for name, (other, _) in lenders:
         with custom_code_errors(other.settings.custom_code):
             looks = Probe(load_method(other, trust_code=trust_code)).looks(split.examples, "Proposing")

@@ -67,7 +67,11 @@ def gaps(method: Method, batch: Batch, step: int, table: GradientTable) -> dict[
     def why(loss: str, part: str) -> Gap:
         of_part = {name: weight for name, weight in weights.items() if _part(name) == part}
         if not of_part:
-            return Gap("this part has no weights to train")
+            return Gap(
+                "this part is frozen"
+                if part in settings.train.freeze
+                else "this part has no weights to train"
+            )
         if not settings.train.loss_weight(loss):
             return Gap(f"train.loss_weights.{loss} is 0")
         report = explain(lambda: method.losses(forward(method, batch, tf.constant(step))[0])[loss], of_part)

@@ -16,7 +16,7 @@ from frcnn.data.splits import load_split, load_training
 from frcnn.diagnostics.opened import open_together
 from frcnn.disk.outputs import claim_file
 from frcnn.errors import InputError
-from frcnn.inference.load import NETWORK, load_method
+from frcnn.inference.load import NETWORK, load_method, open_source
 from frcnn.machine.runtime import start_tensorflow
 from frcnn.runs.folder import RunFolder
 from frcnn.runs.recipes import stated_settings
@@ -114,8 +114,9 @@ def _ordinary(run: Run | None, config: Config, request: Request) -> tuple["Metho
 
         method = create_method(config, len(split.classes), config.train.seed)
         initialize(method.detector, split.classes, config)
+        method._source = open_source(config, request.trust_code)
     step = max((cut.ramp_steps for cut in config.live_cuts.values()), default=0)
-    return method, _first_batch(split, config), step
+    return method, _first_batch(split, method), step
 
 
 def _split(config: Config, classes: Sequence[Category] | None) -> Split:
@@ -132,14 +133,17 @@ def _split(config: Config, classes: Sequence[Category] | None) -> Split:
     return Split(scenes.name, classes, examples)
 
 
-def _first_batch(split: Split, config: Config) -> "Batch":
+def _first_batch(split: Split, method: "Method") -> "Batch":
     import tensorflow as tf
 
     from frcnn.batches.batch import make_batch
+    from frcnn.method.proposals import given_by_source
 
+    config = method.settings
     plan = Planner(split.examples, dataclasses.replace(config.train, batch_size=IMAGES, empty_share=0))(0)
     return tf.nest.map_structure(
-        tf.constant, make_batch(split.examples, plan, range(IMAGES), config.train.seed, 0)
+        tf.constant,
+        make_batch(split.examples, plan, range(IMAGES), config.train.seed, 0, given=given_by_source(method)),
     )
 
 

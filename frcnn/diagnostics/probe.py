@@ -12,14 +12,14 @@ from numpy.typing import NDArray
 from frcnn.batches.batch import Batch
 from frcnn.data.records import Example, Image
 from frcnn.detections import Detections, Proposed
-from frcnn.inference.graph import IMAGE_SPEC, detections_of, few_and_many, scale_and_pad
+from frcnn.inference.graph import ABOUT_SPEC, IMAGE_SPEC, About, detections_of, see
 from frcnn.inference.split import features_for_scoring, load_inputs
 from frcnn.method.cuts import cut_before, detached
 from frcnn.method.forward import refined, sample_anchors, train_stage
 from frcnn.method.hooks import Method
 from frcnn.method.records import IGNORED, Forward, Labels, Sample, Stage
 from frcnn.method.second_stage import Regions, predict
-from frcnn.model.detector import FirstStage
+from frcnn.model.first_stage import FirstStage
 from proposal.boxes import Floats, clip
 from proposal.layer import PaddedProposals
 
@@ -55,20 +55,24 @@ class Look(NamedTuple):
         return Proposed(clip(boxes[valid] / self.scale, self.example.size), tf.sigmoid(logits[valid]).numpy())
 
 
+def _spec_of(tensor: tf.Tensor | None) -> tf.TensorSpec | None:
+    return None if tensor is None else tf.TensorSpec.from_tensor(tensor)
+
+
 class Probe:
     def __init__(self, method: Method) -> None:
         self.method, self._features = method, features_for_scoring(method)
         truth = [tf.TensorSpec((None, 4)), tf.TensorSpec((None,), tf.int32), tf.TensorSpec((None,), tf.bool)]
-        signature = [IMAGE_SPEC, *truth, *(self._features.specs if self._features else ())]
+        signature = [IMAGE_SPEC, ABOUT_SPEC, *truth, *(self._features.specs if self._features else ())]
         self._see = tf.function(self._first_stage, signature, autograph=False).get_concrete_function()
-        self._seen = tf.nest.map_structure(tf.TensorSpec.from_tensor, self._see.structured_outputs)
+        self._seen = tf.nest.map_structure(_spec_of, self._see.structured_outputs)
         self._boxes = tf.TensorSpec((1, min(method.settings.test.post_nms_top_n, REGIONS), 4))
 
     def looks(self, examples: Sequence[Example], title: str | None = None) -> Iterator[Look]:
         inputs = load_inputs(self.method, examples, self._features, title)
-        for (image, *maps), example in zip(inputs, examples, strict=True):
+        for (image, known, *maps), example in zip(inputs, examples, strict=True):
             ignored = example.crowd | (example.labels >= self.method.detector.classes)
-            yield Look(example, image, self._see(image, example.boxes, example.labels, ignored, *maps))
+            yield Look(example, image, self._see(image, known, example.boxes, example.labels, ignored, *maps))
 
     def detect(self, look: Look, proposed: Proposed) -> Detections:
         """What the head finds from these proposals. It takes as many as it would of its own."""
@@ -101,11 +105,18 @@ class Probe:
         return dict(sorted(pushes.items(), key=lambda item: item[0][0] != "head_class"))
 
     def _first_stage(
-        self, image: tf.Tensor, boxes: tf.Tensor, labels: tf.Tensor, ignored: tf.Tensor, *maps: tf.Tensor
+        self,
+        image: tf.Tensor,
+        about: About,
+        boxes: tf.Tensor,
+        labels: tf.Tensor,
+        ignored: tf.Tensor,
+        *maps: tf.Tensor,
     ) -> Seen:
-        method = self.method
-        canvas, size = scale_and_pad(image, method.settings.test)
-        rpn = method.detector.first_stage(canvas, size[None], method.score_anchors, maps)
+        canvas, size, rpn, proposals, many = see(self.method, image, about, maps)
+        rpn = rpn._replace(
+            features=rpn.features._replace(training=None, made=None)
+        )  # only tensors leave a graph
         boxes *= tf.cast(tf.gather(size / tf.shape(image)[:2], [1, 0, 1, 0]), tf.float32)
         # A row of padding, so that an image without objects has one to index.
         boxes, labels, is_object, is_crowd = (
@@ -120,19 +131,20 @@ class Probe:
             is_object,
             is_crowd,
             tf.zeros((1, 2), tf.int32),
+            image_ids=rpn.features.image_ids,
         )
-        return Seen(batch, rpn, *few_and_many(method, rpn, size))
+        return Seen(batch, rpn, proposals, many)
 
     @cached_property
     def _detect(self) -> Any:
         def detect(seen: Seen) -> Any:
             return detections_of(self.method, seen.rpn, seen.proposals, seen.batch.sizes[0])
 
-        return tf.function(detect, [self._seen], autograph=False).get_concrete_function()
+        return tf.function(detect, autograph=False).get_concrete_function(self._seen)
 
     @cached_property
     def _labels(self) -> Any:
-        return tf.function(self._label, [self._seen, self._boxes], autograph=False).get_concrete_function()
+        return tf.function(self._label, autograph=False).get_concrete_function(self._seen, self._boxes)
 
     @cached_property
     def _losses(self) -> Any:
@@ -141,7 +153,7 @@ class Probe:
             return {name: found[name] for name in self._pushes.structured_outputs}
 
         labels = tf.nest.map_structure(tf.TensorSpec.from_tensor, self._labels.structured_outputs)
-        return tf.function(losses, [self._seen, self._boxes, labels], autograph=False).get_concrete_function()
+        return tf.function(losses, autograph=False).get_concrete_function(self._seen, self._boxes, labels)
 
     @cached_property
     def _pushes(self) -> Any:
@@ -157,7 +169,7 @@ class Probe:
                 if any(g is not None for g in paths.values())
             }
 
-        return tf.function(pushes, [self._seen], autograph=False).get_concrete_function()
+        return tf.function(pushes, autograph=False).get_concrete_function(self._seen)
 
     def _label(self, seen: Seen, boxes: tf.Tensor) -> Labels:
         labels = self.method.label_regions(boxes, seen.batch, self.method.stages[0])
@@ -175,7 +187,7 @@ class Probe:
             cut = cut_before(name, detached(refined(stages[before], batch)), None, method.settings, None)
             stages[name] = train_stage(method, cut, rpn.features, batch)
         anchors, step = (
-            sample_anchors(method, rpn.anchors, batch),
+            sample_anchors(method, rpn, batch),
             tf.constant(method.settings.train.steps or 0),
         )
         return method.losses(Forward(batch, step, rpn, anchors, stages[first].proposals, stages))

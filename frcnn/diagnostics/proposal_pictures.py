@@ -49,10 +49,16 @@ def objectness(look: Look) -> Floats:
     """At each pixel of the scaled image, the highest of any anchor whose cell holds it."""
     rpn, canvas = look.seen.rpn, look.seen.batch.images.shape[2:0:-1]
     levels = np.split(rpn.logits.numpy()[0], np.cumsum(rpn.level_sizes)[:-1])
-    best = [
-        x.reshape(*shape, -1).max(axis=2)
-        for x, shape in zip(levels, rpn.features.shapes.numpy(), strict=True)
-    ]
+    shapes = [x.shape[1:3] for x in rpn.features.maps]
+    if len(levels) == len(shapes) and all(
+        len(x) % np.prod(shape) == 0 for x, shape in zip(levels, shapes, strict=True)
+    ):
+        best = [x.reshape(*shape, -1).max(axis=2) for x, shape in zip(levels, shapes, strict=True)]
+    else:  # the method's own anchors lie on no grid, so each counts for the cell of its centre
+        anchors, best = rpn.anchors.numpy().reshape(-1, 4), [np.full(shapes[0], -30, np.float32)]
+        cells = (anchors[:, :2] + anchors[:, 2:]) / 2 / list(canvas) * list(shapes[0][::-1])
+        columns, rows = np.clip(cells, 0, np.subtract(shapes[0][::-1], 1)).astype(int).T
+        np.maximum.at(best[0], (rows, columns), np.concatenate(levels))
     height, width = look.seen.batch.sizes.numpy()[0]
     return expit(
         np.max([cv2.resize(x, tuple(canvas), interpolation=cv2.INTER_NEAREST) for x in best], 0)[

@@ -19,7 +19,7 @@ from frcnn.evaluation.proposal_quality import Quality, measure, summarize, uncov
 from frcnn.evaluation.records import to_bbox
 from frcnn.evaluation.report import write_json
 from frcnn.evaluation.sheets import spread
-from frcnn.inference.load import load_method
+from frcnn.inference.load import check_source, load_method
 from frcnn.runs.data import input_files
 
 SHARED_FILES = ("recall.json", "recall.png", "proposals.png", "objectness.png", "uncovered.png")
@@ -41,6 +41,8 @@ def inspect_proposals(
     probes = {
         name: Probe(load_method(run, checkpoint, trust_code=trust_code)) for name, (run, _) in runs.items()
     }
+    for name, (run, split) in runs.items():
+        check_source(probes[name].method, run, split)
     custom_code = {
         f"{name} {key}": paths
         for name, (run, _) in runs.items()

@@ -6,7 +6,7 @@ ids were made up without sight of the annotations. Each error is a sentence that
 
 import unicodedata
 from collections import defaultdict
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import Any
 
 from frcnn.data.annotations import class_name
@@ -16,17 +16,26 @@ from frcnn.errors import InputError
 Rows = Sequence[Mapping[str, Any]]
 
 
+class FileNames:
+    """Finds files by name, wherever they lay when each list was written."""
+
+    def __init__(self, paths: Iterable[str]) -> None:
+        self._by_name = defaultdict(list)
+        for position, parts in enumerate(map(_parts, paths)):
+            self._by_name[parts[0]].append((position, parts))
+
+    def matches(self, path: str) -> list[int]:
+        """The positions of the files of that name whose folders agree best."""
+        wanted = _parts(path)
+        depths = {
+            position: _common_start(wanted, parts) for position, parts in self._by_name.get(wanted[0], ())
+        }
+        best = max(depths.values(), default=0)
+        return [position for position, depth in depths.items() if depth == best]
+
+
 def images_named(rows: Rows, file: CocoFile) -> list[int]:
-    by_name = defaultdict(list)
-    for position, image in enumerate(file.annotations.images):
-        by_name[_parts(image.file_name)[0]].append((position, _parts(image.file_name)))
-
-    def matches(name: str) -> list[int]:
-        """The files of that name whose folders agree best."""
-        wanted = _parts(name)
-        depths = {position: _common_start(wanted, parts) for position, parts in by_name.get(wanted[0], ())}
-        return [position for position, depth in depths.items() if depth == max(depths.values())]
-
+    matches = FileNames(image.file_name for image in file.annotations.images).matches
     has_names = any(image.file_name and image.file_name != str(image.id) for image in file.annotations.images)
     found = _positions(rows, "image_id", "file_name", file.image_index, matches if has_names else None)
     files: dict[int, Any] = {}

@@ -56,7 +56,7 @@ def detect_files(
 
     def handle(image: Image, origin: Record) -> Callable[[], Image]:
         """Save an image's detections. Drawing, which can fail, is left to a call of the result."""
-        found = predictor.detect(image)
+        found = predictor._detect_in(image, None if "frame" in origin else origin["file_name"])
         for (x1, y1, x2, y2), score, label in zip(
             found.boxes.tolist(), found.scores.tolist(), found.labels, strict=True
         ):

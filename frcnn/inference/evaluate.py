@@ -12,7 +12,7 @@ from frcnn.errors import InputError, input_errors
 from frcnn.evaluation import report
 from frcnn.evaluation.report import Metrics
 from frcnn.evaluation.results import score_files
-from frcnn.inference.load import NETWORK, as_run, load
+from frcnn.inference.load import NETWORK, as_run, check_source, load
 from frcnn.runs.checkpoints import checkpoint_name
 from frcnn.runs.data import input_files, load_for_scoring
 from frcnn.runs.evaluations import EvaluationFolder
@@ -76,6 +76,7 @@ def _evaluate_run(
     for note in split.notes:
         print(note, file=sys.stderr)
     predictor = load(run, checkpoint, trust_code=trust_code)
+    check_source(predictor._method, run, split)
     from frcnn.inference.split import detect_all, features_for_scoring
 
     used = {key: paths for key, paths in run.settings.custom_code.items() if key in NETWORK}

@@ -15,6 +15,8 @@ def export(run: Run, checkpoint: str, kind: str, out: Path, trust_code: bool) ->
     claim_new(out, folder=kind == "saved_model")
     if kind == "onnx" and find_spec("tf2onnx") is None:
         raise InputError("ONNX export needs the extra onnx. In the repository, run: pip install '.[onnx]'")
+    if run.settings.proposals.source:
+        raise InputError(f"{run} takes its proposals from proposals.source, which an export cannot hold")
     run = run.changed({"model.precision": "float32"})
     method = load_method(run, checkpoint, trust_code=trust_code, portable=True)
     from frcnn.inference.portable import write_onnx, write_saved_model

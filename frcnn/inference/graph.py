@@ -1,15 +1,16 @@
 """One image of any size to its detections, as TensorFlow ops."""
 
 from collections.abc import Sequence
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
+import numpy as np
 import tensorflow as tf
 
 from frcnn.method.detection import ScoredBoxes
-from frcnn.method.forward import chooses_for_itself, proposal_layer
 from frcnn.method.hooks import Method
+from frcnn.method.proposals import as_proposals, testing_layer
 from frcnn.method.second_stage import Regions, predict
-from frcnn.model.detector import FirstStage
+from frcnn.model.first_stage import FirstStage
 from frcnn.settings.inference import InferenceSettings
 from proposal.layer import PaddedProposals
 from proposal.tf_boxes import clip
@@ -27,38 +28,64 @@ class Found(NamedTuple):
     proposals: tf.Tensor  # (R, 4), as many as recall is measured on
 
 
-def find(method: Method, image: tf.Tensor, maps: Sequence[tf.Tensor] = ()) -> Found:
+class About(NamedTuple):
+    """What is known of an image beside its pixels."""
+
+    image_id: Any  # a string; empty for an image from outside a dataset
+    seeds: Any  # int64 (2,), for a chooser's random draws
+    proposals: Any  # float32 (N, 5) from `proposals.source`: boxes in the image's pixels, and their logits
+
+
+ABOUT_SPEC = About(tf.TensorSpec((), tf.string), tf.TensorSpec((2,), tf.int64), tf.TensorSpec((None, 5)))
+NOTHING_KNOWN = About(b"", np.zeros(2, np.int64), np.zeros((0, 5), np.float32))
+
+
+class Seen(NamedTuple):
+    """The first stage on one image, at the test size."""
+
+    canvas: tf.Tensor  # (1, height, width, 3)
+    size: tf.Tensor  # (2,), before padding
+    rpn: FirstStage
+    proposals: PaddedProposals  # those that the head is given
+    many: PaddedProposals  # those that recall is measured on, which begin with the others
+
+
+def find(
+    method: Method, image: tf.Tensor, about: About = NOTHING_KNOWN, maps: Sequence[tf.Tensor] = ()
+) -> Found:
     """Detect in an RGB image. `maps` are the backbone's, where those are already known."""
-    canvas, size = scale_and_pad(image, method.settings.test)
-    rpn = method.detector.first_stage(canvas, size[None], method.score_anchors, maps)
-    proposals, many = few_and_many(method, rpn, size)
+    _, size, rpn, proposals, many = see(method, image, about, maps)
     boxes, scores, labels = detections_of(method, rpn, proposals, size)
     boxes, proposed = (to_original(x, size, image) for x in (boxes, many.boxes[many.valid]))
     return Found(boxes, scores, tf.cast(labels, tf.int64), proposed)
 
 
-def propose(method: Method, image: tf.Tensor) -> tuple[tf.Tensor, tf.Tensor]:
-    """The boxes and scores of the proposals that the head would be given."""
-    canvas, size = scale_and_pad(image, method.settings.test)
-    rpn = method.detector.first_stage(canvas, size[None], method.score_anchors)
-    boxes, logits, _, valid = proposals_of(method, rpn, size, method.settings.test.post_nms_top_n)
-    return to_original(boxes[valid], size, image), tf.sigmoid(logits[valid])
+def propose(
+    method: Method, image: tf.Tensor, about: About, maps: Sequence[tf.Tensor] = ()
+) -> tuple[tf.Tensor, tf.Tensor]:
+    """The boxes and logits of the proposals that the head would be given."""
+    seen = see(method, image, about, maps)
+    boxes, logits, _, valid = seen.proposals
+    return to_original(boxes[valid], seen.size, image), logits[valid]
 
 
-def few_and_many(method: Method, rpn: FirstStage, size: tf.Tensor) -> tuple[PaddedProposals, PaddedProposals]:
-    """The proposals that the head is given, and those that recall is measured on."""
-    count = method.settings.test.post_nms_top_n
+def see(method: Method, image: tf.Tensor, about: About, maps: Sequence[tf.Tensor] = ()) -> Seen:
+    settings = method.settings
+    canvas, size = scale_and_pad(image, settings.test)
+    ids = tf.reshape(about.image_id, [1])
+    rpn = method.detector.first_stage(canvas, size[None], method.score_anchors, maps, ids)
+    count = settings.test.post_nms_top_n
     most = count if method.detector.portable else max(count, RECALL_PROPOSALS)
-    many = proposals_of(method, rpn, size, most)
-    if chooses_for_itself(method):
-        return proposals_of(method, rpn, size, count), many
-    # NMS is greedy, so its best few are the start of its best many.
-    return PaddedProposals(*(field[:, :count] for field in many)), many
-
-
-def proposals_of(method: Method, rpn: FirstStage, size: tf.Tensor, count: int) -> PaddedProposals:
-    layer = proposal_layer(method, training=False, count=count)
-    return layer(rpn.logits, rpn.deltas, rpn.anchors, size[None], rpn.level_sizes)
+    if settings.proposals.source:
+        scale = tf.gather(tf.cast(size / tf.shape(image)[:2], tf.float32), [1, 0, 1, 0])
+        rows = tf.concat([about.proposals * tf.concat([scale, [1]], 0), tf.zeros((most, 5))], 0)
+        many = as_proposals(tf.reshape(rows[:most], [1, most, 5]))
+    else:
+        layer, seeds = testing_layer(method, most), tf.reshape(about.seeds, [1, 2])
+        many = layer(
+            rpn.logits, rpn.deltas, rpn.anchors, size[None], rpn.level_sizes, seeds=seeds, image_ids=ids
+        )
+    return Seen(canvas, size, rpn, PaddedProposals(*(field[:, :count] for field in many)), many)
 
 
 def detections_of(

@@ -2,19 +2,26 @@
 
 import os
 from collections.abc import Iterable, Mapping
+from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from frcnn.custom_code.errors import custom_code_errors
+from frcnn.data.identity import fingerprint
+from frcnn.data.records import Split
 from frcnn.disk.array_files import Arrays
 from frcnn.errors import InputError, input_errors
+from frcnn.evaluation.proposal_recall import LIMITS
+from frcnn.inference.source_file import ProposalFile
 from frcnn.machine.runtime import start_tensorflow
 from frcnn.runs.consent import require_consent
+from frcnn.runs.first_weights import source_digest
 from frcnn.runs.inputs import Inputs, changes_since, code_digests
 from frcnn.runs.run import Run
-from frcnn.settings.config import known_settings
+from frcnn.settings.config import Config, known_settings
 
 if TYPE_CHECKING:
     from frcnn.inference.predictor import Predictor
+    from frcnn.inference.source_run import ProposingRun
     from frcnn.method import Method
 
 # The settings whose code a trained network needs. A rule and callbacks are for training.
@@ -57,6 +64,7 @@ def load_method(
     from_the_run = {key: paths for key, paths in needed.items() if key not in run.changes}
     require_consent(run, [path for paths in from_the_run.values() for path in paths], trust_code)
     _refuse_changed_code(run, from_the_run)
+    _refuse_changed_source(run)
     weights = checkpoint if isinstance(checkpoint, dict) else run.checkpoints.weights(checkpoint)
     start_tensorflow()
     from frcnn.method.create import create_method
@@ -64,7 +72,49 @@ def load_method(
     with custom_code_errors(needed):
         method = create_method(run.settings, len(run.classes), portable=portable)
     method.detector.restore(weights, run.path)
+    method._source = open_source(run.settings, trust_code)
     return method
+
+
+def open_source(config: Config, trust_code: bool) -> "ProposalFile | ProposingRun | None":
+    """What `proposals.source` names."""
+    source = config.proposals.source
+    if source is None:
+        return None
+    if config.proposals.is_from_a_file:
+        return ProposalFile(Path(source).expanduser())
+    run = Run(Path(source).expanduser())
+    count = max(config.proposals.post_nms_top_n, config.test.post_nms_top_n, LIMITS[-1])
+    predictor = load(run, trust_code=trust_code, settings={"test.post_nms_top_n": count})
+    from frcnn.inference.source_run import ProposingRun
+
+    return ProposingRun(predictor)
+
+
+def check_source(method: "Method", run: Run, split: Split) -> None:
+    """Before a run is shown a split. Ids may begin anew in each, so a file of ids serves only its own."""
+    source = method._source
+    if source is None:
+        return
+    if not (
+        source.by_name or "proposals.source" in run.changes or fingerprint(split) in run.inputs.data.values()
+    ):
+        raise InputError(
+            f"{run.settings.proposals.source} knows images by their ids, and these are not the images that "
+            f"{run} had. Name the proposals for them: --set proposals.source=FILE"
+        )
+    source.check([split])
+
+
+def _refuse_changed_source(run: Run) -> None:
+    if "proposals.source" not in run.changes:
+        for change in changes_since(
+            Inputs(source=run.inputs.source), Inputs(source=source_digest(run.settings))
+        ):
+            raise InputError(
+                f"{run} was trained with other proposals: {change}. To use these all the same, name them: "
+                f"--set proposals.source={run.settings.proposals.source}"
+            )
 
 
 def as_run(run: str | os.PathLike[str]) -> Run:

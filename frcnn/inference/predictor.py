@@ -1,6 +1,7 @@
 """A detector ready for use on images."""
 
 import os
+import zlib
 from collections.abc import Callable, Sequence
 from typing import Any, overload
 
@@ -11,11 +12,12 @@ from numpy.typing import NDArray
 from frcnn.custom_code.errors import custom_code_errors
 from frcnn.custom_code.tracing import run_or_explain
 from frcnn.data.images import read_image
-from frcnn.data.records import Category, Image
+from frcnn.data.records import Category, Example, Image
 from frcnn.detections import Detections, Proposed
 from frcnn.errors import InputError, input_errors
-from frcnn.inference.graph import IMAGE_SPEC, find, propose
+from frcnn.inference.graph import ABOUT_SPEC, IMAGE_SPEC, NOTHING_KNOWN, About, find, propose
 from frcnn.method.hooks import Method
+from frcnn.method.proposals import chooses_for_itself
 from proposal import resolve_backend
 
 Picture = Image | str | os.PathLike[str]
@@ -32,8 +34,15 @@ class Predictor:
         resolve_backend(method.settings.proposals.backend)  # to raise here, and not inside a PyFunc
         self.class_names = [category.name for category in classes]
         self._method = method
-        self._find = tf.function(lambda image: find(method, image), [IMAGE_SPEC], autograph=False)
-        self._propose = tf.function(lambda image: propose(method, image), [IMAGE_SPEC], autograph=False)
+        signature = [IMAGE_SPEC, ABOUT_SPEC]
+        self._find = tf.function(lambda image, about: find(method, image, about), signature, autograph=False)
+        self._propose = tf.function(
+            lambda image, about: propose(method, image, about), signature, autograph=False
+        )
+        weights = method.detector.named_weights()
+        self._state = [
+            w.value for name, w in weights.items() if name.startswith("method.") and not w.trainable
+        ]
 
     @overload
     def detect(self, rgb_image: Picture) -> Detections: ...
@@ -41,7 +50,7 @@ class Predictor:
     def detect(self, rgb_image: list[Picture]) -> list[Detections]: ...
     def detect(self, rgb_image: Any) -> Any:
         """The objects in an image, best first, in that image's pixels."""
-        return _for_each(rgb_image, lambda image: self._detect_and_propose(image)[0])
+        return _for_each(rgb_image, self._detect_in)
 
     @overload
     def propose(self, rgb_image: Picture) -> Proposed: ...
@@ -49,32 +58,60 @@ class Predictor:
     def propose(self, rgb_image: list[Picture]) -> list[Proposed]: ...
     def propose(self, rgb_image: Any) -> Any:
         """The proposals that the head is given, best first, in the image's pixels."""
-        return _for_each(rgb_image, lambda image: Proposed(*self._run(self._propose, image)))
+
+        def of_one(image: Image, path: str | None) -> Proposed:
+            boxes, logits = self._run(self._propose, image, about(self._method, image, path))
+            return Proposed(boxes, tf.sigmoid(logits).numpy())
+
+        return _for_each(rgb_image, of_one)
+
+    def _detect_in(self, image: Image, path: str | None) -> Detections:
+        return self._detect_and_propose(image, about(self._method, image, path))[0]
 
     def _detect_and_propose(
-        self, rgb_image: Image, graph: Any = None, *maps: np.ndarray
+        self, rgb_image: Image, known: About, graph: Any = None, *maps: np.ndarray
     ) -> tuple[Detections, NDArray[np.float32]]:
-        boxes, scores, labels, proposals = self._run(graph or self._find, rgb_image, *maps)
+        boxes, scores, labels, proposals = self._run(graph or self._find, rgb_image, known, *maps)
         return Detections(boxes, scores, labels, [self.class_names[label] for label in labels]), proposals
 
-    def _run(self, graph: Any, image: Image, *maps: np.ndarray) -> list[np.ndarray]:
-        if image.dtype != np.uint8 or image.shape[2:] != (3,) or not image.size:
-            raise InputError(
-                f"detect takes a uint8 RGB array of shape (height, width, 3), or a path, "
-                f"not {image.dtype} of shape {image.shape}"
-            )
+    def _run(self, graph: Any, *inputs: Any) -> list[np.ndarray]:
+        """Any state of the method is put back, so that a result depends on its image alone."""
+        before = [variable.read_value() for variable in self._state]
         with input_errors(), custom_code_errors(self._method.settings.custom_code):
             found = run_or_explain(
-                lambda: graph(image, *maps), lambda: graph.python_function(*map(tf.constant, (image, *maps)))
+                lambda: graph(*inputs),
+                lambda: graph.python_function(*tf.nest.map_structure(tf.constant, inputs)),
             )
+        for variable, value in zip(self._state, before, strict=True):
+            variable.assign(value)
         return [tensor.numpy() for tensor in found]
 
 
-def _for_each(images: Any, function: Callable[[Image], Any]) -> Any:
+def about(method: Method, image: Image, origin: Example | str | None) -> About:
+    """For an image of a dataset, of a file, or from nowhere."""
+    known = NOTHING_KNOWN
+    if isinstance(origin, Example):
+        known = known._replace(image_id=str(origin.id).encode(errors="replace"))
+    if chooses_for_itself(method):  # by its pixels, so that `detect` and `evaluate` agree
+        checksum = zlib.crc32(np.ascontiguousarray(image).data)
+        known = known._replace(seeds=np.array([method.settings.train.seed, checksum], np.int64))
+    if method._source is not None:
+        source = method._source
+        rows = source.of_example(origin) if isinstance(origin, Example) else source.of_image(image, origin)
+        known = known._replace(proposals=rows)
+    return known._replace(image_id=tf.constant(known.image_id))
+
+
+def _for_each(images: Any, function: Callable[[Image, str | None], Any]) -> Any:
     # Nested lists of numbers are one image, as they are to NumPy.
     if isinstance(images, list | tuple) and not any(isinstance(item, list | tuple) for item in images[:1]):
         return [_for_each(image, function) for image in images]
-    if isinstance(images, str | os.PathLike):
-        with input_errors():
-            images = read_image(os.fspath(images))
-    return function(np.asarray(images))
+    path = os.fspath(images) if isinstance(images, str | os.PathLike) else None
+    with input_errors():
+        image = np.asarray(images) if path is None else read_image(path)
+    if image.dtype != np.uint8 or image.shape[2:] != (3,) or not image.size:
+        raise InputError(
+            f"detect takes a uint8 RGB array of shape (height, width, 3), or a path, "
+            f"not {image.dtype} of shape {image.shape}"
+        )
+    return function(image, path)

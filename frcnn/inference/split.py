@@ -3,7 +3,7 @@
 from collections.abc import Iterator, Sequence
 from contextlib import closing
 from pathlib import Path
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 import tensorflow as tf
@@ -17,8 +17,8 @@ from frcnn.detections import Detections
 from frcnn.display.drawing import draw_boxes
 from frcnn.features.frozen import FrozenFeatures, frozen_features
 from frcnn.features.store import is_store
-from frcnn.inference.graph import IMAGE_SPEC, find, scale_and_pad
-from frcnn.inference.predictor import Predictor
+from frcnn.inference.graph import ABOUT_SPEC, IMAGE_SPEC, find, scale_and_pad
+from frcnn.inference.predictor import Predictor, about
 from frcnn.method.hooks import Method
 
 
@@ -45,33 +45,38 @@ def detect_all(
 ) -> Outputs:
     method, graph = predictor._method, None
     if features:
-        signature = [IMAGE_SPEC, *features.specs]
-        graph = tf.function(lambda image, *maps: find(method, image, maps), signature, autograph=False)
+        signature = [IMAGE_SPEC, ABOUT_SPEC, *features.specs]
+        graph = tf.function(
+            lambda image, known, *maps: find(method, image, known, maps), signature, autograph=False
+        )
     inputs = load_inputs(method, examples, features, "Detecting" if progress else None)
-    found = [predictor._detect_and_propose(image, graph, *maps) for image, *maps in inputs]
+    found = [predictor._detect_and_propose(image, known, graph, *maps) for image, known, *maps in inputs]
     return Outputs([detections for detections, _ in found], [proposals for _, proposals in found])
 
 
 def load_inputs(
     method: Method, examples: Sequence[Example], features: FrozenFeatures | None, title: str | None
-) -> Iterator[list[np.ndarray]]:
-    """Each example's pixels, and then any maps from `features`. A `title` brings a progress bar."""
-    test = method.settings.test
+) -> Iterator[list[Any]]:
+    """`inputs_of` each example, loaded ahead. A `title` brings a progress bar."""
 
-    def load(number: int) -> list[np.ndarray]:
-        image = pixels(examples[number])
-        if features is None:
-            return [image]
-        scaling = test.short_side, test.max_side, test.stretch
-        maps = features.of_test_image(
-            examples[number], scaling, lambda read: scale_and_pad(tf.constant(read), test)
-        )
-        return [image, *(x[None] for x in maps)]
+    def load(number: int) -> list[Any]:
+        return inputs_of(method, examples[number], features)
 
     with closing(load_ahead(load, range(len(examples)), min(method.settings.train.workers, 2))) as loaded:
         yield from tqdm(
             loaded, title, len(examples), unit="image", leave=False, disable=None if title else True
         )
+
+
+def inputs_of(method: Method, example: Example, features: FrozenFeatures | None) -> list[Any]:
+    """Its pixels, its `About`, and any maps from `features`."""
+    image, test = pixels(example), method.settings.test
+    known = about(method, image, example)
+    if features is None:
+        return [image, known]
+    scaling = test.short_side, test.max_side, test.stretch
+    maps = features.of_test_image(example, scaling, lambda read: scale_and_pad(tf.constant(read), test))
+    return [image, known, *(x[None] for x in maps)]
 
 
 def draw_detections(image: Image, found: Detections, min_score: float) -> Image:

@@ -9,18 +9,23 @@ from frcnn.method.hooks import Method
 from frcnn.method.losses import mean_over_sample, smooth_l1
 from frcnn.method.records import BACKGROUND, IGNORED, Forward, Labels, Prediction, Pyramid, Sample, Stage
 from frcnn.method.targets import label_by_iou, sample
+from frcnn.model.features import Features
+from frcnn.model.first_stage import FirstStage, RPNOutputs
 from frcnn.model.roi_align import Pooled
 
 __all__ = [
     "BACKGROUND",
     "IGNORED",
     "Batch",
+    "Features",
+    "FirstStage",
     "Forward",
     "Labels",
     "Method",
     "Pooled",
     "Prediction",
     "Pyramid",
+    "RPNOutputs",
     "Sample",
     "ScoredBoxes",
     "Stage",

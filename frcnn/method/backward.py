@@ -1,6 +1,6 @@
 """The gradient of a pass's losses, with what each live cut lets through."""
 
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Collection, Iterable, Mapping, Sequence
 from functools import partial
 from typing import Any
 
@@ -18,9 +18,13 @@ from frcnn.settings.train import BUILT_IN_LOSSES
 class Recording:
     """A forward pass on a tape, which can be differentiated for any of its losses."""
 
-    def __init__(self, method: Method, batch: Batch, step: tf.Tensor) -> None:
+    def __init__(
+        self, method: Method, batch: Batch, step: tf.Tensor, watched: Iterable[keras.Variable] = ()
+    ) -> None:
+        """`watched` are frozen weights that a gradient will be asked for all the same."""
         self._method = method
         with tf.GradientTape(persistent=True) as self.tape:
+            self.tape.watch([weight.value for weight in watched if weight.value.dtype.is_floating])
             self.forward, cuts = forward(method, batch, step, self.tape)
             self.cuts = [cut for cut in cuts if cut.settings.live]
             self.losses = _checked(method.losses(self.forward), method)

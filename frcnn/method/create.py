@@ -1,16 +1,15 @@
 """Settings to a method, bound to a new network."""
 
-import inspect
 from contextlib import nullcontext
 
 import keras
 import tensorflow as tf
 
-from frcnn.custom_code.import_paths import import_callable
+from frcnn.custom_code.import_paths import check_options, import_callable
 from frcnn.errors import InputError
-from frcnn.method.forward import chooses_for_itself
 from frcnn.method.hooks import Method
-from frcnn.model.detector import Detector
+from frcnn.method.proposals import chooses_for_itself
+from frcnn.model.detector import SEED_STATE, Detector
 from frcnn.model.layers import seeded_initializers
 from frcnn.settings.config import Config
 
@@ -19,6 +18,8 @@ def create_method(config: Config, classes: int, seed: int | None = None, portabl
     """Give no `seed` when the weights are about to be restored. `portable` keeps to ops that export."""
     kind = _method_class(config)
     detector = Detector(config.model, classes, seed, portable)
+    for part in config.train.freeze:
+        getattr(detector, part).trainable = False
     # Not all that a method draws at random need be a weight, which would be restored.
     own_seed = config.train.seed if seed is None else seed
     with seeded_initializers(own_seed, "method") if config.method.name else nullcontext():
@@ -36,12 +37,7 @@ def _method_class(config: Config) -> type[Method]:
     kind = Method if name is None else import_callable(name, "method.name")
     if not (isinstance(kind, type) and issubclass(kind, Method)):
         raise InputError(f"method.name: {name} is not a subclass of frcnn.Method")
-    try:
-        inspect.signature(kind).bind(**options)
-    except TypeError as error:
-        raise InputError(
-            f"method.options do not fit {kind.__name__}{inspect.signature(kind)}: {error}"
-        ) from None
+    check_options(kind, options, "method.options")
     return kind
 
 
@@ -63,6 +59,7 @@ def _own_weights(method: Method) -> dict[str, keras.Variable]:
     named, seen = {}, {id(weight) for weight in method.detector.named_weights().values()}
     for attribute, value in vars(method).items():
         weights: list[object] = []
+        generators: list[keras.Variable] = []
         for held in tf.nest.flatten(value) if isinstance(value, list | tuple | dict) else [value]:
             if isinstance(held, keras.layers.Layer) and not held.built:
                 raise InputError(
@@ -74,6 +71,12 @@ def _own_weights(method: Method) -> dict[str, keras.Variable]:
                     f"{type(method).__name__}.{attribute} must be a keras.Variable, not a tf.Variable"
                 )
             weights += held.weights if isinstance(held, keras.layers.Layer) else [held]
+            if isinstance(held, keras.layers.Layer):
+                generators += [v for v in held.variables if id(v) not in set(map(id, held.weights))]
+            if isinstance(held, keras.random.SeedGenerator):
+                generators.append(held.state)
+        for position, state in enumerate(generators):
+            named[f"method.{attribute}.{position}{SEED_STATE}"] = state
         for position, weight in enumerate(w for w in weights if isinstance(w, keras.Variable)):
             if id(weight) not in seen:
                 seen.add(id(weight))

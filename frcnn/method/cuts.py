@@ -12,7 +12,7 @@ import tensorflow as tf
 
 from frcnn.method.records import Sample
 from frcnn.method.second_stage import Regions
-from frcnn.model.detector import FirstStage
+from frcnn.model.first_stage import FirstStage
 from frcnn.settings.config import Config
 from frcnn.settings.train import GradientSettings
 from proposal.layer import PaddedProposals

@@ -12,9 +12,10 @@ from frcnn.method.losses import head_losses, rpn_losses
 from frcnn.method.records import IGNORED, Forward, Labels, Prediction, Pyramid, Sample
 from frcnn.method.targets import label_by_iou, sample
 from frcnn.model.detector import Detector
-from frcnn.model.neck import Features
+from frcnn.model.features import Features
+from frcnn.model.first_stage import FirstStage, RPNOutputs
 from frcnn.settings.config import Config
-from proposal import Candidates, ProposalConfig, choose_by_nms
+from proposal import Candidates, Choice, ProposalConfig, choose_by_nms
 from proposal.boxes import Indices
 from proposal.layer import PaddedProposals
 
@@ -32,16 +33,26 @@ class Method:
     stages: tuple[str, ...] = ("head",)  # each refines the boxes of the one before
     settings: Config
     detector: Detector
+    _source: Any = None  # what `proposals.source` names, once it has been opened
 
     def build(self) -> None:
         """Make any weights: Keras variables and built layers that are attributes, or in lists or dicts."""
 
-    def score_anchors(self, features: Features) -> tuple[tf.Tensor, tf.Tensor]:
-        """Logits (B, A) and deltas (B, A, 4) from `features.maps`, in (level, row, column, shape) order."""
+    def score_anchors(self, features: Features) -> tuple[tf.Tensor, tf.Tensor] | RPNOutputs:
+        """Logits (B, A) and deltas (B, A, 4) for `features.anchors`, or `RPNOutputs` for anything else."""
         return self.detector.rpn(features)
 
-    def choose_proposals(self, candidates: Candidates, config: ProposalConfig, training: bool) -> Indices:
-        """The rows of one image's candidates that become its proposals, best first."""
+    def label_anchors(self, rpn: FirstStage, batch: Batch) -> Labels:
+        """What each of `rpn.anchors` is taught if it is sampled. Any class stands for "an object"."""
+        train = self.settings.train
+        anchors = rpn.anchors if rpn.anchors.shape.rank == 3 else rpn.anchors[None]
+        limits = train.anchor_positive_iou, train.anchor_negative_iou
+        return label_by_iou(anchors, batch, *limits, keep_closest=True, ignore_crowds=train.ignore_crowds)
+
+    def choose_proposals(
+        self, candidates: Candidates, config: ProposalConfig, training: bool
+    ) -> Indices | Choice:
+        """The rows of one image's candidates that become its proposals, best first, or a `Choice` of them."""
         return choose_by_nms(candidates, config)
 
     def label_regions(self, boxes: tf.Tensor, batch: Batch, stage: str) -> Labels:

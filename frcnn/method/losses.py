@@ -7,7 +7,7 @@ so a batch can be split over passes and devices without changing its gradient.
 import tensorflow as tf
 
 from frcnn.method.records import Prediction, Sample
-from frcnn.model.detector import FirstStage
+from frcnn.model.first_stage import FirstStage
 from frcnn.model.head import DELTA_WEIGHTS
 from proposal.tf_boxes import encode
 

@@ -1,6 +1,8 @@
 """The method as the trainer sees it: weights, their gradient on a batch, and figures for the log."""
 
 import math
+from collections.abc import Iterator
+from contextlib import contextmanager
 from typing import Any
 
 import tensorflow as tf
@@ -8,6 +10,7 @@ import tensorflow as tf
 from frcnn.batches.batch import Batch
 from frcnn.errors import InputError
 from frcnn.method.backward import Recording
+from frcnn.method.checks import python_state, refuse_changes
 from frcnn.method.cuts import Carried, Cut, gradient_at
 from frcnn.method.hooks import Method
 from proposal.tf_boxes import area, iou
@@ -21,6 +24,9 @@ class Objective:
         self._method = method
         self.weights = method.detector.named_weights()
         self.trained = method.detector.trained_weights()
+        if not self.trained:
+            raise InputError("Every weight is frozen, so there is nothing to train. See train.freeze")
+        self.given = method.settings.proposals.post_nms_top_n if method.settings.proposals.source else 0
         # The log's keys for each live cut start with this.
         self.carried = {
             group: "carried" if group == "gradient" else f"{group.removeprefix('cuts.')}_carried"
@@ -48,6 +54,13 @@ class Objective:
                 )
             sums[group] = _carried_sums(recording, cut, carried[cut.name])
         return dense, sums
+
+    @contextmanager
+    def without_hidden_state(self) -> Iterator[None]:
+        """Around a step: refuse state that the method keeps where no checkpoint would hold it."""
+        before = python_state(self._method)
+        yield
+        refuse_changes(self._method, before)
 
     def figures(self, sums: Sums, images: int) -> dict[str, float | None]:
         """For the log, beside the losses."""

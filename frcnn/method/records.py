@@ -6,7 +6,7 @@ from typing import NamedTuple
 import tensorflow as tf
 
 from frcnn.batches.batch import Batch
-from frcnn.model.detector import FirstStage
+from frcnn.model.first_stage import FirstStage
 from frcnn.model.head import DELTA_WEIGHTS
 from frcnn.model.roi_align import Pooled
 from proposal.layer import PaddedProposals
@@ -55,6 +55,9 @@ class Pyramid(NamedTuple):
 
     maps: list[tf.Tensor]  # each (B, height, width, channels), finest first
     pool: Callable[[tf.Tensor], Pooled]  # RoIAlign, at boxes (B, R, 4)
+    image_sizes: tf.Tensor | None = None  # (B, 2)
+    image_ids: tf.Tensor | None = None  # (B,)
+    training: bool = False
 
 
 class Prediction(NamedTuple):

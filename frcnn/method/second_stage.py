@@ -6,7 +6,7 @@ import tensorflow as tf
 
 from frcnn.method.hooks import Method
 from frcnn.method.records import Prediction, Pyramid
-from frcnn.model.neck import Features
+from frcnn.model.features import Features
 from frcnn.model.roi_align import Pooled
 
 
@@ -33,7 +33,8 @@ def predict(method: Method, stage: str, features: Features, regions: Regions) ->
         pooled = method.detector.pool(features, boxes)
         return pooled if regions.objectness is None else _gated(pooled, regions.objectness)
 
-    logits, deltas = method.predict(Pyramid(features.maps, pool), regions.sampled_at, stage)
+    pyramid = Pyramid(features.maps, pool, features.image_sizes, features.image_ids, bool(features.training))
+    logits, deltas = method.predict(pyramid, regions.sampled_at, stage)
     return Prediction(regions.measured_from, regions.valid, logits, deltas)
 
 

@@ -112,7 +112,7 @@ def sample(
 def sample_of_many(
     boxes: tf.Tensor, labels: Labels, keys: tf.Tensor, batch: Batch, count: int, positive_share: float
 ) -> Sample:
-    """The same as `sample`, for uniform `keys` and boxes (N, 4).
+    """The same as `sample`, for uniform `keys` only.
 
     A GPU ranks by sorting, so only the keys above a bar are ranked. Over twice the number needed are expected
     to clear it. The chance of too few, or of too many for `places`, is under 1e-15.
@@ -128,7 +128,9 @@ def sample_of_many(
     rows = tf.where(found, tf.searchsorted(so_far, places, out_type=tf.int64), 0)
     row, iou, label, keys = (tf.gather(x, rows, batch_dims=1) for x in (*labels, keys))
     few = Labels(row, iou, tf.where(found, label, IGNORED))
-    chosen = sample(tf.gather(boxes, rows), few, keys, batch, count, positive_share)
+    chosen = sample(
+        tf.gather(boxes, rows, batch_dims=boxes.shape.rank - 2), few, keys, batch, count, positive_share
+    )
     return chosen._replace(index=tf.gather(rows, chosen.index, batch_dims=1))
 
 

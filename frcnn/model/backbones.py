@@ -7,6 +7,7 @@ from frcnn.errors import InputError
 from frcnn.model.dinov2 import DINOv2
 from frcnn.model.layers import Conv, Module, seeded_initializers
 from frcnn.model.resnet import ResNet
+from frcnn.model.vgg import VGG16
 from frcnn.settings.model import BACKBONE_STRIDES, DINOV2_WIDTHS, RESNET_LAYOUTS, ModelSettings
 
 
@@ -73,6 +74,8 @@ def build_backbone(settings: ModelSettings, seed: int | None) -> Module:
         return ResNet(settings.backbone, stages, settings.frozen_stages, seed or 0)
     if settings.backbone in DINOV2_WIDTHS:
         return DINOv2(settings.backbone, settings.dinov2_layers, settings.frozen_stages, seed or 0)
+    if settings.backbone == "vgg16":
+        return VGG16(stages, settings.frozen_stages, seed or 0)
     if settings.backbone == "tiny":
         return Tiny(stages, settings.frozen_stages, seed or 0)
     return OwnBackbone(settings.backbone, stages, settings.frozen_stages == 5, seed)

@@ -5,7 +5,7 @@ Shapes use one letter for each dimension: B images, A anchors, R regions, G true
 
 from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any
 
 import keras
 import numpy as np
@@ -14,25 +14,20 @@ import tensorflow as tf
 from frcnn.errors import InputError
 from frcnn.model.anchors import pyramid_anchors
 from frcnn.model.backbones import OwnBackbone, build_backbone
+from frcnn.model.features import Features, as_features
+from frcnn.model.first_stage import FirstStage, as_first_stage
 from frcnn.model.head import Head
 from frcnn.model.layers import Module
-from frcnn.model.neck import Features, as_features, build_neck
+from frcnn.model.neck import build_neck
 from frcnn.model.precision import compute_dtype
 from frcnn.model.roi_align import Pooled, blend_by_gather, blend_by_sparse_product, roi_align, summarize
 from frcnn.model.rpn import RPN
 from frcnn.settings.model import ModelSettings
 
 PARTS = ("backbone", "neck", "rpn", "head")
+SEED_STATE = ".seed_state"  # ends the name of a random generator's variable
 PIXEL_MEAN = np.array([0.485, 0.456, 0.406], np.float32) * 255  # of ImageNet, in RGB
 PIXEL_STD = np.array([0.229, 0.224, 0.225], np.float32) * 255
-
-
-class FirstStage(NamedTuple):
-    features: Features
-    logits: tf.Tensor  # (B, A)
-    deltas: tf.Tensor  # (B, A, 4)
-    anchors: tf.Tensor  # (A, 4)
-    level_sizes: tf.Tensor  # int32 (L,), the anchors on each level
 
 
 class Detector(Module):
@@ -68,15 +63,21 @@ class Detector(Module):
         sizes: tf.Tensor,
         score_anchors: Callable[[Features], Any] | None = None,
         maps: Sequence[tf.Tensor] = (),
+        image_ids: tf.Tensor | None = None,
+        training: bool = False,
     ) -> FirstStage:
         """`maps` are `backbone_maps(images, sizes)`, where those are already known."""
-        canvas = tf.shape(images)[1:3]
         maps = [_cast(x, self.precision) for x in maps or self.backbone_maps(images, sizes)]
         features = as_features(self.neck(maps), maps[-1])
-        logits, deltas = (score_anchors or self.rpn)(features)
-        anchors = pyramid_anchors(self.settings, features.shapes, canvas)
-        level_sizes = features.shapes[:, 0] * features.shapes[:, 1] * self.rpn.anchors_per_cell
-        return FirstStage(features, logits, deltas, anchors, level_sizes)
+        shapes = features.table().shapes
+        features = features._replace(
+            anchors=pyramid_anchors(self.settings, shapes, tf.shape(images)[1:3]),
+            level_sizes=shapes[:, 0] * shapes[:, 1] * self.rpn.anchors_per_cell,
+            image_sizes=sizes,
+            image_ids=image_ids if tf.is_tensor(image_ids) else tf.fill([images.shape[0]], ""),
+            training=training,
+        )
+        return as_first_stage((score_anchors or self.rpn)(features), features)
 
     def pool(self, features: Features, boxes: tf.Tensor) -> Pooled:
         """At boxes (B, R, 4)."""
@@ -107,6 +108,9 @@ class Detector(Module):
         """Set every weight, or say which one of those from `source` does not fit."""
         have = {name: value.shape for name, value in values.items()}
         need = {name: tuple(weight.shape) for name, weight in self.named_weights().items()}
+        for name in need.keys() - have.keys():
+            if name.endswith(SEED_STATE):  # which may as well start afresh
+                del need[name]
         if misfits := sorted(name for name in have | need if have.get(name) != need.get(name)):
             name = misfits[0]
             raise InputError(

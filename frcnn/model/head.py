@@ -2,6 +2,7 @@
 
 import tensorflow as tf
 
+from frcnn.model import vgg
 from frcnn.model.layers import Dense, Module
 from frcnn.model.precision import compute_dtype
 from frcnn.model.resnet import Stage, stage_channels
@@ -13,7 +14,7 @@ DELTA_WEIGHTS = (10.0, 10.0, 5.0, 5.0)
 
 
 class Head(Module):
-    """Two hidden layers, or the ResNet's last stage, and then the two predictors."""
+    """Two hidden layers, or the backbone's last stage, and then the two predictors."""
 
     def __init__(
         self, settings: ModelSettings, inputs: tuple[int, int], classes: int, seed: int, name: str = "head"
@@ -21,14 +22,15 @@ class Head(Module):
         """`inputs` are the channels of the pooled grid, and of the summary."""
         super().__init__(name)
         self.classes, self.precision = classes, compute_dtype(settings)
-        self.stage = Stage(name, settings.backbone, 4, seed) if settings.head == "last_stage" else None
-        if self.stage is not None:
+        self.stage = None
+        if settings.head == "last_stage" and settings.backbone != "vgg16":
+            self.stage = Stage(name, settings.backbone, 4, seed)
             width, self.hidden = stage_channels(settings.backbone)[-1], []
         else:
-            width = settings.head_width
+            width, first = (vgg.HEAD_WIDTH, 6) if settings.head == "last_stage" else (settings.head_width, 1)
             self.hidden = [
-                Dense(f"{name}.fc1", (settings.roi_size**2 * inputs[0], width), seed, gain=1 / 3),
-                Dense(f"{name}.fc2", (width, width), seed, gain=1 / 3),
+                Dense(f"{name}.fc{first}", (settings.roi_size**2 * inputs[0], width), seed, gain=1 / 3),
+                Dense(f"{name}.fc{first + 1}", (width, width), seed, gain=1 / 3),
             ]
         self.logits = Dense(f"{name}.logits", (width, classes + 1), seed, std=0.01)
         self.boxes = classes if settings.class_boxes else 1

@@ -1,29 +1,11 @@
 """Necks: the backbone's maps to those that the RPN and RoIAlign read."""
 
 from collections.abc import Sequence
-from typing import NamedTuple
 
 import tensorflow as tf
 
 from frcnn.model.layers import Conv, Dense, Module, unit_scale
 from frcnn.settings.model import ModelSettings
-
-
-class Features(NamedTuple):
-    """L maps, finest first, and the same values as one table, so that one lookup can reach any level."""
-
-    maps: list[tf.Tensor]  # each (B, height, width, channels)
-    table: tf.Tensor  # float32 (B, cells, channels), cells in (level, row, column) order
-    shapes: tf.Tensor  # int32 (L, 2)
-    starts: tf.Tensor  # int32 (L,), each level's first cell
-    base: tf.Tensor | None  # the backbone's last map
-
-
-def as_features(maps: Sequence[tf.Tensor], base: tf.Tensor | None = None) -> Features:
-    shapes = tf.stack([tf.shape(x)[1:3] for x in maps])
-    table = tf.concat([tf.reshape(x, [x.shape[0], -1, x.shape[-1]]) for x in maps], axis=1)
-    starts = tf.cumsum(shapes[:, 0] * shapes[:, 1], exclusive=True)
-    return Features(list(maps), tf.cast(table, tf.float32), shapes, starts, base)
 
 
 class FPN(Module):

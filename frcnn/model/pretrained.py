@@ -2,7 +2,7 @@
 
 import math
 import re
-from collections.abc import Iterable, Mapping
+from collections.abc import Collection, Iterable, Mapping
 from pathlib import Path
 
 import ml_dtypes  # noqa: F401  (teaches NumPy bfloat16)
@@ -39,7 +39,7 @@ def pretrained_weights(
 ) -> dict[str, np.ndarray]:
     """From the state dict of `settings.weights`, for a detector whose weights have these names and shapes."""
     state = StateDict({name.removeprefix("dinov2."): value for name, value in saved.items()})
-    wanted = [name for name in shapes if re.match(r"backbone\.|head\.layer4\.", name)]
+    wanted = [name for name in shapes if re.match(r"backbone\.|head\.(layer4|fc6|fc7)\.", name)]
     mismatch = f"model.weights {settings.weights} is not a {settings.backbone}"
     try:
         if settings.backbone in DINOV2_WIDTHS:
@@ -47,6 +47,13 @@ def pretrained_weights(
             values = dinov2_weights(state, blocks)
             spare = ["classifier", "embeddings.mask_token"]
             spare += [f"encoder.layer.{block}." for block in range(blocks, DINOV2_BLOCKS)]
+        elif settings.backbone == "vgg16":
+            values = vgg_weights(state, wanted)
+            spare = (
+                ["head.fc.", "classifier.6."]
+                if settings.head == "last_stage"
+                else ["head.", "pre_logits.", "classifier."]
+            )
         else:
             values = resnet_weights(state, wanted, settings.norm_epsilon)
             spare = ["fc."] if any("layer4." in name for name in wanted) else ["fc.", "layer4."]
@@ -70,6 +77,23 @@ def resnet_weights(state: Arrays, names: Iterable[str], epsilon: float) -> dict[
         scale = state[f"{norm}.weight"] / np.sqrt(state[f"{norm}.running_var"] + np.float32(epsilon))
         bias = state[f"{norm}.bias"] - state[f"{norm}.running_mean"] * scale
         values |= {f"{layer}.kernel": kernel, f"{layer}.scale": scale, f"{layer}.bias": bias}
+    return values
+
+
+def vgg_weights(state: Arrays, names: Collection[str]) -> dict[str, np.ndarray]:
+    """The convolutions, and fc6 and fc7 if they are among `names`, under timm's keys or torchvision's."""
+    values = {}
+    convs = sorted({name.rpartition(".")[0] for name in names if name.startswith("backbone.")})
+    for conv, number in zip(convs, (0, 2, 5, 7, 10, 12, 14, 17, 19, 21, 24, 26, 28), strict=True):
+        values[f"{conv}.kernel"] = state[f"features.{number}.weight"].transpose(2, 3, 1, 0)
+        values[f"{conv}.bias"] = state[f"features.{number}.bias"]
+    if "head.fc6.kernel" in names:
+        of_timm = "pre_logits.fc1.weight" in state
+        layers = ("pre_logits.fc1", "pre_logits.fc2") if of_timm else ("classifier.0", "classifier.3")
+        for ours, theirs, side in zip(("head.fc6", "head.fc7"), layers, (7, 1), strict=True):
+            kernel = state[f"{theirs}.weight"]  # with the channels first
+            values[f"{ours}.kernel"] = kernel.reshape(len(kernel), -1, side * side).T.reshape(-1, len(kernel))
+            values[f"{ours}.bias"] = state[f"{theirs}.bias"]
     return values
 
 

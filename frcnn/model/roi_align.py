@@ -11,8 +11,8 @@ from typing import NamedTuple
 
 import tensorflow as tf
 
+from frcnn.model.features import Features
 from frcnn.model.layers import unit_scale
-from frcnn.model.neck import Features
 from frcnn.settings.model import BACKBONE_STRIDES, ModelSettings
 
 Blend = Callable[[tf.Tensor, tf.Tensor, tf.Tensor], tf.Tensor]
@@ -44,13 +44,14 @@ def summarize(base: tf.Tensor, boxes: tf.Tensor, stride: int) -> tf.Tensor:
 def roi_align(features: Features, boxes: tf.Tensor, settings: ModelSettings, blend: Blend) -> tf.Tensor:
     """Pool boxes (B, R, 4), in image pixels, to (B, R, size, size, channels)."""
     images, regions = boxes.shape[:2]
+    table = features.table()
     if settings.roi_context:
         margin = settings.roi_context * (boxes[..., 2:] - boxes[..., :2])
         boxes += tf.concat([-margin, margin], axis=-1)
     strides = [stride for stride in settings.strides if stride in BACKBONE_STRIDES]
     # int64, since TensorFlow does int32 arithmetic on the host even where there is a GPU.
-    starts, shapes = tf.cast(features.starts, tf.int64), tf.cast(features.shapes, tf.int64)
-    first_cell = tf.range(images, dtype=tf.int64)[:, None] * tf.cast(tf.shape(features.table)[1], tf.int64)
+    starts, shapes = tf.cast(table.starts, tf.int64), tf.cast(table.shapes, tf.int64)
+    first_cell = tf.range(images, dtype=tf.int64)[:, None] * tf.cast(tf.shape(table.cells)[1], tf.int64)
     level = _choose_level(boxes, strides, settings.roi_canonical_size)
     start = tf.reshape(first_cell + tf.gather(starts, level), [-1, 1, 1])
     level, boxes = tf.reshape(level, [-1]), tf.reshape(boxes, [-1, 4])
@@ -59,12 +60,12 @@ def roi_align(features: Features, boxes: tf.Tensor, settings: ModelSettings, ble
     y, y_weight = _taps(boxes[:, 1:2], boxes[:, 3:4], shapes[:, :1], settings)
     x, x_weight = _taps(boxes[:, 0:1], boxes[:, 2:3], shapes[:, 1:], settings)
 
-    size, channels = settings.roi_size, features.table.shape[-1]
+    size, channels = settings.roi_size, table.cells.shape[-1]
     flat = [-1, (2 * settings.roi_samples) ** 2]
     cells = (start + y * shapes[:, 1:, None])[:, :, None, :, None] + x[:, None, :, None, :]
     weights = y_weight[:, :, None, :, None] * x_weight[:, None, :, None, :]
     pooled = blend(
-        tf.reshape(features.table, [-1, channels]), tf.reshape(cells, flat), tf.reshape(weights, flat)
+        tf.reshape(table.cells, [-1, channels]), tf.reshape(cells, flat), tf.reshape(weights, flat)
     )
     return tf.reshape(pooled, [images, regions or -1, size, size, channels])
 

@@ -4,8 +4,8 @@ from collections.abc import Callable
 
 import tensorflow as tf
 
+from frcnn.model.features import Features, Table
 from frcnn.model.layers import Conv, Module
-from frcnn.model.neck import Features
 
 
 class RPN(Module):
@@ -18,13 +18,16 @@ class RPN(Module):
         self.logits = Conv("rpn.logits", (1, channels, anchors_per_cell), seed, std=0.01)
         self.deltas = Conv("rpn.deltas", (1, channels, 4 * anchors_per_cell), seed, std=0.01)
 
-    def call(self, features: Features) -> tuple[tf.Tensor, tf.Tensor]:
+    def __call__(self, features: Features) -> tuple[tf.Tensor, tf.Tensor]:
         """Logits (B, A) and deltas (B, A, 4), in float32."""
-        images, count = features.table.shape[0], self.anchors_per_cell
-        levels = [tf.reshape(self.predict(x, _everywhere), [images, -1, 5 * count]) for x in features.maps]
+        return super().__call__(features.table())
+
+    def call(self, table: Table) -> tuple[tf.Tensor, tf.Tensor]:
+        images, count = table.cells.shape[0], self.anchors_per_cell
+        levels = [tf.reshape(self.predict(x, _everywhere), [images, -1, 5 * count]) for x in table.maps]
         outputs = tf.concat(levels, axis=1)
         if type(self).predict is RPN.predict:  # another may look further than 3 x 3, and gets plain autodiff
-            outputs = self._with_sparse_gradient(outputs, features)
+            outputs = self._with_sparse_gradient(outputs, table)
         logits, deltas = tf.split(outputs, [count, 4 * count], axis=-1)
         return tf.reshape(logits, [images, -1]), tf.reshape(deltas, [images, -1, 4])
 
@@ -36,7 +39,7 @@ class RPN(Module):
             tf.cast(hidden, tf.float32), kernel, tf.concat([self.logits.bias, self.deltas.bias], 0)
         )
 
-    def _with_sparse_gradient(self, outputs: tf.Tensor, features: Features) -> tf.Tensor:
+    def _with_sparse_gradient(self, outputs: tf.Tensor, table: Table) -> tf.Tensor:
         """`outputs`, with the same gradient at a fraction of the cost.
 
         Losses touch a few hundred sampled anchors out of up to 240,000. So the backward pass repeats
@@ -45,18 +48,18 @@ class RPN(Module):
         weights = [weight.value for weight in self.weights]
 
         @tf.custom_gradient
-        def attach(outputs: tf.Tensor, table: tf.Tensor, *_: tf.Tensor) -> tuple[tf.Tensor, Callable]:
+        def attach(outputs: tf.Tensor, cells: tf.Tensor, *_: tf.Tensor) -> tuple[tf.Tensor, Callable]:
             def gradient(upstream: tf.Tensor) -> list[tf.Tensor | None]:
                 upstream = tf.reshape(tf.convert_to_tensor(upstream), [-1, outputs.shape[2]])
                 touched = tf.where(tf.reduce_sum(tf.abs(upstream), axis=-1) != 0)
                 with tf.GradientTape(watch_accessed_variables=False) as tape:
-                    tape.watch([table, *weights])
-                    again = self.predict(_patches(touched, features._replace(table=table)), _at_centre)
-                return [None, *tape.gradient(again, [table, *weights], tf.gather(upstream, touched[:, 0]))]
+                    tape.watch([cells, *weights])
+                    again = self.predict(_patches(touched, table._replace(cells=cells)), _at_centre)
+                return [None, *tape.gradient(again, [cells, *weights], tf.gather(upstream, touched[:, 0]))]
 
             return outputs, gradient
 
-        return attach(tf.stop_gradient(outputs), features.table, *map(tf.convert_to_tensor, weights))
+        return attach(tf.stop_gradient(outputs), table.cells, *map(tf.convert_to_tensor, weights))
 
 
 def _everywhere(x: tf.Tensor, kernel: tf.Tensor, bias: tf.Tensor) -> tf.Tensor:
@@ -68,17 +71,17 @@ def _at_centre(patches: tf.Tensor, kernel: tf.Tensor, bias: tf.Tensor) -> tf.Ten
     return patches @ tf.reshape(kernel, [patches.shape[1], -1]) + bias
 
 
-def _patches(cells: tf.Tensor, features: Features) -> tf.Tensor:
+def _patches(cells: tf.Tensor, table: Table) -> tf.Tensor:
     """The 3 x 3 cells around `cells` (N, 1), counted through all the images: (N, 9 * channels)."""
-    per_image = tf.cast(tf.shape(features.table)[1], tf.int64)
+    per_image = tf.cast(tf.shape(table.cells)[1], tf.int64)
     image, cell = cells // per_image, cells % per_image
-    starts, shapes = tf.cast(features.starts, tf.int64), tf.cast(features.shapes, tf.int64)
+    starts, shapes = tf.cast(table.starts, tf.int64), tf.cast(table.shapes, tf.int64)
     level = tf.reduce_sum(tf.cast(cell >= starts, tf.int64), axis=1, keepdims=True) - 1
     start, height, width = (tf.gather(x, level) for x in (starts, shapes[:, 0], shapes[:, 1]))
     y = (cell - start) // width + [-1, -1, -1, 0, 0, 0, 1, 1, 1]
     x = (cell - start) % width + [-1, 0, 1] * 3
     inside = (y >= 0) & (y < height) & (x >= 0) & (x < width)
     rows = image * per_image + tf.where(inside, start + y * width + x, 0)
-    channels = features.table.shape[-1]
-    patches = tf.gather(tf.reshape(features.table, [-1, channels]), rows)
+    channels = table.cells.shape[-1]
+    patches = tf.gather(tf.reshape(table.cells, [-1, channels]), rows)
     return tf.reshape(patches * tf.cast(inside, tf.float32)[..., None], [-1, 9 * channels])

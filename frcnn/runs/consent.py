@@ -42,7 +42,12 @@ def require_consent(run: "Run", paths: Iterable[str], trust_code: bool) -> None:
 def signature(settings: Config, inputs: Inputs, create_key: bool = False) -> str | None:
     """None for settings that name no code, and where there is no key."""
     key = _key(create_key) if settings.custom_code else None
-    signed = json.dumps([settings.custom_code, settings.method.options, inputs.code], sort_keys=True)
+    options = [
+        settings.method.options,
+        settings.gradient.options,
+        *(each.options for each in settings.train.callbacks),
+    ]
+    signed = json.dumps([settings.custom_code, options, inputs.code], sort_keys=True)
     return hmac.new(key, signed.encode(), "sha256").hexdigest() if key else None
 
 

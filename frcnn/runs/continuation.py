@@ -44,6 +44,8 @@ def check_continuation(run: Run, config: Config, inputs: Inputs) -> None:
         free.add("train.feature_cache")
     if run.inputs.weights and inputs.weights:
         free |= {"model.weights", "train.init_from"}
+    if run.inputs.source and inputs.source:
+        free.add("proposals.source")
     differences = [
         f"{key} was {json.dumps(old.get(key))}, and is now {json.dumps(new.get(key))}"
         for key in new | old

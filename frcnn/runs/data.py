@@ -1,9 +1,10 @@
 """A run's data: what it was trained on, and so what it may be scored on."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
+from types import MappingProxyType
 from typing import NamedTuple
 
 from frcnn.data.identity import fingerprint
@@ -18,6 +19,9 @@ from frcnn.runs.run import Run
 from frcnn.settings.config import Config
 from frcnn.settings.data import LOCATION_FIELDS, DataSettings
 
+Planned = Mapping[Path, Trained]  # by folder, what the runs of a study will have been trained on
+NONE_PLANNED: Planned = MappingProxyType({})
+
 
 class TrainingData(NamedTuple):
     train: Split
@@ -26,13 +30,11 @@ class TrainingData(NamedTuple):
     fingerprints: dict[str, str]  # for `Inputs.data`
 
 
-def load_for_training(config: Config, run: Run | None, earlier: Trained | None = None) -> TrainingData:
-    """`run` is the one that is continued, if any. `earlier` stands in for the runs that it builds on."""
+def load_for_training(config: Config, run: Run | None, planned: Planned = NONE_PLANNED) -> TrainingData:
+    """`run` is the one that is continued, if any."""
     recorded = run.trained_on() if run and run.has_work else None
-    if not config.builds_on:
-        earlier = Trained()
-    elif earlier is None:
-        earlier = recorded or _inherited(config, run)  # those runs may be gone by now
+    # The runs that it builds on may be gone by now.
+    earlier = recorded if recorded and config.builds_on else _inherited(config, run, planned)
     train, val = load_training(config.data, seen=earlier.pictures, measure_depth=run is None)
     fingerprints = {"train": fingerprint(train), "val": fingerprint(val)}
     trained = recorded or Trained(pictures(train, config.data)).joined(earlier)
@@ -49,6 +51,8 @@ def load_for_scoring(run: Run, name: str | None) -> Split:
     """The part of a split that the run was not trained on, with the run's classes."""
     data = run.settings.data
     trained = trained_on(run, data)
+    if "proposals.source" in run.changes:
+        trained = trained.joined(trained_by_source(run.settings))
     if str(run) in trained.unknown and is_held_out(data, name):
         split = load_split(data, name, run.classes)
         if fingerprint(split) == run.inputs.data["val"]:
@@ -74,15 +78,23 @@ def trained_on(run: Run, elsewhere: DataSettings) -> Trained:
     return Trained(unknown=(str(run),)).joined(earlier)
 
 
+def trained_by_source(config: Config, planned: Planned = NONE_PLANNED) -> Trained:
+    """What the run that `proposals.source` names was trained on."""
+    return _inherited(replace(config, train=replace(config.train, init_from=None)), None, planned)
+
+
 def input_files(run: Run, split: Split) -> list[Path]:
     named = [Path(getattr(run.settings.data, key) or "") for key in ("train_annotations", "val_annotations")]
     return named + [example.source for example in split.examples if isinstance(example.source, Path)]
 
 
-def _inherited(config: Config, run: Run | None) -> Trained:
+def _inherited(config: Config, run: Run | None, planned: Planned = NONE_PLANNED) -> Trained:
     """What the runs that `config` builds on were trained on. `run` is its own, if that has begun."""
     trained = Trained()
     for path in config.builds_on:
+        if path in planned:
+            trained = trained.joined(planned[path])
+            continue
         if run is None or not run.has_work:
             earlier: Run | None = Run(path)
         else:  # they may have moved together, and a later run may have taken the name

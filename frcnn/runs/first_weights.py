@@ -1,4 +1,4 @@
-"""The weights that a run begins from: another run's, a file's, or the Hugging Face hub's."""
+"""What a run takes from elsewhere: its first weights, from a run, a file or the hub, and any proposals."""
 
 import re
 from pathlib import Path
@@ -8,6 +8,7 @@ from frcnn.disk.array_files import Arrays, array_digest
 from frcnn.disk.files import file_digest
 from frcnn.errors import InputError
 from frcnn.model.pretrained import read_safetensors
+from frcnn.runs.folder import RunFolder
 from frcnn.runs.run import Run
 from frcnn.settings.config import Config
 
@@ -24,7 +25,7 @@ def first_weights(config: Config, download: bool = True) -> FirstWeights:
     """Both are empty for a run that begins from random weights."""
     if config.train.init_from is not None:
         arrays = Run(Path(config.train.init_from).expanduser()).checkpoints.weights()
-        return FirstWeights(arrays, {"digest": array_digest(*(arrays[name] for name in sorted(arrays)))})
+        return FirstWeights(arrays, {"digest": _digest_of(arrays)})
     if config.model.weights is None:
         return FirstWeights({}, {})
     path, revision = _find(config.model.weights, download)
@@ -38,6 +39,21 @@ def identity_at_hand(config: Config) -> dict[str, str]:
         return first_weights(config, download=False).identity
     except InputError:
         return {}
+
+
+def source_digest(config: Config) -> str | None:
+    """Of `proposals.source`: its bytes, or its last weights. None if there is none, or not yet."""
+    if config.proposals.source is None:
+        return None
+    path = Path(config.proposals.source).expanduser()
+    if config.proposals.is_from_a_file:
+        return file_digest(path).hex()[:16] if path.is_file() else None
+    checkpoints = RunFolder(path).checkpoints
+    return _digest_of(checkpoints.weights())[:16] if checkpoints.steps() else None
+
+
+def _digest_of(weights: Arrays) -> str:
+    return array_digest(*(weights[name] for name in sorted(weights)))
 
 
 def _find(weights: str, download: bool) -> tuple[Path, str | None]:

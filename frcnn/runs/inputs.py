@@ -10,7 +10,7 @@ from frcnn.custom_code.modules import SHIPPED
 from frcnn.runs.provenance import code_fingerprint
 from frcnn.settings.config import Config
 
-Kind = Literal["data", "code", "weights", "precision"]
+Kind = Literal["data", "code", "weights", "precision", "proposals"]
 _SPLITS = {"train": "the training split", "val": "the validation split", "scored": "the scored images"}
 
 
@@ -32,14 +32,20 @@ class Inputs:
     code: Mapping[str, str] = field(default_factory=dict)  # from `code_digests`
     weights: Mapping[str, str] = field(default_factory=dict)  # the first: "digest", and any hub "revision"
     precision: str = "auto"
+    source: str | None = None  # a digest of `proposals.source`
 
     @classmethod
     def of_record(cls, record: Mapping[str, Any], settings: Config) -> "Inputs":
         data, code, weights = (dict(record[key]) for key in ("data", "custom_code", "first_weights"))
-        return cls(data, code, weights, settings.model.precision)
+        return cls(data, code, weights, settings.model.precision, record.get("proposal_source"))
 
     def as_record(self) -> dict[str, Any]:
-        return {"data": self.data, "custom_code": self.code, "first_weights": self.weights}
+        return {
+            "data": self.data,
+            "custom_code": self.code,
+            "first_weights": self.weights,
+            "proposal_source": self.source,
+        }
 
     def seen(self, where: str, asked: Config | None = None) -> Iterator[Seen]:
         """`asked` are the settings of a study's arm."""
@@ -50,6 +56,8 @@ class Inputs:
         if self.weights:
             named_by = asked and (asked.model.weights, asked.train.init_from)
             yield Seen("weights", "the first weights", self.weights["digest"][:16], where, named_by)
+        if self.source:
+            yield Seen("proposals", "proposals.source", self.source, where, asked and asked.proposals.source)
         if self.precision != "auto":
             yield Seen("precision", "model.precision", self.precision, where, asked and asked.model.precision)
 

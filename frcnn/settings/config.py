@@ -1,11 +1,12 @@
 """Recipes and `--set` overrides to checked, frozen settings."""
 
 import difflib
+import os
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from dataclasses import asdict, dataclass, field
 from importlib import resources
 from io import StringIO
-from pathlib import Path, PurePath
+from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -45,6 +46,8 @@ class Config:
             )
         if self.gradient.live and not any(map(self.train.loss_weight, self.gradient.losses or ["any"])):
             raise ValueError("gradient.losses all have weight 0 in train.loss_weights, so nothing is carried")
+        if self.gradient.live and self.proposals.source:
+            raise ValueError("proposals.source does not come from this RPN, so gradient.rule must be stop")
         if self.method.name is None:  # the losses of one's own method are checked when it is traced
             self._check_built_in_losses()
 
@@ -77,7 +80,10 @@ class Config:
     @property
     def builds_on(self) -> list[Path]:
         """The folders of the runs that this one takes something from."""
-        return [Path(self.train.init_from).expanduser()] if self.train.init_from is not None else []
+        runs = [] if self.train.init_from is None else [Path(self.train.init_from).expanduser()]
+        if self.proposals.source and not self.proposals.is_from_a_file:
+            runs.append(Path(self.proposals.source).expanduser())
+        return runs
 
     @property
     def custom_code(self) -> dict[str, tuple[str, ...]]:
@@ -86,7 +92,7 @@ class Config:
             "model.backbone": (self.model.backbone,),
             "method.name": (self.method.name or "",),
             "gradient.rule": (self.gradient.rule,),
-            "train.callbacks": self.train.callbacks,
+            "train.callbacks": tuple(callback.name for callback in self.train.callbacks),
         }
         return {setting: paths for setting, paths in named.items() if any(":" in path for path in paths)}
 
@@ -102,9 +108,9 @@ def with_settings(config: Config, changes: Flat) -> Config:
 
 
 def with_absolute_paths(config: Config) -> Config:
-    """So that a run's data is found from any folder."""
+    """So that a run's data and proposals are found from any folder."""
     values = flatten(config)
-    keys = [f"data.{name}" for name in LOCATION_FIELDS]
+    keys = [*(f"data.{name}" for name in LOCATION_FIELDS), "proposals.source"]
     return validate(
         values | {key: str(Path(values[key]).expanduser().resolve()) for key in keys if values[key]}
     )
@@ -158,8 +164,8 @@ def read_recipe(
 
 def _leaves(tree: Mapping[str, Any], prefix: str = "") -> Iterator[tuple[str, Any]]:
     for key, value in tree.items():
-        # No setting lies deeper.
-        if isinstance(value, Mapping) and prefix.count(".") < 2:
+        # An option may itself be a mapping.
+        if isinstance(value, Mapping) and (prefix.count(".") < 2 or prefix.startswith("cuts.")):
             yield from _leaves(value, f"{prefix}{key}.")
         else:
             yield f"{prefix}{key}", value
@@ -176,13 +182,13 @@ def known_settings(tree: Mapping[str, Any], source: str) -> Flat:
         group, _, name = key.rpartition(".")
         if group == "train.loss_weights":
             valid[key] = 1.0
-        elif group == "method.options":
+        elif group in ("method.options", "gradient.options"):
             valid[key] = value
         elif group.rpartition(".")[0] == "cuts":
-            valid |= {f"{group}.{setting}": default for setting, default in asdict(CutSettings()).items()}
+            valid |= {f"{group}.{setting}": default for setting, default in _leaves(asdict(CutSettings()))}
         if isinstance(value, bool) and key in valid and not isinstance(valid[key], bool):
             raise InputError(f"{source}: {key} cannot be {value}")  # pydantic would take it for a number
-        examples = ("method.options.NAME", "cuts.STAGE.rule", f"cuts.{name}.rule")
+        examples = ("method.options.NAME", "gradient.options.NAME", "cuts.STAGE.rule", f"cuts.{name}.rule")
         members = [member for member in (*valid, *examples) if member.startswith(f"{key}.")]
         if key in valid:
             values[key] = _plain(value)
@@ -205,8 +211,12 @@ def _plain(value: Any) -> Any:
     """A value from Python as a recipe would hold it: a path as text, and a class or a function by name."""
     if isinstance(value, list | tuple):
         return [_plain(item) for item in value]
-    if isinstance(value, PurePath | np.generic):
-        return str(value) if isinstance(value, PurePath) else value.item()
+    if isinstance(value, dict):
+        return {key: _plain(item) for key, item in value.items()}
+    if isinstance(value, np.generic):
+        return value.item()
+    if isinstance(value, os.PathLike):
+        return os.fspath(value)
     return import_path(value) if callable(value) else value
 
 

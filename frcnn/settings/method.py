@@ -3,7 +3,7 @@
 from dataclasses import dataclass, field
 from typing import Annotated
 
-from pydantic import AfterValidator, JsonValue
+from pydantic import AfterValidator, BeforeValidator, ConfigDict, JsonValue
 
 
 def _import_path(text: str) -> str:
@@ -13,6 +13,23 @@ def _import_path(text: str) -> str:
 
 
 ImportPath = Annotated[str, AfterValidator(_import_path)]
+
+
+@dataclass(frozen=True)
+class CallbackSettings:
+    """A subclass of `frcnn.Callback`, and the arguments of its constructor."""
+
+    __pydantic_config__ = ConfigDict(extra="forbid")
+
+    name: ImportPath
+    options: dict[str, JsonValue] = field(default_factory=dict)
+
+
+def _with_options(entry: object) -> object:
+    return {"name": entry} if isinstance(entry, str) else entry
+
+
+NamedCallback = Annotated[CallbackSettings, BeforeValidator(_with_options)]
 
 
 @dataclass(frozen=True)

@@ -52,14 +52,14 @@ class ModelSettings:
     precision: Literal["float32", "mixed_bfloat16", "auto"] = "float32"
 
     def __post_init__(self) -> None:
-        pretrained = (*RESNET_LAYOUTS, *DINOV2_WIDTHS)
+        pretrained = (*RESNET_LAYOUTS, "vgg16", *DINOV2_WIDTHS)
         if self.backbone not in ("tiny", *pretrained) and ":" not in self.backbone:
             raise ValueError(
                 f"backbone is {self.backbone!r}; use tiny, {', '.join(pretrained)} or package.module:function"
             )
         if self.weights and self.backbone not in pretrained:
             raise ValueError(
-                f"weights are for ResNets and DINOv2; set model.weights=null for backbone {self.backbone}"
+                f"weights are for pretrained backbones; set model.weights=null for backbone {self.backbone}"
             )
         if self.backbone in DINOV2_WIDTHS and self.neck == "fpn":
             raise ValueError(f"{self.backbone} gives a single map, so it needs neck simple or single")
@@ -67,8 +67,11 @@ class ModelSettings:
             raise ValueError(
                 f"dinov2_layers is {list(self.dinov2_layers)}; give them in rising order, once each"
             )
-        if self.head == "last_stage" and (self.neck != "single" or self.backbone not in RESNET_LAYOUTS):
-            raise ValueError("head last_stage needs neck single and a ResNet backbone")
+        has_last_stage = self.backbone in RESNET_LAYOUTS or (self.backbone, self.roi_size) == ("vgg16", 7)
+        if self.head == "last_stage" and (self.neck != "single" or not has_last_stage):
+            raise ValueError(
+                "head last_stage needs neck single and a ResNet backbone, or vgg16 with roi_size 7"
+            )
         if len(self.anchor_sizes) != len(self.strides):
             raise ValueError(
                 f"anchor_sizes needs one list for each of neck {self.neck}'s {len(self.strides)} level(s), "
@@ -95,9 +98,14 @@ class ProposalSettings:
     min_size: NonNegativeFloat = 0.0
     backend: str = "auto"
     implementation: Literal["py_func", "graph"] = "py_func"
+    source: Annotated[str, Field(min_length=1)] | None = None  # a run or a results file, in place of the RPN
 
     def __post_init__(self) -> None:
         self.config()  # which checks the back end's name
+
+    @property
+    def is_from_a_file(self) -> bool:
+        return self.source is not None and self.source.lower().endswith(".json")
 
     def config(self) -> ProposalConfig:
         return ProposalConfig(

@@ -4,9 +4,9 @@ import math
 from dataclasses import dataclass, field, fields
 from typing import Annotated, Literal
 
-from pydantic import Field, NonNegativeFloat, NonNegativeInt, PositiveFloat, PositiveInt
+from pydantic import Field, JsonValue, NonNegativeFloat, NonNegativeInt, PositiveFloat, PositiveInt
 
-from frcnn.settings.method import ImportPath
+from frcnn.settings.method import NamedCallback
 from frcnn.settings.model import Fraction
 from frcnn.settings.ranges import Count, CountOrZero, Processes, Rows, Side
 
@@ -43,6 +43,7 @@ class TrainSettings(InputSettings):
     steps: Count | None = 90_000
     epochs: Annotated[float, Field(gt=0, le=10**6)] = 12.0
     init_from: str | None = None
+    freeze: tuple[Literal["backbone", "neck", "rpn", "head"], ...] = ()
 
     anchors_per_image: Rows = 256
     anchor_positive_share: Fraction = 0.5
@@ -78,7 +79,7 @@ class TrainSettings(InputSettings):
     checkpoint_every: PositiveInt = 1000
     keep_checkpoints: Annotated[int, Field(ge=2)] = 3
     evaluate_every: PositiveInt | None = None
-    callbacks: tuple[ImportPath, ...] = ()
+    callbacks: tuple[NamedCallback, ...] = ()
 
     def __post_init__(self) -> None:
         super().__post_init__()
@@ -111,6 +112,7 @@ class GradientSettings:
     """Whether, and how, the head's losses reach the RPN through the proposals."""
 
     rule: str = "stop"
+    options: dict[str, JsonValue] = field(default_factory=dict)
     paths: tuple[Literal["sampling", "targets", "objectness"], ...] = ("sampling", "targets")
     losses: tuple[str, ...] | None = None  # all
     regions: Literal["all", "foreground"] = "all"
@@ -124,7 +126,10 @@ class GradientSettings:
             raise ValueError(
                 f"rule is {self.rule!r}; use {', '.join(BUILT_IN_RULES)} or package.module:function"
             )
-        changed = [field.name for field in fields(self) if getattr(self, field.name) != field.default]
+        if self.options and self.rule in BUILT_IN_RULES:
+            raise ValueError("options are for a rule of your own")
+        plain = [each for each in fields(self) if each.name != "options"]
+        changed = [each.name for each in plain if getattr(self, each.name) != each.default]
         if changed and not self.live:
             raise ValueError(f"{', '.join(changed)} would do nothing with rule stop; set rule=exact")
         if self.losses == () or not self.scale:

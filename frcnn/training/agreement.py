@@ -23,6 +23,7 @@ def agree(
     mine = {
         "settings": (settings, config.train.images_per_pass, config.train.evaluate_every),
         "data": inputs.data,
+        "proposals": inputs.source,
         "custom code": inputs.code,
         "checkpoints: --out must be one folder that all can read": step,
         "weights to start from": [zlib.crc32(weight.tobytes()) for weight in weights.values()],

@@ -21,6 +21,7 @@ class State:
     detector: Any  # as from `frcnn.load`, on the weights as they now are
     weights: Callable[[], dict[str, np.ndarray]]  # gives a copy of each, by name
     stop_requested: bool = False
+    metrics: dict[str, Any] | None = None  # the final ones, in `on_end`
 
     def stop(self) -> None:
         """End the run after this step. It is then saved and evaluated, and counts as finished."""
@@ -28,7 +29,7 @@ class State:
 
 
 class Callback:
-    """Give instances to `frcnn.train`, or name a subclass in `train.callbacks`.
+    """Give instances to `frcnn.train`, or name a subclass in `train.callbacks`, with any options.
 
     With several workers, only the first calls them. Their own attributes are not saved in checkpoints.
     """
@@ -41,3 +42,6 @@ class Callback:
 
     def on_validation(self, state: State) -> None:
         """After each evaluation that `train.evaluate_every` puts between steps. `state.log` has val_AP."""
+
+    def on_end(self, state: State) -> None:
+        """Once the run has been evaluated and saved. `state.metrics` has its scores."""

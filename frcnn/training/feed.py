@@ -5,7 +5,7 @@ from functools import lru_cache
 
 import tensorflow as tf
 
-from frcnn.batches.batch import Batch, Show, load_ahead, make_batch, show_pixels
+from frcnn.batches.batch import Batch, Given, Show, load_ahead, make_batch, show_pixels
 from frcnn.batches.plan import Planner
 from frcnn.data.records import Example
 from frcnn.settings.train import TrainSettings
@@ -23,8 +23,9 @@ class Feed:
         size: int,
         first_step: int,
         show: Show = show_pixels,
+        given: Given | None = None,
     ) -> None:
-        self._show = show
+        self._show, self._given = show, given
         self._examples, self._settings, self._devices = examples, settings, cluster.devices
         self._plan = lru_cache(maxsize=8)(Planner(examples, settings))
         shares = [range(first, first + size) for first in range(0, settings.batch_size, size)]
@@ -52,4 +53,6 @@ class Feed:
             return tf.nest.map_structure(tf.convert_to_tensor, self._batch(step, self._mine[share]))
 
     def _batch(self, step: int, slots: range) -> Batch:
-        return make_batch(self._examples, self._plan(step), slots, self._settings.seed, step, self._show)
+        return make_batch(
+            self._examples, self._plan(step), slots, self._settings.seed, step, self._show, self._given
+        )

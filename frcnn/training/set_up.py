@@ -8,13 +8,15 @@ import tensorflow as tf
 
 from frcnn.custom_code.import_paths import import_callable
 from frcnn.features.frozen import FrozenFeatures, frozen_features
+from frcnn.inference.load import open_source
 from frcnn.inference.predictor import Predictor
+from frcnn.method.checks import check_method
 from frcnn.method.create import create_method
 from frcnn.method.objective import Objective
 from frcnn.model.precision import chosen_precision
 from frcnn.runs.continuation import check_continuation
 from frcnn.runs.data import TrainingData
-from frcnn.runs.first_weights import first_weights, identity_at_hand
+from frcnn.runs.first_weights import first_weights, identity_at_hand, source_digest
 from frcnn.runs.folder import RunFolder
 from frcnn.runs.initialize import initialize
 from frcnn.runs.inputs import Inputs, code_digests
@@ -36,7 +38,9 @@ class Ready(NamedTuple):
     step: int  # how many are already done
 
 
-def set_up(config: Config, data: TrainingData, folder: RunFolder, cluster: Cluster) -> Ready:
+def set_up(
+    config: Config, data: TrainingData, folder: RunFolder, cluster: Cluster, trust_code: bool
+) -> Ready:
     """Nothing is written until all of it has loaded."""
     config = with_settings(config, {"model.precision": chosen_precision(config.model)})
     classes = data.train.classes
@@ -47,7 +51,9 @@ def set_up(config: Config, data: TrainingData, folder: RunFolder, cluster: Clust
     # What it is made from, by content.
     first = None if folder.checkpoints.steps() else first_weights(config)
     weights = first.identity if first else identity_at_hand(config)
-    inputs = Inputs(data.fingerprints, _imported_code(config), weights, config.model.precision)
+    inputs = Inputs(
+        data.fingerprints, _imported_code(config), weights, config.model.precision, source_digest(config)
+    )
     if run:
         check_continuation(run, config, inputs)
     if run and not first:
@@ -58,6 +64,9 @@ def set_up(config: Config, data: TrainingData, folder: RunFolder, cluster: Clust
         "graph" if config.proposals.implementation == "graph" else resolve_backend(config.proposals.backend)
     )
     method = create_method(config, len(classes), config.train.seed)
+    method._source = open_source(config, trust_code)
+    if method._source:
+        method._source.check([data.train, data.val])
     checkpoint = folder.checkpoints.to_resume()
     if checkpoint is None:
         step, notes = 0, initialize(method.detector, classes, config, first)
@@ -74,6 +83,7 @@ def set_up(config: Config, data: TrainingData, folder: RunFolder, cluster: Clust
         trainer.restore_optimizer(checkpoint)
     predictor = Predictor(method, classes)
     if config.method.name:
+        check_method(method, trainer.spec, cluster.replicas)
         predictor._find.get_concrete_function()  # a mistake in its detection must not wait for the last step
 
     if cluster.workers > 1:

@@ -60,7 +60,8 @@ class Trainer:
         self.pass_size = pass_size(settings, cluster.replicas)
         self._updater = Updater(objective.trained, settings)
         scalars = [tf.TensorSpec((), dtype) for dtype in (tf.int32, tf.float32, tf.float32)]
-        signature = [[batch_spec(self.pass_size, maps)] * cluster.devices, *scalars]
+        self.spec = batch_spec(self.pass_size, maps, objective.given)
+        signature = [[self.spec] * cluster.devices, *scalars]
         # A batch of one pass is one call. Handing each gradient to Python and back costs a small model dear.
         self._in_one = self.pass_size == settings.batch_size
         self.traced = tf.function(
@@ -81,7 +82,8 @@ class Trainer:
         totals = None
         for batches in passes:
             traced = partial(self._graph, batches, np.int32(step), np.float32(stop), rate)
-            more = run_or_explain(traced, partial(self._eager_pass, batches, step))
+            with self.objective.without_hidden_state():
+                more = run_or_explain(traced, partial(self._eager_pass, batches, step))
             totals = more if totals is None else self._add(totals, more)
         packed: Any = totals if self._in_one else self.traced_update(totals, rate)
         norm, stop_requests, *values = numbers = packed.numpy().tolist()

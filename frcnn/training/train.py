@@ -5,7 +5,7 @@ from collections.abc import Iterable, Mapping
 from typing import Any
 
 from frcnn.custom_code.errors import custom_code_errors
-from frcnn.custom_code.import_paths import import_callable
+from frcnn.custom_code.import_paths import check_options, import_callable
 from frcnn.errors import InputError, input_errors
 from frcnn.evaluation.report import Metrics
 from frcnn.machine.runtime import start_tensorflow
@@ -15,6 +15,7 @@ from frcnn.runs.folder import RunFolder
 from frcnn.runs.recipes import stated_settings
 from frcnn.runs.run import Run
 from frcnn.settings.config import known_settings, with_settings
+from frcnn.settings.method import CallbackSettings
 from frcnn.training.callbacks import Callback
 
 
@@ -65,11 +66,13 @@ def train(
             watchers = [*map(_named_callback, config.train.callbacks), *callbacks]
             if strays := [watcher for watcher in watchers if not isinstance(watcher, Callback)]:
                 raise InputError(f"callbacks takes instances of frcnn.Callback, not {strays[0]!r}")
-            return run_training(config, dataset, folder, watchers)
+            return run_training(config, dataset, folder, watchers, trust_code)
 
 
-def _named_callback(path: str) -> Callback:
+def _named_callback(named: CallbackSettings) -> Callback:
+    path = named.name
     kind = import_callable(path, "train.callbacks")
     if not (isinstance(kind, type) and issubclass(kind, Callback)):
         raise InputError(f"train.callbacks: {path} is not a subclass of frcnn.Callback")
-    return kind()
+    check_options(kind, named.options, "train.callbacks: the options")
+    return kind(**named.options)

@@ -9,6 +9,7 @@ from tqdm import tqdm
 from frcnn.batches.batch import show_pixels
 from frcnn.evaluation.report import Metrics, evaluate, format_metrics, score
 from frcnn.inference.split import Outputs
+from frcnn.method.proposals import given_by_source
 from frcnn.runs.data import TrainingData
 from frcnn.runs.folder import RunFolder
 from frcnn.runs.log import Line
@@ -24,14 +25,14 @@ from frcnn.training.validation import detect_together
 
 
 def run_training(
-    config: Config, data: TrainingData, folder: RunFolder, callbacks: Sequence[Callback]
+    config: Config, data: TrainingData, folder: RunFolder, callbacks: Sequence[Callback], trust_code: bool
 ) -> Metrics:
     """Returns the final metrics; on workers other than the chief, an empty dict."""
     if config.train.deterministic:
         tf.config.experimental.enable_op_determinism()
     cluster = Cluster(config.train.devices)
     with plain_errors(), folder.locked() if cluster.is_chief else nullcontext():
-        config, trainer, predictor, features, step = set_up(config, data, folder, cluster)
+        config, trainer, predictor, features, step = set_up(config, data, folder, cluster, trust_code)
         last_step = (Run(folder).ended_at if folder.has_begun else None) or config.train.length
         state = State(step, {}, folder.path, config, predictor, trainer.weights)
 
@@ -44,7 +45,8 @@ def run_training(
             return _keep_if_best(score(data.val, outputs.detections, None, config.test.scorer), state, folder)
 
         show = features.of_view if features else show_pixels
-        feed = Feed(data.train.examples, config.train, cluster, trainer.pass_size, step, show)
+        given = given_by_source(predictor._method)
+        feed = Feed(data.train.examples, config.train, cluster, trainer.pass_size, step, show, given)
         with closing(feed), closing(folder.open_log(step)) if cluster.is_chief else nullcontext() as log:
             loop = Loop(config.train, folder, cluster, trainer, feed, log, callbacks, state)
             run_steps(loop, last_step, lambda: validation_line(detect()))
@@ -56,6 +58,9 @@ def run_training(
         folder.draw_curves()
         # Last, since a run with its metrics counts as finished.
         metrics = evaluate(data.val, outputs.detections, outputs.proposals, folder.path, config.test.scorer)
+    state.metrics = metrics
+    for callback in callbacks:
+        callback.on_end(state)
     if features and (store := features.store):
         print(f"{store.describe()}. Read {store.hits:,} entries, and computed {store.misses:,}")
     if state.step < config.train.length:

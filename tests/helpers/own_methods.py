@@ -1,11 +1,15 @@
 """Methods, rules and callbacks that a user might write, sound and otherwise."""
 
+from typing import ClassVar
+
 import keras
 import numpy as np
 import tensorflow as tf
 
 import frcnn
-from frcnn.method import IGNORED
+from frcnn.method import IGNORED, RPNOutputs
+from proposal import Choice, exact_rule
+from proposal.gradients import perturbed
 from proposal.tf_boxes import area
 
 
@@ -136,3 +140,113 @@ class OnTheHost(frcnn.Method):
     def losses(self, forward):
         counts = tf.cast(tf.tile(forward.rpn.logits, [1, 4]), tf.int32) + 1
         return super().losses(forward) | {"mine": tf.reduce_sum(tf.cast(counts, tf.float32))}
+
+
+class Adapted(frcnn.Method):
+    """A layer before the stock RPN, put there in one of the ways that a user might try."""
+
+    def __init__(self, way="replace"):
+        self.way = way
+
+    def build(self):
+        self.adapter = keras.layers.Dense(self.settings.model.channels)
+        self.adapter.build((None, self.settings.model.channels))
+
+    def score_anchors(self, features):
+        maps = [self.adapter(level) for level in features.maps]
+        if self.way == "in place":
+            features.maps[:] = maps
+            return super().score_anchors(features)
+        if self.way == "twice":
+            first, second = map(super().score_anchors, (features, features._replace(maps=maps)))
+            return first[0] + second[0], first[1] * second[1] + second[1]
+        return super().score_anchors(features._replace(maps=maps))
+
+
+class Watching(frcnn.Method):
+    """Notes what its hooks are told, and halves the logits of its choice."""
+
+    seen: ClassVar = []
+
+    def score_anchors(self, features):
+        self.seen.append(("score_anchors", features.training))
+        logits, deltas = super().score_anchors(features)
+        return RPNOutputs(logits, deltas, extras={"ids": features.image_ids, "sizes": features.image_sizes})
+
+    def predict(self, pyramid, regions, stage):
+        self.seen.append(("predict", pyramid.training))
+        return super().predict(pyramid, regions, stage)
+
+    def choose_proposals(self, candidates, config, training):
+        rows, draw = super().choose_proposals(candidates, config, training), candidates.rng.random()
+        self.seen.append((candidates.image_id, draw, config.post_nms_top_n))
+        return Choice(rows, candidates.logits[rows] / 2, {"draw": draw})
+
+
+class SameChoice(frcnn.Method):
+    def choose_proposals(self, candidates, config, training):
+        return super().choose_proposals(candidates, config, training)
+
+
+def rule_with_options(context, d_boxes, d_logits, factor):
+    contexts.append(context)
+    return exact_rule(context, factor * d_boxes, factor * d_logits)
+
+
+class Unused(frcnn.Method):
+    def __init__(self, trainable=True):
+        self.trainable = trainable
+
+    def build(self):
+        self.spare = keras.Variable(1.0, trainable=self.trainable)
+
+
+class Counts(frcnn.Method):
+    def losses(self, forward):
+        return super().losses(forward) | {"count": tf.reduce_sum(tf.cast(forward.rpn.logits > 0, tf.float32))}
+
+
+class WithState(frcnn.Method):
+    """Dropout, and a running mean."""
+
+    def build(self):
+        self.dropout, self.mean = keras.layers.Dropout(0.5), keras.Variable(1.0, trainable=False)
+
+    def predict(self, pyramid, regions, stage):
+        pooled = pyramid.pool(regions)
+        return self.detector.head(pooled._replace(grid=self.dropout(pooled.grid, training=True)))
+
+    def losses(self, forward):
+        losses = super().losses(forward)
+        self.mean.assign(0.5 * self.mean + 0.5 * losses["head_class"])
+        return losses | {"head_class": losses["head_class"] / self.mean}
+
+
+class DrawsFromTensorFlow(frcnn.Method):
+    def predict(self, pyramid, regions, stage):
+        pooled = pyramid.pool(regions)
+        return self.detector.head(pooled._replace(grid=tf.nn.dropout(pooled.grid, 0.5)))
+
+
+ESTIMATE = perturbed(np.sign, samples=2, scale=1)
+
+
+class DrawsFromKeras(frcnn.Method):
+    def losses(self, forward):
+        return super().losses(forward) | {"mine": tf.reduce_sum(ESTIMATE(forward.rpn.logits))}
+
+
+class KeepsAMeanInPython(frcnn.Method):
+    mean = 0.0
+
+    def choose_proposals(self, candidates, config, training):
+        self.mean = 0.9 * self.mean + 0.1 * float(candidates.logits.mean())
+        return super().choose_proposals(candidates, config, training)
+
+
+class Ending(frcnn.Callback):
+    def __init__(self, name):
+        self.name = name
+
+    def on_end(self, state):
+        (state.out / self.name).write_text(f"{state.step} {state.metrics['images']}")

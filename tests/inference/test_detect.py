@@ -57,7 +57,7 @@ def detect(trained_run, loaded, tmp_path, monkeypatch):
         class Counting:
             calls = 0
 
-            def detect(self, image):
+            def _detect_in(self, image, path):
                 self.calls += 1
                 before(self.calls)
                 return loaded.detect(image)

@@ -8,7 +8,8 @@ import tensorflow as tf
 
 from detector_cases import plain_method
 from frcnn.inference.graph import find
-from frcnn.model.detector import FirstStage
+from frcnn.model.features import Features
+from frcnn.model.first_stage import FirstStage
 from overrides import configured
 
 REGIONS = np.array([[10, 10, 50, 50], [10, 10, 50, 34], [70, 70, 110, 110]], np.float32)  # IoU 0.6, and apart
@@ -17,9 +18,7 @@ SCORES = np.array([[0.6, 0.04, 0.36], [0.5, 0.3, 0.2], [0.01, 0.2, 0.79]], np.fl
 
 def detector_that_says(deltas, portable):
     """Proposes REGIONS, and gives them SCORES and `deltas` for each of two classes."""
-    rpn = FirstStage(
-        SimpleNamespace(maps=[]), tf.constant([[3.0, 2, 1]]), tf.zeros((1, 3, 4)), tf.constant(REGIONS), [3]
-    )
+    rpn = FirstStage(Features([]), tf.constant([[3.0, 2, 1]]), tf.zeros((1, 3, 4)), tf.constant(REGIONS), [3])
     head = (tf.math.log(SCORES[None]), tf.constant(np.broadcast_to(deltas, (1, 3, 2, 4)), tf.float32))
     return SimpleNamespace(
         first_stage=lambda *_: rpn, pool=lambda *_: None, head=lambda _: head, portable=portable

@@ -1,6 +1,7 @@
 """Box arithmetic and anchors, worked by hand."""
 
 import numpy as np
+import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 
 from proposal import tf_boxes
@@ -71,3 +72,11 @@ def test_the_tensorflow_twin_agrees():
     np.testing.assert_allclose(tf_boxes.iou(a[:, None], b), iou(a, b), atol=1e-6)
     np.testing.assert_array_equal(tf_boxes.clip(a, [30, 50]), clip(a, (30, 50)))
     assert not tf_boxes.encode(a, b, area(a) > 0)[:2].numpy().any()
+
+
+def test_each_iou_says_when_it_is_called_like_the_other():
+    three, five = np.zeros((3, 4), np.float32), np.zeros((5, 4), np.float32)
+    with pytest.raises(ValueError, match="pairs every box"):
+        iou(three[:, None], five)
+    with pytest.raises(ValueError, match="each box with its partner"):
+        tf_boxes.iou(three, five)

@@ -9,7 +9,7 @@ from frcnn.method import BACKGROUND, IGNORED, Labels, Prediction, Sample, sample
 from frcnn.method.forward import sample_anchors
 from frcnn.method.losses import head_losses, rpn_losses
 from frcnn.method.targets import match
-from frcnn.model.detector import FirstStage
+from frcnn.model.first_stage import FirstStage
 from frcnn.settings.config import Config, parse_overrides, with_settings
 from proposal.boxes import iou
 from proposal.layer import PaddedProposals
@@ -53,14 +53,18 @@ def test_anchor_labels_by_hand(ignore_crowds, negatives):
     ]
     batch = truth_batch([[0, 0, 10, 10], [50, 0, 60, 10], [100, 100, 140, 140]], crowd=[False, False, True])
     found = sample_anchors(
-        method(f"train.ignore_crowds={ignore_crowds}"), tf.constant(anchors, tf.float32), batch
+        method(f"train.ignore_crowds={ignore_crowds}"), at(tf.constant(anchors, tf.float32)), batch
     )
     assert chosen(found) == ([0, 3], negatives)
 
 
+def at(anchors):
+    return FirstStage(None, tf.zeros((1, len(anchors))), None, anchors, None)
+
+
 def test_an_image_without_objects_has_only_negatives():
     anchors = tf.constant(random_boxes(np.random.default_rng(0), 5))
-    assert chosen(sample_anchors(method(), anchors, truth_batch([[0, 0, 0, 0]]))) == ([], [0, 1, 2, 3, 4])
+    assert chosen(sample_anchors(method(), at(anchors), truth_batch([[0, 0, 0, 0]]))) == ([], [0, 1, 2, 3, 4])
 
 
 def test_regions_include_the_objects_but_not_crowds_or_padding():

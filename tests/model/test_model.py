@@ -10,7 +10,7 @@ from frcnn.inference.predictor import Predictor
 from frcnn.model import rpn
 from frcnn.model.anchors import pyramid_anchors
 from frcnn.model.detector import Detector
-from frcnn.model.neck import as_features
+from frcnn.model.features import as_features
 from frcnn.model.pretrained import pretrained_weights
 from frcnn.runs.first_weights import first_weights
 from frcnn.settings.model import ModelSettings

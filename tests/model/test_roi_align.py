@@ -5,7 +5,7 @@ import numpy as np
 import pytest
 import tensorflow as tf
 
-from frcnn.model.neck import as_features
+from frcnn.model.features import as_features
 from frcnn.model.roi_align import blend_by_gather, blend_by_sparse_product, roi_align
 from frcnn.settings.model import ModelSettings
 from proposal.gradients import check_gradient

@@ -67,7 +67,7 @@ def audit(config: Config) -> Audit:
 
     def sized(batch: Any, step: Any) -> dict[str, Any]:
         ops.extend(_ancestors(tf.nest.flatten(objective.gradients(batch, step))))
-        numeric = [y for op in ops for y in op.outputs if y.dtype not in (tf.resource, tf.variant)]
+        numeric = [y for op in ops for y in op.outputs if y.dtype not in (tf.resource, tf.variant, tf.string)]
         return {y.name: tf.size(y, tf.int64) * y.dtype.size for y in numeric}
 
     with mock.patch("frcnn.model.detector.on_cpu", return_value=False):

@@ -24,7 +24,7 @@ def command(recipe: str, repeats: int) -> None:
 
     from frcnn.inference.graph import scale_and_pad
     from frcnn.method.create import create_method
-    from frcnn.method.forward import proposal_layer
+    from frcnn.method.proposals import training_layer
     from frcnn.runs.initialize import initialize
 
     config = load_config(recipe)
@@ -42,7 +42,7 @@ def command(recipe: str, repeats: int) -> None:
     images = config.train.images_per_pass or config.train.batch_size
     sizes = tf.stack([size] * images)
     rpn = methods["stop"].detector.first_stage(tf.concat([canvas] * images, axis=0), sizes)
-    layer = tf.function(proposal_layer(methods["stop"], training=True), autograph=False)
+    layer = tf.function(training_layer(methods["stop"]), autograph=False)
     calls["the proposal layer alone"] = lambda: layer(
         rpn.logits, rpn.deltas, rpn.anchors, sizes, rpn.level_sizes
     )

@@ -9,13 +9,14 @@ import click
 import numpy as np
 
 import proposal
-from benchmarks.nms_peers import Prepare, installed_peers, torchvision_layer
+from benchmarks.nms_peers import Prepare, installed_peers, openvino_draws, torchvision_layer
 from benchmarks.nms_workloads import (
     NmsInput,
     RpnOutput,
     main_workloads,
     markdown_table,
     milliseconds,
+    noisy_draws,
     other_workloads,
     rpn_outputs,
     without_ties,
@@ -53,6 +54,7 @@ def command(data: Path | None, plot: Path | None, seconds: float) -> None:
     # The other peers take seconds for each of these.
     rival = {name: prepare for name, prepare in peers.items() if name.startswith("OpenVINO")}
     click.echo(_table("Other inputs", _race(ours | rival, other_workloads(single, pyramid), seconds)))
+    click.echo(_table("64 draws, 1000 / 100", _race_draws(single, pyramid, next(iter(rival), None), seconds)))
     torchvision = next((name for name in peers if name.startswith("torchvision")), None)
     click.echo(_table("Proposal layer", _race_layers(single, pyramid, torchvision, seconds)))
     if plot:
@@ -75,6 +77,34 @@ def _race(contenders: dict[str, Prepare], workloads: dict[str, list[NmsInput]], 
                 raise click.ClickException(f"{name} and proposal.nms keep different boxes on {workload}")
         for name, time in milliseconds(calls, seconds).items():
             times[name][workload] = time
+    return times
+
+
+def _race_draws(single: list[RpnOutput], pyramid: list[RpnOutput], peer: str | None, seconds: float) -> Times:
+    """The same boxes under 64 draws of Gumbel noise."""
+
+    def one_by_one(case: NmsInput) -> list[np.ndarray]:
+        return [proposal.nms(case.boxes, scores, case.threshold, case.limit) for scores in case.scores]
+
+    times: Times = {}
+    for workload, outputs in (("single map", single), ("pyramid", pyramid)):
+        cases = noisy_draws(outputs)
+        calls: dict[str, Sequence[Callable[[], Any]]] = {
+            "nms_many": [partial(proposal.nms_many, *case) for case in cases],
+            "64 calls of nms": [partial(one_by_one, case) for case in cases],
+        }
+        if peer:
+            calls[f"{peer}, one call"] = [openvino_draws(case) for case in cases]
+        expected = [np.concatenate(one_by_one(case)) for case in cases]
+        for name, each in calls.items():
+            for call, kept in zip(each, expected, strict=True):
+                found = np.hstack(call())
+                if not np.array_equal(found[found >= 0], kept):
+                    raise click.ClickException(
+                        f"{name} and proposal.nms keep different boxes on the {workload}"
+                    )
+        for name, time in milliseconds(calls, seconds).items():
+            times.setdefault(name, {})[workload] = time
     return times
 
 

@@ -38,11 +38,11 @@ def installed_peers() -> dict[str, Prepare]:
 
 
 @cache
-def _openvino_request(count: int, threshold: float, limit: int) -> Any:
+def _openvino_request(count: int, threshold: float, limit: int, classes: int = 1) -> Any:
     import openvino
     from openvino import opset13 as ops
 
-    inputs = [ops.parameter([1, count, 4], np.float32), ops.parameter([1, 1, count], np.float32)]
+    inputs = [ops.parameter([1, count, 4], np.float32), ops.parameter([1, classes, count], np.float32)]
     settings = np.array([limit]), np.array([threshold], np.float32), np.array([0], np.float32)
     node = ops.non_max_suppression(*inputs, *settings, sort_result_descending=False)
     model = openvino.Model([node.output(0)], inputs)
@@ -52,6 +52,13 @@ def _openvino_request(count: int, threshold: float, limit: int) -> Any:
 def _openvino(case: NmsInput) -> Callable[[], Any]:
     request = _openvino_request(len(case.boxes), case.threshold, case.limit)
     inputs = [case.boxes[None], case.scores[None, None]]
+    return lambda: request.infer(inputs, share_inputs=True, share_outputs=True)[0][:, 2]
+
+
+def openvino_draws(case: NmsInput) -> Callable[[], Any]:
+    """Each row of the scores as a class of its own, which OpenVINO shares out among its threads."""
+    request = _openvino_request(len(case.boxes), case.threshold, case.limit, len(case.scores))
+    inputs = [case.boxes[None], case.scores[None]]
     return lambda: request.infer(inputs, share_inputs=True, share_outputs=True)[0][:, 2]
 
 

@@ -82,6 +82,15 @@ def main_workloads(single: list[RpnOutput], pyramid: list[RpnOutput]) -> dict[st
     }
 
 
+def noisy_draws(outputs: list[RpnOutput], draws: int = 64) -> list[NmsInput]:
+    """Each image's 1000 best boxes, keeping 100, with its real logits plus Gumbel noise, made positive."""
+    rng, cases = np.random.default_rng(0), []
+    for rpn, case in zip(outputs, best_boxes(outputs, 1000, 100), strict=True):
+        scores = np.sort(rpn.logits)[:-1001:-1] + rng.gumbel(size=(draws, 1000))
+        cases.append(case._replace(scores=(scores - scores.min() + 1).astype(np.float32)))
+    return cases
+
+
 def other_workloads(single: list[RpnOutput], pyramid: list[RpnOutput]) -> dict[str, list[NmsInput]]:
     """Cases that a kernel tuned to the main ones could be slow on."""
     rng = np.random.default_rng(0)

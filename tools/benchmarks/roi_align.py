@@ -19,7 +19,7 @@ def command() -> None:
     start_tensorflow()
     import tensorflow as tf
 
-    from frcnn.model.neck import as_features
+    from frcnn.model.features import as_features
     from frcnn.model.roi_align import Blend, blend_by_gather, blend_by_sparse_product, roi_align
 
     random = np.random.default_rng(0)

@@ -118,13 +118,15 @@ class Sampled(_Estimator):
         require_count("samples", samples, 1)
         options = {"kind": kind, "samples": samples, "scale": scale, "seed": seed}
         super().__init__(fn, options | {"per_example": per_example, "vectorized": vectorized}, **kwargs)
-        with tf.init_scope():  # it may be made while a function is traced
-            self.generator = keras.random.SeedGenerator(seed)
+        # A function that is being traced may make no variable.
+        self.generator = None if tf.inside_function() else keras.random.SeedGenerator(seed)
 
     def call(self, x: tf.Tensor, *others: tf.Tensor, key: Any = None) -> tf.Tensor:
         options = self._options
-        if key is None:
+        if key is None and self.generator is not None:
             key = self.generator.next()
+        elif key is None:
+            key = tf.random.uniform([2], maxval=2**31, dtype=tf.int64, seed=options["seed"])
         seed = tf.random.fold_in(tf.cast(key, tf.int64), tf.constant(options["seed"], tf.int64))
         draws, slopes = _draw(
             options["kind"], tf.stop_gradient(x), options["samples"], options["scale"], seed

@@ -108,6 +108,11 @@ def test_each_call_draws_afresh_unless_it_has_a_key():
     assert [(keyed[0] == each).all() for each in keyed] == [True, True, False, False]
 
 
+def test_one_that_is_made_inside_a_traced_function_draws_afresh_too():
+    draw = tf.function(lambda: perturbed(np.copy, samples=1, scale=1)(X))
+    assert (draw().numpy() != draw().numpy()).all()
+
+
 @pytest.mark.parametrize("traced", [False, True])
 @pytest.mark.parametrize(("scale", "expected"), [(0.01, [0, 0, 0, 0]), (0.5, [2, -2, 0, 0])])
 def test_the_black_box_by_hand(scale, expected, traced):

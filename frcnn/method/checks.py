@@ -1,0 +1,123 @@
+"""Refusing a custom method that would not train what it says, or would not resume exactly."""
+
+import copy
+import dataclasses
+import pickle
+import random
+import re
+from collections.abc import Collection
+from typing import Any
+
+import numpy as np
+import tensorflow as tf
+
+from frcnn.batches.batch import Batch
+from frcnn.errors import InputError
+from frcnn.method.backward import Recording
+from frcnn.method.hooks import Method
+from frcnn.settings.train import CutSettings, GradientSettings
+
+_STATEFUL_RANDOM = re.compile(r"Random\w+|Multinomial|\w*(?<!Stateless)TruncatedNormal|SampleDistorted\w+")
+_WRITING = re.compile(r"Assign\w*VariableOp|ResourceScatter\w+|RngReadAndSkip")
+_READING = ("ReadVariableOp", "ResourceGather")
+
+
+def check_method(method: Method, spec: Batch, replicas: int) -> None:
+    """It traces a pass of its own, with every cut open: what a closed cut stops is stopped on purpose."""
+    opened = copy.copy(method)
+    opened.settings = dataclasses.replace(
+        method.settings,
+        gradient=GradientSettings("stop" if method.settings.proposals.source else "exact"),
+        cuts={stage: CutSettings("exact") for stage in method.stages[1:]},
+    )
+
+    def trace(batch: Batch, step: tf.Tensor) -> None:
+        recording = Recording(opened, batch, step, watched=method.detector.named_weights().values())
+        _check_losses(method, recording)
+        _check_weights(method, recording)
+
+    graph = tf.function(trace, autograph=False).get_concrete_function(spec, tf.TensorSpec((), tf.int32)).graph
+    _check_state(method, graph, replicas)
+
+
+def _check_losses(method: Method, recording: Recording) -> None:
+    # The maps stand for the backbone, whose gradient takes long to trace.
+    sources = [
+        w.value for name, w in method.detector.named_weights().items() if not name.startswith("backbone.")
+    ]
+    features = recording.forward.rpn.features
+    sources += [*features.maps, features.base]
+    sources += [x for cut in recording.cuts for x in (cut.proposals.boxes, cut.proposals.logits)]
+    for name, loss in recording.weighted.items():
+        if all(found is None for found in _gradients(recording, [loss], sources)):
+            raise InputError(
+                f"The loss {name} has no gradient for any weight, so it would train nothing. Look for a "
+                f"stop_gradient, an argmax or a cast in it. To log it alone, set train.loss_weights.{name}=0"
+            )
+
+
+def _check_weights(method: Method, recording: Recording) -> None:
+    own = {name: w for name, w in method.detector.trained_weights().items() if name.startswith("method.")}
+    targets = [*recording.losses.values(), *(x for cut in recording.cuts for x in cut.sources)]
+    found = _gradients(recording, targets, [weight.value for weight in own.values()]) if own else []
+    for (name, weight), gradient in zip(own.items(), found, strict=True):
+        if gradient is None:
+            raise InputError(
+                f"No loss has a gradient for {type(method).__name__}.{name.split('.')[1]} ({weight.name}), "
+                "so it would never be trained. Use it on the way to a loss, or make it with trainable=False"
+            )
+
+
+def _gradients(recording: Recording, targets: list[tf.Tensor], sources: list[Any]) -> list[Any]:
+    differentiable = [x for x in sources if x.dtype.is_floating]
+    return recording.tape.gradient(targets, differentiable)
+
+
+def _check_state(method: Method, graph: Any, replicas: int) -> None:
+    definition, name = graph.as_graph_def(), type(method).__name__
+    nodes = [
+        *definition.node,
+        *(node for function in definition.library.function for node in function.node_def),
+    ]
+    ops = {node.op for node in nodes}
+    if drawing := sorted(filter(_STATEFUL_RANDOM.fullmatch, ops)):
+        raise InputError(
+            f"{name} draws from tf.random ({drawing[0]}), whose state cannot be saved, so a run would not "
+            "repeat or resume. Use self.random, or a Keras layer or SeedGenerator that is made in build"
+        )
+    if not any(map(_WRITING.fullmatch, ops)):
+        return
+    if _writes_another(graph, [weight.value.handle for weight in method.detector.named_weights().values()]):
+        raise InputError(
+            f"{name} changes a variable that would not be saved, such as a running mean or a random "
+            f"generator's. Make it, or its layer, in {name}.build, as an attribute of the method itself"
+        )
+    if replicas > 1:
+        raise InputError(
+            f"{name} changes a variable in each pass, and only one device's would be saved. Train it on one "
+            "device. For random numbers, self.random works on any number"
+        )
+
+
+def _writes_another(graph: Any, known: Collection[tf.Tensor]) -> bool:
+    return any(
+        inner.dtype == tf.resource
+        and id(outer) not in set(map(id, known))
+        and any(op.type not in _READING for op in inner.consumers())
+        for outer, inner in graph.captures
+    )
+
+
+def python_state(method: Method) -> dict[str, bytes]:
+    """The numbers, arrays and generators among its attributes. A checkpoint holds none of them."""
+    kinds = (int, float, np.ndarray, np.generic, np.random.Generator, np.random.RandomState, random.Random)
+    return {name: pickle.dumps(value) for name, value in vars(method).items() if isinstance(value, kinds)}
+
+
+def refuse_changes(method: Method, before: dict[str, bytes]) -> None:
+    for name, value in python_state(method).items():
+        if before.get(name) != value:
+            raise InputError(
+                f"{type(method).__name__}.{name} changes during a step, and would not be saved. Keep state "
+                "in a keras.Variable with trainable=False, and draw random numbers from candidates.rng"
+            )

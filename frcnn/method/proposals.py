@@ -1,0 +1,104 @@
+"""A method's proposals: the proposal layer with its chooser and its rule, or those of `proposals.source`."""
+
+import dataclasses
+from collections.abc import Callable
+from functools import partial, update_wrapper
+from typing import Any
+
+import numpy as np
+import tensorflow as tf
+
+from frcnn.batches.batch import Batch, Given
+from frcnn.custom_code.import_paths import check_options, import_callable
+from frcnn.method.hooks import Method
+from frcnn.method.losses import all_finite
+from frcnn.method.records import IGNORED
+from frcnn.model.first_stage import FirstStage
+from frcnn.settings.train import BUILT_IN_RULES, GradientSettings
+from proposal import Candidates, ProposalConfig, choose_by_nms
+from proposal.layer import PaddedProposals, ProposalLayer, Supervision
+
+
+def propose(method: Method, rpn: FirstStage, batch: Batch, step: tf.Tensor) -> PaddedProposals:
+    """In training."""
+    if method.settings.proposals.source:
+        return as_proposals(batch.proposals)
+    # The layer refuses non-finite input. A diverged RPN should instead be reported by the name of its loss.
+    logits, deltas = (tf.where(all_finite(x), x, 0.0) for x in (rpn.logits, rpn.deltas))
+    return training_layer(method)(
+        logits,
+        deltas,
+        rpn.anchors,
+        batch.sizes,
+        rpn.level_sizes,
+        supervision=partial(_supervision, method, batch, step),
+        seeds=tf.pad(
+            tf.cast(batch.seeds, tf.int64),
+            [[0, 0], [0, 1]],
+            constant_values=method.settings.train.sampling_stream,
+        ),
+        image_ids=rpn.features.image_ids,
+    )
+
+
+def given_by_source(method: Method) -> Given | None:
+    """What a batch needs, to bring the proposals of `proposals.source` along."""
+    return method._source and Given(method._source.of_example, method.settings.proposals.post_nms_top_n)
+
+
+def as_proposals(rows: tf.Tensor) -> PaddedProposals:
+    """From boxes and logits (B, R, 5) that are padded with zeros. They come from no anchor."""
+    boxes = rows[..., :4]
+    return PaddedProposals(
+        boxes, rows[..., 4], tf.fill(rows.shape[:2], np.int64(-1)), boxes[..., 2] > boxes[..., 0]
+    )
+
+
+def training_layer(method: Method) -> ProposalLayer:
+    settings = method.settings
+    config, rule = settings.proposals.config(), _rule(settings.gradient)
+    if not chooses_for_itself(method):
+        return ProposalLayer(config, rule, settings.proposals.implementation, stateful=False)
+
+    def choose(candidates: Candidates, config: ProposalConfig) -> Any:
+        return method.choose_proposals(candidates, config, True)
+
+    return ProposalLayer(config, rule, choose=choose, stateful=False)
+
+
+def testing_layer(method: Method, count: int) -> ProposalLayer:
+    """It keeps `count` proposals, which may be more than the head is given, and has no gradient."""
+    settings, test = method.settings, method.settings.test
+    config = dataclasses.replace(
+        settings.proposals.config(), pre_nms_top_n=test.pre_nms_top_n, post_nms_top_n=count
+    )
+    if not chooses_for_itself(method):
+        implementation = "graph" if method.detector.portable else settings.proposals.implementation
+        return ProposalLayer(config, "stop", implementation, stateful=False)
+
+    def choose(candidates: Candidates, config: ProposalConfig) -> Any:
+        """Asked for the head's proposals. If it answers as NMS would, recall goes on down NMS's list."""
+        by_nms = choose_by_nms(candidates, config)
+        for_the_head = dataclasses.replace(config, post_nms_top_n=test.post_nms_top_n)
+        chosen = method.choose_proposals(candidates, for_the_head, False)
+        is_plain = isinstance(chosen, np.ndarray) and np.array_equal(chosen, by_nms[: test.post_nms_top_n])
+        return by_nms if is_plain else chosen
+
+    return ProposalLayer(config, choose=choose, stateful=False)
+
+
+def chooses_for_itself(method: Method) -> bool:
+    return type(method).choose_proposals is not Method.choose_proposals
+
+
+def _rule(settings: GradientSettings) -> str | Callable:
+    if settings.rule in BUILT_IN_RULES:
+        return settings.rule
+    rule = import_callable(settings.rule, "gradient.rule")
+    check_options(rule, settings.options, "gradient.options", arguments=3)
+    return update_wrapper(partial(rule, **settings.options), rule)
+
+
+def _supervision(method: Method, batch: Batch, step: tf.Tensor, proposals: PaddedProposals) -> Supervision:
+    labels = method.label_regions(proposals.boxes, batch, method.stages[0])
+    return Supervision(batch.boxes, tf.where(batch.is_object, batch.labels, IGNORED), *labels, step)

@@ -1,0 +1,76 @@
+"""What a first stage may give, in the one form that the proposal layer and the losses read."""
+
+from collections.abc import Mapping
+from typing import Any, NamedTuple
+
+import tensorflow as tf
+
+from frcnn.errors import InputError
+from frcnn.model.features import Features
+from proposal.tf_boxes import decode, encode
+
+_LEAST_SIDE = 1e-3  # in pixels, of a box that can have a gradient
+
+
+class RPNOutputs(NamedTuple):
+    """What `Method.score_anchors` may return in place of (logits, deltas). It has `deltas` or `boxes`."""
+
+    logits: tf.Tensor  # (B, A)
+    deltas: tf.Tensor | None = None  # (B, A, 4), from the anchors
+    anchors: tf.Tensor | None = None  # (A, 4) or (B, A, 4), in place of the settings'. They get no gradient.
+    boxes: tf.Tensor | None = None  # (B, A, 4), from a first stage without anchors
+    level_sizes: Any = None  # (L,) counts. By default, anchors or boxes of one's own are a single level.
+    extras: Mapping[str, tf.Tensor] | None = None  # for the losses, as `forward.rpn.extras`
+
+
+class FirstStage(NamedTuple):
+    """Where there are no anchors, each box is its own, and has deltas of 0 that carry its gradient."""
+
+    features: Features
+    logits: tf.Tensor  # (B, A)
+    deltas: tf.Tensor  # (B, A, 4)
+    anchors: tf.Tensor  # (A, 4) or (B, A, 4)
+    level_sizes: tf.Tensor  # int32 (L,), the anchors on each level
+    extras: Mapping[str, tf.Tensor] = {}
+
+    def boxes(self) -> tf.Tensor:
+        """(B, A, 4): the anchors, moved by their deltas. They are not clipped."""
+        return decode(self.deltas, self.anchors)
+
+
+def as_first_stage(outputs: Any, features: Features) -> FirstStage:
+    if not isinstance(outputs, RPNOutputs):
+        if not (isinstance(outputs, tuple | list) and len(outputs) == 2):
+            raise InputError("score_anchors must return (logits, deltas), or a frcnn.method.RPNOutputs")
+        outputs = RPNOutputs(*outputs)
+    logits, deltas, anchors, boxes, level_sizes, extras = outputs
+    if (deltas is None) == (boxes is None) or not (boxes is None or anchors is None):
+        raise InputError("RPNOutputs takes either deltas, with any anchors, or boxes alone")
+    logits = tf.cast(logits, tf.float32)
+    if boxes is not None:
+        anchors = boxes = tf.cast(boxes, tf.float32)
+        _check_shapes(logits, boxes, "boxes")
+        has_area = tf.reduce_min(boxes[..., 2:] - boxes[..., :2], axis=-1) > _LEAST_SIDE
+        deltas = encode(boxes, tf.stop_gradient(boxes), has_area)
+    deltas = tf.cast(deltas, tf.float32)
+    _check_shapes(logits, deltas, "deltas")
+    if anchors is None:
+        anchors, usual_levels = features.anchors, features.level_sizes
+    else:
+        # Anchors that have diverged are reported through the box loss, as deltas are.
+        anchors, usual_levels = tf.stop_gradient(tf.cast(anchors, tf.float32)), tf.shape(logits)[1:]
+        finite = tf.reduce_all(tf.math.is_finite(anchors))
+        anchors, deltas = tf.where(finite, anchors, 0.0), tf.where(finite, deltas, float("nan"))
+    levels = usual_levels if level_sizes is None else tf.cast(tf.convert_to_tensor(level_sizes), tf.int32)
+    return FirstStage(features, logits, deltas, anchors, levels, dict(extras or {}))
+
+
+def _check_shapes(logits: tf.Tensor, rows: tf.Tensor, name: str) -> None:
+    if (
+        logits.shape.rank != 2
+        or rows.shape.rank != 3
+        or not rows.shape.is_compatible_with([*logits.shape, 4])
+    ):
+        raise InputError(
+            f"score_anchors must give logits (B, A) and {name} (B, A, 4), not {logits.shape} and {rows.shape}"
+        )
