@@ -18,7 +18,7 @@ from frcnn.ablation import launch, progress
 from frcnn.ablation.study import load_study
 from frcnn.runs.checkpoints import Checkpoint, Checkpoints
 from frcnn.runs.log import read_log
-from small_runs import FRCNN
+from small_runs import FRCNN, LOOK_ALIKES, set_flags
 from study_folders import write_log
 
 # In place of a trainer: it notes its GPUs, and ends once the test has made the file `go`.
@@ -126,7 +126,9 @@ def test_a_real_study_from_a_thread(scenes, tmp_path, monkeypatch):
 
     def statuses(**arguments):
         with ThreadPoolExecutor() as pool:
-            tables = pool.submit(ablate, tmp_path / "s.yaml", out=tmp_path, data=scenes, **arguments).result()
+            tables = pool.submit(
+                ablate, tmp_path / "s.yaml", out=tmp_path, data=scenes, settings=LOOK_ALIKES, **arguments
+            ).result()
         return [run["status"] for run in tables["runs"]]
 
     assert statuses(shard=(0, 2), jobs=2) == ["finished", "incomplete", "finished"]
@@ -147,7 +149,9 @@ def test_a_real_study_from_a_thread(scenes, tmp_path, monkeypatch):
 @pytest.mark.slow
 def test_a_killed_study_leaves_no_trainer_and_loses_no_step(scenes, tmp_path):
     run = trials_of(tmp_path, 1)[0].folder(tmp_path).path
-    study = subprocess.Popen([*FRCNN, "ablate", tmp_path / "s.yaml", "--data", scenes, "--out", tmp_path])
+    study = subprocess.Popen(
+        [*FRCNN, "ablate", tmp_path / "s.yaml", "--data", scenes, "--out", tmp_path, *set_flags(LOOK_ALIKES)]
+    )
     try:
         wait_for(lambda: read_log(run))
         (trainer,) = Path(f"/proc/{study.pid}/task/{study.pid}/children").read_text().split()

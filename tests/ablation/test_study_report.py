@@ -34,7 +34,9 @@ def figures(tmp_path, monkeypatch):
 
 @pytest.fixture
 def study(figures, scenes):
-    Path("s.yaml").write_text(f"{STUDY}settings: {{data.root: {scenes}, train.steps: 2}}\n")
+    Path("s.yaml").write_text(
+        f"{STUDY}settings: {{data: {{root: {scenes}, split_by: file}}, train.steps: 2}}\n"
+    )
     make_up_study("s.yaml", Path("out"), SCORES)
 
 

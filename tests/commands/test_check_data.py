@@ -40,13 +40,13 @@ def test_a_folder_reports_both_splits(root):
     found = report(root)
     assert (found["images"], found["boxes"], found["classes"]) == (5, 6, {"cat": 2, "dog": 4})
     train, valid = found["splits"].values()
-    assert (train["empty_images"], train["most_in_one_image"]) == (0, 2)
+    assert (train["empty_images"], train["most_in_one_image"]) == (1, 2)
     assert (train["box_side"]["0"], train["box_ratio"]["100"]) == (10, 1.5)
     assert train["repairs"][0]["records"] == ["annotations[3] on a0.jpg"]
-    assert train["repairs"][1]["records"] == ["a2.jpg"] and valid["images"] == 3
+    assert valid["repairs"][0]["records"] == ["b2.jpg"]  # training keeps its only cat
 
     text = run(root)
-    for line in ("train: 2 images, 3 boxes", "boxes dropped: 1", "each is in valid", "Not checked: test"):
+    for line in ("train: 3 images, 3 boxes", "boxes dropped: 1", "each is trained on", "Not checked: test"):
         assert line in text
     assert ["dog", "2", "2"] in [line.split() for line in text.splitlines()]
 

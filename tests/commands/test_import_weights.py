@@ -17,7 +17,7 @@ from frcnn.runs.checkpoints import Checkpoints
 from frcnn.runs.first_weights import first_weights
 from frcnn.runs.initialize import initialize
 from overrides import configured
-from small_runs import frcnn
+from small_runs import LOOK_ALIKES, frcnn, set_flags
 
 
 def state_dict(depths=(2, 2, 2, 2), slots=3, new_names=True):
@@ -138,7 +138,16 @@ def test_an_imported_run_evaluates_exports_and_fine_tunes(scenes, tmp_path):
     assert json.loads(frcnn("evaluate", run, "--data", scenes, "--json").out)["images"] == 9
     assert frcnn("export", run, "--format", "saved_model", "--out", tmp_path / "model").status == 0
     tuning = ["--init-from", run, "--steps", 2, "--set", "train={batch_size: 1, short_side: [64, 64]}"]
-    ended = frcnn("train", run / "config.yaml", "--data", scenes, "--out", tmp_path / "tuned", *tuning)
+    ended = frcnn(
+        "train",
+        run / "config.yaml",
+        "--data",
+        scenes,
+        "--out",
+        tmp_path / "tuned",
+        *tuning,
+        *set_flags(LOOK_ALIKES),
+    )
     assert ended.status == 0 and "1 of 4 classes" in ended.out
 
 

@@ -14,7 +14,7 @@ import pytest
 
 from frcnn.batches.batch import make_batch
 from frcnn.batches.plan import StepPlan, View
-from frcnn.data.splits import load_stored, load_training
+from frcnn.data.splits import load_stored
 from frcnn.errors import InputError
 from frcnn.features import store
 from frcnn.features.frozen import frozen_features
@@ -123,7 +123,7 @@ def test_the_key_is_the_images_bytes_the_view_the_weights_and_the_code(
 
 
 def test_a_batch_holds_each_images_own_features(features, scenes):
-    examples, frozen = load_training(DataSettings(str(scenes)))[0].examples, features()
+    examples, frozen = load_stored(DataSettings(str(scenes)), "train").examples, features()
     views = [VIEW, View(1, True, (120, 60), (0, 0), (120, 60))]
     batch = make_batch(examples, StepPlan(views, (128, 128)), range(2), 0, 0, frozen.of_view)
     alone = make_batch(examples, StepPlan(views[1:], (128, 64)), range(1), 0, 0)

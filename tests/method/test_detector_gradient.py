@@ -180,7 +180,10 @@ def hold_selection(monkeypatch, run):
         index = listed()[1]
         return inputs.at(index), index
 
-    def propose(logits, deltas, anchors, image_size, *_, **__):
+    def propose(logits, deltas, anchors, image_size, *rest, choose):
+        proposal.propose(
+            logits, deltas, anchors, image_size, *rest, choose=choose
+        )  # a rule is shown its choice
         index = selected().anchor_index
         return proposal.Proposals(
             clip(decode(deltas[index], anchors[index]), image_size), logits[index], index
@@ -258,7 +261,7 @@ def test_an_arm_that_carries_nothing_is_an_error(scenes, tmp_path):
 
 def test_the_table_names_the_py_func_and_is_drawn(tmp_path):
     ended = frcnn("gradients", "--plot", tmp_path / "table.png")
-    assert "head_class -> rpn: blocked by the PyFunc op at frcnn/method/forward.py:" in ended.out
+    assert "head_class -> rpn: blocked by the PyFunc op at frcnn/method/proposals.py:" in ended.out
     assert "rpn_box -> head: the loss does not depend on this part" in ended.out
     assert "change because of rpn_objectness and rpn_box" in ended.out
     assert (tmp_path / "table.png").stat().st_size > 10_000

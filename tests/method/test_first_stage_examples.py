@@ -155,7 +155,8 @@ theirs = clip_boxes_to_image(decoded, (90, 100))[rows], logits[rows]
 upstream = [torch.randn_like(x) for x in ours]
 torch.testing.assert_close(ours, theirs)
 torch.testing.assert_close(*(torch.autograd.grad(y, [logits, deltas], upstream) for y in (ours, theirs)))
-assert (ours[0] == 0).any() and "tensorflow" not in sys.modules
+assert (decoded[rows] - ours[0]).abs().max() > 1, "no box was clipped"
+assert "tensorflow" not in sys.modules
 """
 
 

@@ -19,6 +19,7 @@ from overrides import configured
 from proposal import Candidates, ProposalConfig, Proposals
 from proposal.boxes import clip, decode, iou
 from proposal.layer import RuleContext
+from small_runs import LOOK_ALIKES
 
 EXAMPLES = Path(__file__).parents[2] / "docs/examples"
 BOTH = "{rule: exact, paths: [sampling, targets], losses: null}"
@@ -180,7 +181,11 @@ def test_each_example_runs_as_an_arm(scenes, tmp_path):
     study = tmp_path / "ideas.yaml"
     study.write_text((EXAMPLES / "ideas.yaml").read_text().replace("[0, 1, 2]", "[0]"))
     frcnn.ablate(
-        study, out=tmp_path / "out", data=scenes, settings={"train.steps": 40, "train.batch_size": 2}, jobs=2
+        study,
+        out=tmp_path / "out",
+        data=scenes,
+        settings=LOOK_ALIKES | {"train.steps": 40, "train.batch_size": 2},
+        jobs=2,
     )
     arms = [
         row["arm"]

@@ -14,7 +14,7 @@ from frcnn.runs.checkpoints import Checkpoints
 from frcnn.runs.log import read_log
 from overrides import configured
 from proposal.boxes import iou
-from small_runs import assert_same_run, frcnn, train_arguments
+from small_runs import LOOK_ALIKES, assert_same_run, frcnn, train_arguments
 
 EXTRA = {
     "method": "{name: 'own_methods:Extra', options: {weight: 0.5}}",
@@ -188,7 +188,7 @@ def test_an_error_in_ones_own_code_shows_ones_own_lines(scenes, tmp_path, settin
 )
 def test_a_mistake_is_named_before_a_run_is_made(tmp_path, scenes, settings, message):
     with pytest.raises(package.InputError, match=message):
-        package.train(out=tmp_path, data=scenes, settings=settings)
+        package.train(out=tmp_path, data=scenes, settings=LOOK_ALIKES | settings)
     assert not (tmp_path / "run.json").exists()
 
 
@@ -196,7 +196,9 @@ def test_a_mistake_is_named_before_a_run_is_made(tmp_path, scenes, settings, mes
 @pytest.mark.slow
 def test_a_bad_result_is_named(tmp_path, scenes, name, message):
     with pytest.raises(package.InputError, match=message):
-        package.train(out=tmp_path, data=scenes, settings={"method.name": f"own_methods:{name}"})
+        package.train(
+            out=tmp_path, data=scenes, settings=LOOK_ALIKES | {"method.name": f"own_methods:{name}"}
+        )
 
 
 @pytest.mark.slow

@@ -21,7 +21,7 @@ from frcnn.runs.initialize import initialize
 from frcnn.runs.log import read_log
 from overrides import configured
 from proposal.gradients import check_gradient
-from small_runs import frcnn, set_flags
+from small_runs import LOOK_ALIKES, frcnn, set_flags
 
 SMALL = {"train": "{short_side: [128, 128], max_side: 192}", "test": "{short_side: 128, max_side: 192}"}
 UNTRAINED = [
@@ -113,7 +113,7 @@ def test_the_recipe_learns_and_exports(scenes, tmp_path):
     import onnxruntime
 
     run, settings = tmp_path / "run", SMALL | {"train.feature_cache": tmp_path / "cache", "train.epochs": 4}
-    ended = frcnn("train", "dinov2_cpu", "--data", scenes, "--out", run, *set_flags(settings))
+    ended = frcnn("train", "dinov2_cpu", "--data", scenes, "--out", run, *set_flags(settings | LOOK_ALIKES))
     assert ended.status == 0 and "computed 17" in ended.out, ended
     assert Run(run).settings.train.steps == read_log(run)[-1]["step"] == 400
     assert json.loads((run / "metrics.json").read_text())["AP50"] > 0.7
@@ -140,5 +140,5 @@ def test_a_study_whose_length_follows_from_the_data(scenes, tmp_path):
         "{recipe: demo, seeds: [0], grid: {train.epochs: [0.08, 0.16]}, settings: {train.steps: null}}"
     )
     for _ in range(2):
-        runs = package.ablate(study, out=tmp_path / "out", data=scenes, jobs=2)["runs"]
+        runs = package.ablate(study, out=tmp_path / "out", data=scenes, settings=LOOK_ALIKES, jobs=2)["runs"]
         assert [run["steps"] for run in runs] == [2, 4]

@@ -110,7 +110,7 @@ def test_another_users_run_imports_nothing_without_consent(idea, scenes, tmp_pat
         monkeypatch.setenv("XDG_CONFIG_HOME", str(tmp_path / "elsewhere"))
     else:
         Path("run/config.yaml").write_text(
-            Path("run/config.yaml").read_text().replace("options: {}", "options: {a: 1}")
+            Path("run/config.yaml").read_text().replace("options: {}", "options: {a: 1}", 1)
         )
     Path("based.yaml").write_text("base: run/config.yaml\n")
     Path("study.yaml").write_text("recipe: run/config.yaml\nseeds: [0]\narms: {a: , b: }\n")

@@ -11,10 +11,15 @@ import frcnn
 import own_methods
 from frcnn.runs.checkpoints import Checkpoints
 from frcnn.runs.log import read_log
-from small_runs import assert_same_run, train_arguments
+from small_runs import LOOK_ALIKES, assert_same_run, train_arguments
 from small_runs import frcnn as command
 
-SMALL = {"train.steps": 6, "train.batch_size": 2, "train.warmup_steps": 2, "train.short_side": (112, 128)}
+SMALL = {
+    "train.steps": 6,
+    "train.batch_size": 2,
+    "train.warmup_steps": 2,
+    "train.short_side": (112, 128),
+} | LOOK_ALIKES
 
 
 class Notes(frcnn.Callback):
