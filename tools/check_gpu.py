@@ -1,12 +1,14 @@
-"""Build, check and time the CUDA back end: `python tools/check_gpu.py [--data DIR]`.
+"""Check frcnn on a GPU, and give one verdict: `python tools/check_gpu.py [--data DIR]`.
 
-It needs nvcc, NumPy and PyTorch, and torchvision for the comparison. It needs no TensorFlow, no network and
-no install: it builds a copy of lib/proposal in a temporary folder, so `proposal` is imported late.
+Where PyTorch is installed, it builds, checks and times the CUDA NMS. That needs nvcc and NumPy, and torchvision for
+the comparison, but no network and no install: it builds a copy of lib/proposal, so `proposal` is imported late.
+Where TensorFlow and frcnn are installed, it trains a few steps, and holds them to the CPU's.
 """
 
 import argparse
 import runpy
 import shutil
+import subprocess
 import sys
 import tempfile
 from collections.abc import Callable
@@ -16,6 +18,7 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
+from check_training import check_training
 
 ROOT = Path(__file__).resolve().parents[1]
 
@@ -114,10 +117,7 @@ def contenders(case: Any) -> dict[str, Callable[[], Any]]:
     return calls
 
 
-def main() -> None:
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--data", type=Path, help="a folder of RPN outputs; without it they are generated")
-    data = parser.parse_args().data
+def check_nms(data: Path | None) -> None:
     with tempfile.TemporaryDirectory() as folder:
         build_copy(Path(folder))
         sys.path.insert(0, folder)
@@ -138,6 +138,30 @@ def main() -> None:
             for name, time in times.items():
                 rows.setdefault(name, [name]).append(f"{time:.3f}")
         print(markdown_table([f"{torch.cuda.get_device_name()} (ms)", *workloads], list(rows.values())))
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--data", type=Path, help="a folder of RPN outputs; without it they are generated")
+    data = parser.parse_args().data
+    checked, lacking = [], []
+    if find_spec("torch"):
+        check_nms(data)
+        checked.append("the CUDA NMS")
+    else:
+        lacking.append("NMS on a GPU's own arrays, which needs PyTorch")
+    if find_spec("tensorflow") and find_spec("frcnn"):
+        has_gpu = "import sys, tensorflow as tf; sys.exit(not tf.config.list_physical_devices('GPU'))"
+        if subprocess.run([sys.executable, "-c", has_gpu], capture_output=True).returncode:
+            sys.exit("FAILED: TensorFlow sees no GPU. `frcnn doctor` says why")
+        if failed := check_training():
+            sys.exit(f"FAILED: training on the GPU differs from the CPU's under {', '.join(failed)}")
+        checked.append("training")
+    else:
+        lacking.append("training, which needs TensorFlow and frcnn")
+    if not checked:
+        sys.exit(f"Nothing was checked: neither {', nor '.join(lacking)}")
+    print(f"PASSED: {' and '.join(checked)}.", *(f"Not checked: {part}." for part in lacking))
 
 
 if __name__ == "__main__":

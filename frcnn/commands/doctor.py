@@ -8,7 +8,7 @@ from importlib.metadata import PackageNotFoundError, version
 import click
 
 from frcnn.errors import InputError
-from frcnn.machine.gpus import why_unused
+from frcnn.machine.gpus import library_clash, why_unused
 from frcnn.machine.requirements import unmet_requirements
 from frcnn.machine.runtime import start_tensorflow
 from proposal import describe_backends
@@ -25,6 +25,8 @@ def command() -> None:
     _show("NMS back ends", describe_backends().items())
     start_tensorflow()
     _show("Devices", _devices())
+    if clash := library_clash():
+        raise InputError(clash)
     if unmet := unmet_requirements("frcnn"):
         raise InputError("\n  ".join(["Install frcnn again, since its requirements are not met:", *unmet]))
 

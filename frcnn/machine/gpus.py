@@ -2,9 +2,10 @@
 
 import ctypes
 import os
+from importlib.metadata import version
 from pathlib import Path
 
-from frcnn.machine.requirements import unmet_requirements
+from frcnn.machine.requirements import overwritten_libraries, unmet_requirements
 
 _PCI_DEVICES = Path("/sys/bus/pci/devices")
 _NVIDIA_NODES = Path("/dev")
@@ -31,7 +32,21 @@ def why_unused() -> str | None:
         return f"NVIDIA's driver does not start (CUDA error {status}). `nvidia-smi` may say why"
     if unmet := [line for line in unmet_requirements("tensorflow", "and-cuda") if line.startswith("nvidia-")]:
         return f"TensorFlow lacks its CUDA libraries ({'; '.join(unmet[:3])}). Run: pip install '.[gpu]'"
-    return "TensorFlow cannot load a CUDA library. With TF_CPP_MIN_LOG_LEVEL=0 it says more"
+    return (
+        library_clash() or "TensorFlow cannot load a CUDA library. With TF_CPP_MIN_LOG_LEVEL=0 it says more"
+    )
+
+
+def library_clash() -> str | None:
+    """PyTorch's -cu13 packages put their files over these, and leave the versions as they were."""
+    for package in ("nvidia-cudnn-cu12", "nvidia-nccl-cu12"):
+        if changed := overwritten_libraries(package):
+            return (
+                f"Another package, such as PyTorch's, has overwritten {changed[0]} of {package}. Keep PyTorch "
+                f"in an environment of its own, and run: pip install --force-reinstall --no-deps {package}"
+                f"=={version(package)}"
+            )
+    return None
 
 
 def _driver_status() -> int | None:

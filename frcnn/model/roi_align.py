@@ -114,7 +114,10 @@ def blend_by_gather(table: tf.Tensor, cells: tf.Tensor, weights: tf.Tensor) -> t
         d_weights: list[tf.Tensor] = []
         for some, weight in taps:
             with tf.control_dependencies([d_table]):
-                d_table = tf.tensor_scatter_nd_add(d_table, some[..., None], weight[..., None] * upstream)
+                # Not a scatter, which under op determinism leaves the GPU for the host.
+                d_table += tf.math.unsorted_segment_sum(
+                    weight[..., None] * upstream, some, tf.shape(table)[0]
+                )
             with tf.control_dependencies(d_weights[-1:]):
                 d_weights.append(tf.reduce_sum(tf.gather(table, some) * upstream, axis=2))
         return d_table, None, tf.concat(d_weights, axis=1)

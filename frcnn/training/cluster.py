@@ -14,7 +14,7 @@ import numpy as np
 import tensorflow as tf
 
 from frcnn.errors import InputError
-from frcnn.machine.gpus import why_unused
+from frcnn.machine.gpus import library_clash, why_unused
 
 
 class Cluster:
@@ -115,6 +115,8 @@ def _claim_devices(count: int) -> list[str]:
     kind = "GPU" if gpus else "CPU"
     if gpus and count > len(gpus):
         raise InputError(f"train.devices is {count}, but TensorFlow sees {len(gpus)} GPU(s)")
+    if gpus and (clash := library_clash()):
+        raise InputError(clash)
     if not gpus:
         _warn_of_the_cpu(count)
     with suppress(RuntimeError):  # TensorFlow has started, as in a notebook, and its devices are fixed

@@ -14,8 +14,8 @@ SOURCES = Path(__file__).with_name("csrc")
 # A fused multiply-add would round the union differently from NumPy.
 CXX_FLAGS = ["-std=c++17", "-O3", "-ffp-contract=off", "-fno-trapping-math", "-fPIC", "-fvisibility=hidden"]
 
-# Code for x.0 also runs on x.y, so these cover Volta to Blackwell. Later GPUs compile the PTX.
-GPU_ARCHITECTURES = [70, 75, 80, 90, 100, 120]
+# Code for x.0 also runs on x.y, so these cover Pascal to Blackwell. Later GPUs compile the PTX.
+GPU_ARCHITECTURES = [60, 70, 75, 80, 90, 100, 120]
 
 
 def find_cxx() -> list[str]:

@@ -30,6 +30,7 @@ def library() -> ctypes.CDLL:
     cuda.proposal_cuda_wait.argtypes = [c_void_p, c_void_p]
     cuda.proposal_cuda_nms.restype = cuda.proposal_cuda_nms_on_device.restype = c_int64
     cuda.proposal_cuda_device_count.restype = cuda.proposal_cuda_wait.restype = c_int64
+    cuda.proposal_cuda_require_code.restype = c_int64
     cuda.proposal_cuda_error.restype = c_char_p
     return cuda
 
@@ -59,6 +60,12 @@ class CudaBackend:
         count = device_count()
         if device >= count:
             raise UnusableBackendError(f"there is no GPU {device} among the {count} that CUDA sees")
+        try:
+            checked(library().proposal_cuda_require_code(device))
+        except RuntimeError as error:
+            raise UnusableBackendError(
+                f"{error}. For a P100 or a V100, install with CUDA 12's nvcc"
+            ) from None
         self._device = device
 
     def top_k(self, scores: Floats, k: int) -> Indices:

@@ -47,7 +47,8 @@ def nms_on_device(
     """`nms` without copies: writes up to `len(out)` indices to the start of `out`, and returns how many.
 
     The arrays are contiguous, on one GPU, and offer `__cuda_array_interface__` or DLPack. `boxes` and
-    `scores` are float32; `groups` and `out` are int64. `stream` is the integer handle of a CUDA stream. The
+    `scores` are float32; `groups` and `out` are int64. DLPack does not say that a tensor, such as
+    TensorFlow's, is immutable, so `out` needs the former. `stream` is the integer handle of a CUDA stream. The
     work is queued on it, and has finished on return.
     """
     open_backend("cuda")
@@ -59,7 +60,9 @@ def nms_on_device(
     groups = None if groups is None else _view("groups", groups, "int64", stream)
     require_one_score_a_box(boxes.shape, scores.shape, None if groups is None else groups.shape)
     if len(out.shape) != 1 or out.read_only:
-        raise ValueError("out must be a writable array with one dimension")
+        raise ValueError(
+            "out must have one dimension, and a __cuda_array_interface__ that says it is writable"
+        )
     require_supported_count(scores.shape[0])
     inputs = boxes.address, scores.address, None if groups is None else groups.address
     run = _cuda.library().proposal_cuda_nms_on_device
@@ -78,7 +81,10 @@ def _view(name: str, array: Any, dtype: str, stream: int) -> _View:
     if has_dlpack and (interface is None or interface["version"] < 3):
         try:
             # None also means the default stream, and it is all that some producers accept.
-            view = _from_dlpack(array.__dlpack__(stream=None if stream == _DEFAULT_STREAM else stream))
+            capsule = array.__dlpack__(stream=None if stream == _DEFAULT_STREAM else stream)
+            view = _from_dlpack(capsule, read_only=interface is None or interface["data"][1])
+            if stream == _DEFAULT_STREAM and view.address:  # for which an older PyTorch does not wait
+                _cuda.checked(_cuda.library().proposal_cuda_wait(None, view.address))
         except BufferError:  # PyTorch exports only from its current device
             if interface is None:
                 raise
@@ -109,7 +115,7 @@ def _from_interface(name: str, array: Any, interface: dict[str, Any], stream: in
     return _View(address, tuple(interface["shape"]), dtype, interface.get("strides"), read_only, array)
 
 
-def _from_dlpack(capsule: object) -> _View:
+def _from_dlpack(capsule: object, read_only: bool) -> _View:
     # The capsule is only borrowed. It keeps its name, so dropping it releases the tensor.
     unwrap = ctypes.PYFUNCTYPE(c_void_p, ctypes.py_object, c_char_p)(
         ("PyCapsule_GetPointer", ctypes.pythonapi)
@@ -120,4 +126,4 @@ def _from_dlpack(capsule: object) -> _View:
         tuple(step * tensor.bits // 8 for step in tensor.strides[: tensor.ndim]) if tensor.strides else None
     )
     address = (tensor.data or 0) + tensor.byte_offset
-    return _View(address, tuple(tensor.shape[: tensor.ndim]), dtype, strides, False, capsule)
+    return _View(address, tuple(tensor.shape[: tensor.ndim]), dtype, strides, read_only, capsule)

@@ -8,7 +8,7 @@ from typing import Any
 from proposal.boxes import Floats, Indices
 
 # These mirror csrc/proposal.h.
-INTERFACES = {"cpu": 2, "cuda": 3}
+INTERFACES = {"cpu": 2, "cuda": 4}
 NOT_FINITE, NO_MEMORY, UNSUPPORTED = -1, -2, -3
 MAX_COUNT = 2**30 - 1
 

@@ -144,3 +144,42 @@ def test_each_replicas_cuda_nms_runs_on_its_own_gpu(monkeypatch, backend, device
     visible = [SimpleNamespace(name=f"/physical_device:GPU:{number}") for number in (2, 5)]
     monkeypatch.setattr(tf.config, "get_visible_devices", lambda _: visible)
     assert beside(SimpleNamespace(device=device), ProposalConfig(backend=backend)).backend == expected
+
+
+def test_a_library_that_another_package_overwrote_is_named(tmp_path, monkeypatch):
+    library, about = tmp_path / "libcudnn.so.9", tmp_path / "nvidia_cudnn_cu12-9.3.dist-info"
+    about.mkdir()
+    (about / "METADATA").write_text("Name: nvidia-cudnn-cu12\nVersion: 9.3\n")
+    (about / "RECORD").write_text("libcudnn.so.9,sha256=x,4\n")
+    monkeypatch.syspath_prepend(tmp_path)
+    library.write_text("cu12")
+    assert gpus.library_clash() is None
+    library.write_text("of cu13")
+    ended = frcnn("doctor")
+    assert ended.status == 2 and "libcudnn.so.9" in ended.err and "nvidia-cudnn-cu12==9.3" in ended.err
+
+
+def test_the_audit_reads_a_constraint_on_a_text(gpu_audit):
+    graph = tf.function(lambda x: tf.gather_nd(x, [[0]])).get_concrete_function(tf.TensorSpec([3])).graph
+    (op,) = [op for op in graph.get_operations() if op.type == "GatherNd"]
+    assert gpu_audit._gpu_kernel(op).device_type == "GPU"
+
+
+@pytest.mark.slow
+def test_the_check_of_training_passes_on_logical_cpus_and_sees_half_a_gradient(
+    gpu_audit, monkeypatch, capsys
+):
+    import check_training
+
+    logs, run = {}, check_training._in_a_new_process
+
+    def noted(side, *rest):
+        return logs.setdefault(side, run(side, *rest))
+
+    monkeypatch.setattr(check_training, "_in_a_new_process", noted)
+    cases = {name: check_training.CASES[name] for name in ("a rule in NumPy", "NMS in CUDA", "deterministic")}
+    assert check_training.check_training(cases) == []
+    assert capsys.readouterr().out.count(": agrees") >= 2
+    logs["devices"]["deterministic"][0]["carried_norm"] /= 2
+    monkeypatch.setattr(check_training, "_in_a_new_process", lambda side, *_: logs[side])
+    assert check_training.check_training(cases) == ["deterministic"]

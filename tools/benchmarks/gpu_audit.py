@@ -152,10 +152,19 @@ def _on_host(op: Any, side: str, index: int) -> bool:
 
 def _gpu_kernel(op: Any) -> Any:
     for kernel in _gpu_kernels(op.type):
-        wanted = [(op.node_def.attr[each.name], each.allowed_values.list.type) for each in kernel.constraint]
-        if all(set(given.list.type or [given.type]) <= set(allowed) for given, allowed in wanted):
+        if all(
+            _values(op.node_def.attr[each.name]) <= _values(each.allowed_values) for each in kernel.constraint
+        ):
             return kernel
     return None
+
+
+def _values(attribute: Any) -> set[Any]:
+    """A kernel may constrain a text or a number, as well as a dtype."""
+    kind = attribute.WhichOneof("value")
+    if kind == "list":
+        return {value for _, values in attribute.list.ListFields() for value in values}
+    return {getattr(attribute, kind)} if kind else set()
 
 
 @cache

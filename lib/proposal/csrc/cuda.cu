@@ -190,6 +190,19 @@ int64_t proposal_cuda_device_count() {
   });
 }
 
+int64_t proposal_cuda_require_code(int device) {
+  return guarded([&] {
+    int major, minor;
+    CHECKED(cudaDeviceGetAttribute, &major, cudaDevAttrComputeCapabilityMajor, device);
+    CHECKED(cudaDeviceGetAttribute, &minor, cudaDevAttrComputeCapabilityMinor, device);
+    const int oldest = std::min({__CUDA_ARCH_LIST__}) / 10, own = 10 * major + minor;
+    if (own < oldest)
+      throw Failure{PROPOSAL_CUDA_ERROR, "GPU " + std::to_string(device) + " is an sm_" + std::to_string(own) +
+                                             ", and the library was built for sm_" + std::to_string(oldest) + " and later"};
+    return int64_t{0};
+  });
+}
+
 int64_t proposal_cuda_nms(int device, const float* boxes, const float* scores, const int64_t* groups,
                           int64_t count, float threshold, int64_t limit, int64_t* kept) {
   if (count == 0) return 0;

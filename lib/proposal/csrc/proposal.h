@@ -12,7 +12,7 @@ extern "C" {
 #endif
 
 /* Raised with any change to a library's part of this file, so that _library.py notices a stale build. */
-enum { PROPOSAL_CPU_INTERFACE = 2, PROPOSAL_CUDA_INTERFACE = 3 };
+enum { PROPOSAL_CPU_INTERFACE = 2, PROPOSAL_CUDA_INTERFACE = 4 };
 int proposal_interface(void);
 
 /* Functions return a count, or one of these. The first also stands for a box that ends before it begins. */
@@ -39,6 +39,9 @@ int64_t proposal_cpu_top_k(int instruction_set, const float* scores, int64_t cou
 const char* proposal_cuda_error(void);
 
 int64_t proposal_cuda_device_count(void);
+
+/* Fails if the library holds no code that this device can run. It makes no context. */
+int64_t proposal_cuda_require_code(int device);
 
 /* The arrays are in host memory. */
 int64_t proposal_cuda_nms(int device, const float* boxes, const float* scores, const int64_t* groups,

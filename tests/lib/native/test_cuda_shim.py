@@ -20,7 +20,7 @@ from proposal import _backends, _build, _cuda
 FORWARD, REVERSE, SHUFFLED = 0, 1, 2
 NO_DEVICE = -1
 CONTROLS = """order failing_call allocations launches launch_device launch_stream first_waited_stream
-contexts waited_devices"""
+contexts waited_devices old_devices"""
 
 
 class Controls(ctypes.Structure):
@@ -214,8 +214,9 @@ def test_calls_from_several_threads(shim):
 @pytest.mark.parametrize("wrap", [InterfaceArray, DLPackArray, TorchArray])
 def test_device_arrays(shim, on_gpu, wrap):
     case, expected = sample(90, limit=12)
-    arrays = case.boxes, case.scores, case.groups, np.zeros(12, np.int64)
-    boxes, scores, groups, out = (on_gpu(array, wrap, device=1) for array in arrays)
+    arrays = case.boxes, case.scores, case.groups
+    boxes, scores, groups = (on_gpu(array, wrap, device=1) for array in arrays)
+    out = on_gpu(np.zeros(12, np.int64), InterfaceArray if wrap is DLPackArray else wrap, device=1)
     assert proposal.nms_on_device(boxes, scores, 0.5, out=out, groups=groups, stream=48) == 12
     assert_array_equal(out.array, expected)
     assert (shim.launch_device, shim.launch_stream, shim.contexts, shim.waited_devices) == (1, 48, 0b10, 0)
@@ -237,6 +238,21 @@ def test_an_array_that_cannot_name_its_stream_waits_for_all_of_them(shim, on_gpu
     assert shim.waited_devices == 0b10
 
 
+def test_on_the_default_stream_dlpacks_producer_is_not_trusted_to_wait(shim, on_gpu):
+    case, _ = sample(10)
+    boxes, scores, out = (on_gpu(x, TorchArray) for x in (case.boxes, case.scores, np.zeros(10, np.int64)))
+    proposal.nms_on_device(boxes, scores, 0.5, out=out)
+    assert boxes.stream is None and shim.waited_devices == 0b1
+
+
+def test_a_gpu_older_than_the_build_is_unusable(shim):
+    shim.old_devices = 0b01
+    assert "cuda" not in proposal.backends() and shim.contexts == 0
+    assert "GPU 0 is an sm_70, and the library was built for sm_75" in proposal.describe_backends()["cuda"]
+    case, expected = sample(10)
+    assert_array_equal(case.run(proposal.nms, "cuda:1"), expected)
+
+
 def test_wrong_device_arrays_are_refused(shim, on_gpu):
     case, _ = sample(10)
     good = {"boxes": on_gpu(case.boxes), "scores": on_gpu(case.scores), "out": on_gpu(np.zeros(4, np.int64))}
@@ -245,11 +261,12 @@ def test_wrong_device_arrays_are_refused(shim, on_gpu):
         ({"boxes": InterfaceArray(case.boxes)}, "not in GPU memory"),
         ({"boxes": on_gpu(case.boxes, device=1)}, "different GPUs"),
         ({"boxes": InterfaceArray(np.asfortranarray(case.boxes))}, "boxes must be contiguous"),
-        ({"boxes": DLPackArray(np.asfortranarray(case.boxes))}, "boxes must be contiguous"),
+        ({"boxes": on_gpu(case.boxes.T, lambda array: DLPackArray(array.T))}, "boxes must be contiguous"),
         ({"scores": on_gpu(case.scores.astype(float), DLPackArray)}, "scores must be float32, not float64"),
         ({"scores": on_gpu(case.scores[:9])}, r"\(10, 4\) and \(9,\)"),
         ({"out": on_gpu(np.zeros(4, np.int32))}, "out must be int64"),
         ({"out": InterfaceArray(np.frombuffer(bytes(32), np.int64))}, "writable"),
+        ({"out": on_gpu(np.zeros(4, np.int64), DLPackArray)}, "writable"),
     ]:
         with pytest.raises(ValueError, match=message):
             proposal.nms_on_device(**good | change, iou_threshold=0.5)

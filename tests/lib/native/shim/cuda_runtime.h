@@ -35,7 +35,7 @@ struct Controls {
   int64_t order;         // 0 forward, 1 reverse, otherwise the seed of a shuffle
   int64_t failing_call;  // counts down; the call that takes it to 0 fails
   int64_t allocations, launches, launch_device, launch_stream, first_waited_stream;
-  int64_t contexts, waited_devices;  // a bit for each device
+  int64_t contexts, waited_devices, old_devices;  // a bit for each device
 };
 extern "C" {
 __attribute__((visibility("default"))) Controls shim_controls;
@@ -180,6 +180,12 @@ static cudaError_t cudaSetDevice(int device) {
 }
 static cudaError_t cudaGetDeviceCount(int* count) {
   return shim::call([&] { return *count = shim::kDevices; });
+}
+#define __CUDA_ARCH_LIST__ 750
+enum cudaDeviceAttr { cudaDevAttrComputeCapabilityMajor, cudaDevAttrComputeCapabilityMinor };
+static cudaError_t cudaDeviceGetAttribute(int* value, cudaDeviceAttr asked, int device) {
+  const int capability = shim_controls.old_devices >> device & 1 ? 70 : 75;
+  return *value = asked == cudaDevAttrComputeCapabilityMajor ? capability / 10 : capability % 10, cudaSuccess;
 }
 static cudaError_t cudaDriverGetVersion(int* version) {
   return shim::call([&] { return *version = 13000; });
