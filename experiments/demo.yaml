@@ -10,7 +10,6 @@ model:
   head_width: 256
 proposals: {pre_nms_top_n: 200, post_nms_top_n: 100}
 train:
-  steps: 1500
   batch_size: 4
   short_side: [128, 128]
   max_side: 192
@@ -33,3 +32,4 @@ test:
   post_nms_top_n: 100
   head_passes: 2
   vote_iou: 0.6
+fit: {train.steps: 1500}

@@ -6,7 +6,6 @@ model:
   frozen_stages: 5
   neck: simple
   channels: 64
-  anchor_sizes: [[16, 32], [64, 112], [192, 320]]
   roi_canonical_size: 128
   roi_samples: 1
   roi_context: 0.15
@@ -14,15 +13,11 @@ model:
   head_width: 256
   class_boxes: false
   precision: auto
-proposals: {pre_nms_top_n: 500, post_nms_top_n: 300}
 train:
   steps: null
-  epochs: 10
   batch_size: 1
-  short_side: [480, 480]
-  max_side: 640
   stretch: true
-  feature_cache: ~/.cache/frcnn/features
+  feature_cache: auto
   mirror_features: true
   empty_share: 0.1
   anchor_positive_iou: 0.5
@@ -39,11 +34,22 @@ train:
   workers: 2
   checkpoint_every: 2000
 test:
-  short_side: 480
-  max_side: 640
   stretch: true
-  pre_nms_top_n: 500
-  post_nms_top_n: 200
   head_passes: 2
   min_score: 0.02
   vote_iou: 0.6
+fit:  # for everyday photographs; other data changes them
+  model.anchor_sizes: [[16, 32], [64, 112], [192, 320]]
+  model.anchor_ratios: [0.5, 1, 2]
+  proposals.pre_nms_top_n: 500
+  proposals.post_nms_top_n: 300
+  train.epochs: 10
+  train.short_side: [480, 480]
+  train.max_side: 640
+  train.tile: null
+  test.short_side: 480
+  test.max_side: 640
+  test.tile: null
+  test.pre_nms_top_n: 500
+  test.post_nms_top_n: 200
+  test.max_detections: 100

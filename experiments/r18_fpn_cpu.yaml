@@ -3,15 +3,9 @@ model:
   backbone: resnet18
   weights: timm/resnet18.a1_in1k
   channels: 64
-  anchor_sizes: [[16], [32], [64], [128], [256]]
   head_width: 512
-proposals: {pre_nms_top_n: 1000, post_nms_top_n: 500}
 train:
-  steps: 1500
   batch_size: 1
-  short_side: [256, 352]
-  max_side: 512
-  crop: [320, 384]
   pad_to: 32
   empty_share: 0.1
   regions_per_image: 96
@@ -27,9 +21,22 @@ train:
   workers: 1
   checkpoint_every: 500
 test:
-  short_side: 336
-  max_side: 512
-  post_nms_top_n: 300
   head_passes: 2
   iou_threshold: 0.45
   vote_iou: 0.6
+fit:  # for a few hundred everyday photographs; other data changes them
+  model.anchor_sizes: [[16], [32], [64], [128], [256]]
+  model.anchor_ratios: [0.5, 1, 2]
+  proposals.pre_nms_top_n: 1000
+  proposals.post_nms_top_n: 500
+  train.steps: 1500
+  train.short_side: [256, 352]
+  train.max_side: 512
+  train.crop: [320, 384]
+  train.tile: null
+  test.short_side: 336
+  test.max_side: 512
+  test.tile: null
+  test.pre_nms_top_n: 1000
+  test.post_nms_top_n: 300
+  test.max_detections: 100

@@ -1,5 +1,6 @@
 # R50-FPN 1x with the optimizer that MMDetection pairs with "ResNet strikes back" (a1) weights. See docs/coco.md.
 base: r50_fpn_coco_1x
+model: {weights: timm/resnet50.a1_in1k}
 train:
   optimizer: adamw
   learning_rate: 0.0002

@@ -1,8 +1,9 @@
 """Check frcnn on a GPU, and give one verdict: `python tools/check_gpu.py [--data DIR]`.
 
-Where PyTorch is installed, it builds, checks and times the CUDA NMS. That needs nvcc and NumPy, and torchvision for
-the comparison, but no network and no install: it builds a copy of lib/proposal, so `proposal` is imported late.
-Where TensorFlow and frcnn are installed, it trains a few steps, and holds them to the CPU's.
+Where PyTorch is installed, it builds, checks and times the CUDA NMS. That needs nvcc and NumPy, and
+torchvision for the comparison, but no network and no install: it builds a copy of lib/proposal, so `proposal`
+is imported late. Where TensorFlow and frcnn are installed, it trains a few steps,
+and holds them to the CPU's.
 """
 
 import argparse

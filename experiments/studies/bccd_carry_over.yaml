@@ -1,5 +1,5 @@
 # Confirmatory: the best variant with a trained ResNet-18, on BCCD's test split. See ../protocols/people.md.
-recipe: r18_fpn_cpu
+recipe: recorded/r18_fpn_cpu
 settings:
   data: {root: bccd, train_split: trainval, val_split: test}
   train.clip_norm: 100

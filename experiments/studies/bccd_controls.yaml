@@ -1,5 +1,5 @@
 # Exploratory: scales, controls and the other paths, on BCCD's train and val splits. See ../protocols/bccd.md.
-recipe: r18_fpn_cpu
+recipe: recorded/r18_fpn_cpu
 settings:
   data.root: bccd
   data.split_by: id  # the recorded runs trained on all of `train`, one image of which is nearly one of `val`

@@ -1,5 +1,5 @@
 # Confirmatory: does the gradient through proposals change AP on BCCD's test split? See ../protocols/bccd.md.
-recipe: r18_fpn_cpu
+recipe: recorded/r18_fpn_cpu
 settings:
   data: {root: bccd, train_split: trainval, val_split: test}
   train.steps: 400

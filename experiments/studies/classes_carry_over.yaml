@@ -1,5 +1,5 @@
 # Confirmatory: the best variant with all 80 classes, on the test images of COCO's people. See ../protocols/people.md.
-recipe: dinov2_cpu
+recipe: recorded/dinov2_cpu
 settings:
   data: {root: coco_people, val_split: test}
   model.precision: float32

@@ -1,5 +1,5 @@
 # Exploratory: the runs on which the cause of the harm is diagnosed. See ../protocols/people.md.
-recipe: dinov2_cpu
+recipe: recorded/dinov2_cpu
 settings:
   data: {root: coco_people, classes: [person]}
   train: {steps: 3000, clip_norm: 100, checkpoint_every: 500, keep_checkpoints: 6}

@@ -1,5 +1,5 @@
 # Confirmatory: the best variant against its control. Its runs are those of people_gradient. See ../protocols/people.md.
-recipe: dinov2_cpu
+recipe: recorded/dinov2_cpu
 settings:
   data: {root: coco_people, classes: [person]}
   model.precision: float32

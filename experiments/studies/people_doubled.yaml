@@ -1,5 +1,5 @@
 # Exploratory: what twice the length adds, on the validation images. The shorter runs are those of people_gradient.
-recipe: dinov2_cpu
+recipe: recorded/dinov2_cpu
 settings:
   data: {root: coco_people, classes: [person]}
   model.precision: float32

@@ -1,5 +1,5 @@
 # Confirmatory: the whole derivative and the best variant against `stop`, on the test images. See ../protocols/people.md.
-recipe: dinov2_cpu
+recipe: recorded/dinov2_cpu
 settings:
   data: {root: coco_people, classes: [person]}
   model.precision: float32

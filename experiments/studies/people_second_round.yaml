@@ -1,5 +1,5 @@
 # Exploratory: the second round of variants. An arm's number is its strength. See ../protocols/people.md.
-recipe: dinov2_cpu
+recipe: recorded/dinov2_cpu
 settings:
   data: {root: coco_people, classes: [person]}
   train: {steps: 3000, clip_norm: 100}

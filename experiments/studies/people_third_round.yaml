@@ -1,5 +1,5 @@
 # Exploratory: what does a gradient add to the control? Every arm has the dense loss. See ../protocols/people.md.
-recipe: dinov2_cpu
+recipe: recorded/dinov2_cpu
 settings:
   data: {root: coco_people, classes: [person]}
   model.precision: float32

@@ -1,5 +1,5 @@
 # Does the sampling path change AP on a small sample of COCO's people? See ../protocols/bccd.md.
-recipe: r18_fpn_cpu
+recipe: recorded/r18_fpn_cpu
 settings:
   data: {root: coco_sample, classes: [person]}
   model.frozen_stages: 5

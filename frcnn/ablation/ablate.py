@@ -48,14 +48,9 @@ def ablate(
         changes = known_settings(settings or {}, "settings")
         if data is not None:
             changes["data.root"] = os.fspath(data)
-        job = _Job(
-            load_study(
-                study if isinstance(study, Mapping) else os.fspath(study), changes, Path(out), trust_code
-            ),
-            Path(out),
-            pool_versions,
-            last_weights_only,
-        )
+        named = study if isinstance(study, Mapping) else os.fspath(study)
+        loaded = load_study(named, changes, Path(out), trust_code, read_data=not report_only)
+        job = _Job(loaded, Path(out), pool_versions, last_weights_only)
         if report_only:
             job.check_moved_data(required=any(key.startswith("data.") for key in changes))
         failures = [] if report_only else job.run(job.study.shard(*shard), jobs)

@@ -10,6 +10,7 @@ from typing import Annotated, Any, NamedTuple
 
 from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, NonNegativeInt, ValidationError
 
+from frcnn.ablation.fitted import with_shared_choices
 from frcnn.ablation.grid import crossed
 from frcnn.ablation.links import Links, in_order, links_in, resolved
 from frcnn.ablation.metrics import EVALUATION_NAME, Metric, parse_metric
@@ -144,11 +145,16 @@ class Study(NamedTuple):
 
 
 def load_study(
-    study: str | Mapping[str, Any], overrides: Flat, out: Path | None = None, trust_code: bool = False
+    study: str | Mapping[str, Any],
+    overrides: Flat,
+    out: Path | None = None,
+    trust_code: bool = False,
+    read_data: bool = False,
 ) -> Study:
     """`overrides` apply to every arm, under the arm's own settings.
 
-    A study keeps the defaults of the release that began its folder `out`.
+    A study keeps the defaults of the release that began its folder `out`. Without `read_data`, what is
+    left to the data and has not been run has its usual value.
     """
     if isinstance(study, str):
         path = find_yaml(study, Path(), "studies")
@@ -157,7 +163,7 @@ def load_study(
         path = Path(f"{out.resolve().name if out else 'study'}.yaml")
         tree, source = dict(study), "the study"
     try:
-        return _study(_StudyFile.model_validate(tree), path, overrides, out, trust_code)
+        return _study(_StudyFile.model_validate(tree), path, overrides, out, trust_code, read_data)
     except ValidationError as error:
         first = error.errors()[0]
         raise InputError(f"{source}: {'.'.join(map(str, first['loc']))}: {first['msg']}") from None
@@ -165,7 +171,9 @@ def load_study(
         raise InputError(f"{source}: {error}") from None
 
 
-def _study(file: _StudyFile, path: Path, overrides: Flat, out: Path | None, trust_code: bool) -> Study:
+def _study(
+    file: _StudyFile, path: Path, overrides: Flat, out: Path | None, trust_code: bool, read_data: bool
+) -> Study:
     arms, planned = _arms(file)
     shared = known_settings(file.settings or {}, "settings") | overrides
     if any("train.seed" in changes for changes in (shared, *arms.values())):
@@ -176,18 +184,23 @@ def _study(file: _StudyFile, path: Path, overrides: Flat, out: Path | None, trus
     recipe = find_yaml(file.recipe, path.parent)
     begun = _a_run_of_each(arms, file.seeds, out) if out else {}
     began_in = min((run.began_in for run in begun.values()), default=FORMAT)
-    by_arm = {}
+    by_arm, of_arms = {}, {}
     for arm, changes in arms.items():
         try:
             stated = stated_settings(recipe, shared | changes, trust_code=trust_code)
             meant = as_meant(stated, began_in, flatten(begun[arm].settings) if arm in begun else None)
             changes |= {key: value for key, value in meant.items() if stated.get(key) != value}
+            of_arms[arm] = meant
             by_arm[arm] = _trials(arm, meant, file, list(arms), out or Path())
         except InputError as error:
             raise InputError(f"arm {arm}: {error}") from None
+    metrics = _metrics(file)  # a mistake in the file is named before any data is read
+    for arm, settled in with_shared_choices(of_arms, begun, read_data).items():
+        if settled != of_arms[arm]:
+            by_arm[arm] = _trials(arm, settled, file, list(arms), out or Path())
     order = in_order({arm: own[0].links for arm, own in by_arm.items()})
     trials = [by_arm[arm][number] for number in range(len(file.seeds)) for arm in order]
-    return Study(path.stem, arms, planned, trials, _metrics(file), file.margin)
+    return Study(path.stem, arms, planned, trials, metrics, file.margin)
 
 
 def _trials(arm: str, settings: Flat, file: _StudyFile, arms: list[str], out: Path) -> list[Trial]:

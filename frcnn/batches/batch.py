@@ -2,9 +2,10 @@
 
 import math
 from collections import deque
-from collections.abc import Callable, Generator, Sequence
-from concurrent.futures import Future, ThreadPoolExecutor
-from typing import Any, NamedTuple, TypeVar
+from collections.abc import Callable, Iterator, Sequence
+from concurrent.futures import Future, ThreadPoolExecutor, wait
+from itertools import islice
+from typing import Any, Generic, NamedTuple, TypeVar
 
 import numpy as np
 import tensorflow as tf
@@ -127,19 +128,30 @@ def _stacked(arrays: Sequence[np.ndarray], size: Size) -> np.ndarray:
     return stack
 
 
-def load_ahead(load: Callable[[int], Loaded], numbers: range, workers: int) -> Generator[Loaded, None, None]:
+class LoadedAhead(Generic[Loaded]):
     """`load(number)` for each of `numbers`, in order, on `workers` threads.
 
     tf.data would load one at a time under op determinism, and keep only the text of an error.
     """
-    with ThreadPoolExecutor(workers) as threads:
-        waiting: deque[Future[Loaded]] = deque()
-        try:
-            for number in numbers:
-                waiting.append(threads.submit(load, number))
-                if len(waiting) > 2 * workers:
-                    yield waiting.popleft().result()
-            while waiting:
-                yield waiting.popleft().result()
-        finally:
-            threads.shutdown(cancel_futures=True)
+
+    def __init__(self, load: Callable[[int], Loaded], numbers: range, workers: int) -> None:
+        self._load, self._numbers, self._ahead = load, iter(numbers), 2 * workers
+        self._threads = ThreadPoolExecutor(workers)
+        self._waiting: deque[Future[Loaded]] = deque()
+
+    def __iter__(self) -> Iterator[Loaded]:
+        return self
+
+    def __next__(self) -> Loaded:
+        for number in islice(self._numbers, self._ahead + 1 - len(self._waiting)):
+            self._waiting.append(self._threads.submit(self._load, number))
+        if not self._waiting:
+            raise StopIteration
+        return self._waiting.popleft().result()
+
+    def rest(self) -> None:
+        """Returns once the threads are idle, which they stay until the next is taken."""
+        wait(self._waiting)
+
+    def close(self) -> None:
+        self._threads.shutdown(cancel_futures=True)

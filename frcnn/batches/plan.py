@@ -4,6 +4,7 @@ A step's plan follows from the seed and the annotations alone. Any process can w
 an image, so the result does not depend on how a batch is shared between devices, or on where a run resumed.
 """
 
+import itertools
 import math
 from collections.abc import Sequence
 from functools import lru_cache
@@ -15,9 +16,11 @@ from numpy.typing import NDArray
 from frcnn.data.records import Example
 from frcnn.errors import InputError
 from frcnn.randomness import stream
+from frcnn.settings.model import TILE_OVERLAP
 from frcnn.settings.train import InputSettings
 
 Size = tuple[int, int]
+Pair = NDArray[np.int64]  # of a height and a width, or of a top and a left
 SHAPES_PER_OCTAVE = 12
 
 
@@ -80,11 +83,53 @@ class Planner:
         flip = random.random() < 0.5 and settings.flip
         of_side = stream(settings.seed, "side", step) if settings.like_shapes else random
         short_side = of_side.integers(*settings.short_side, endpoint=True)
-        scale = min(short_side / min(example.size), settings.max_side / max(example.size))
-        unit = 32 if settings.stretch else 1
-        scaled = np.maximum(np.rint(np.multiply(example.size, scale) / unit), 1).astype(int) * unit
+        scaled = self._scaled(example, short_side)
         size = scaled
-        if settings.crop:
-            size = np.minimum(scaled, settings.crop[::-1] if self._upright[index] else settings.crop)
-        corner = random.integers(scaled - size, endpoint=True)
+        if settings.tile:
+            size, corner = self._tile(example, scaled, settings.tile, random)
+            if flip:  # so that a flipped view shows a tile of the same grid
+                corner[1] = scaled[1] - size[1] - corner[1]
+        else:
+            if settings.crop:
+                size = np.minimum(scaled, settings.crop[::-1] if self._upright[index] else settings.crop)
+            corner = random.integers(scaled - size, endpoint=True)
         return View(index, flip, *(tuple(pair.tolist()) for pair in (scaled, corner, size)))
+
+    def _scaled(self, example: Example, short_side: float) -> Pair:
+        scale = min(short_side / min(example.size), self._settings.max_side / max(example.size))
+        unit = 32 if self._settings.stretch else 1
+        return np.maximum(np.rint(np.multiply(example.size, scale) / unit), 1).astype(int) * unit
+
+    def _tile(
+        self, example: Example, scaled: Pair, tile: int, random: np.random.Generator
+    ) -> tuple[Pair, Pair]:
+        """Its size and corner. Those without an object's centre take at most `empty_share` of the draws."""
+        size, corners = tile_grid(scaled, tile)
+        boxes = example.boxes[~example.crowd]
+        centres = (boxes[:, [1, 0]] + boxes[:, [3, 2]]) / 2 * scaled / example.size
+        within = centres - corners[:, None]
+        filled = ((within >= 0) & (within < size)).all(axis=2).any(axis=1)
+        take_empty = not filled.any() or random.random() < min(self._settings.empty_share, 1 - filled.mean())
+        return size, random.choice(corners[~filled if take_empty else filled])
+
+    def distinct_views(self, mirrored_is_the_same: bool) -> float:
+        """About how many a run can show. It is infinite if they do not repeat."""
+        settings = self._settings
+        if settings.crop and not settings.tile:
+            return math.inf
+        count = len(self._examples)
+        if settings.tile:
+            scaled = (self._scaled(example, settings.short_side[1]) for example in self._examples)
+            count = sum(len(tile_grid(size, settings.tile)[1]) for size in scaled)
+        sides = range(settings.short_side[0], settings.short_side[1] + 1, 32 if settings.stretch else 1)
+        return count * len(sides) * (2 if settings.flip and not mirrored_is_the_same else 1)
+
+
+def tile_grid(scaled: Pair, tile: int) -> tuple[Pair, Pair]:
+    """The size (2,) of an image's tiles, and their corners (N, 2). They are evenly spaced, and overlap."""
+    size = np.minimum(scaled, tile)
+    counts = np.maximum(np.ceil((scaled - TILE_OVERLAP) / (tile - TILE_OVERLAP)), 1).astype(int)
+    starts = [
+        np.linspace(0, last, count).astype(int) for last, count in zip(scaled - size, counts, strict=True)
+    ]
+    return size, np.array(list(itertools.product(*starts)))

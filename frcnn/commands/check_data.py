@@ -15,16 +15,19 @@ from frcnn.settings.config import parse_overrides
 @click.option(
     "--split", metavar="NAME", help="Check this split alone, not the training and validation splits."
 )
-@click.option(
-    "--recipe", default="r18_fpn_cpu", show_default=True, help="Whose anchors and data settings to use."
-)
+@click.option("--recipe", help="Whose settings to use.  [default: the one that training would choose]")
 @options.overrides
 @click.option(
     "--sheet", type=click.Path(dir_okay=False, path_type=Path), help="Save labelled samples as a picture."
 )
 @options.as_json
 def command(
-    path: Path, split: str | None, recipe: str, overrides: tuple[str, ...], sheet: Path | None, as_json: bool
+    path: Path,
+    split: str | None,
+    recipe: str | None,
+    overrides: tuple[str, ...],
+    sheet: Path | None,
+    as_json: bool,
 ) -> None:
     """Check a dataset's folder or data.yaml, or one annotation file without its images."""
     report, text = check_data(path, split, recipe, parse_overrides(overrides), sheet)

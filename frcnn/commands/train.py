@@ -11,11 +11,13 @@ from frcnn.training.train import train
 
 
 @click.command("train")
-@click.argument("recipe", default="demo")
+@click.argument("recipe", required=False)
 @click.option("--data", metavar="DIR", help="The dataset's folder. Without one, generated scenes.")
 @click.option("--train-split", metavar="S", help="The split to train on.  [default: train]")
 @click.option("--val-split", metavar="S", help="The split to evaluate on.  [default: val]")
-@click.option("--out", type=options.PATH, metavar="RUN", help="The run folder.  [default: runs/RECIPE]")
+@click.option(
+    "--out", type=options.PATH, metavar="RUN", help="The run folder.  [default: runs/RECIPE, or runs/DIR]"
+)
 @click.option("--seed", type=int)
 @click.option("--steps", type=int)
 @click.option("--init-from", metavar="RUN", help="Start from another run's weights.")
@@ -23,7 +25,7 @@ from frcnn.training.train import train
 @options.trust_code
 @click.option("--trust-network", is_flag=True, help="Let the workers of TF_CONFIG listen on the network.")
 def command(
-    recipe: str,
+    recipe: str | None,
     data: str | None,
     train_split: str | None,
     val_split: str | None,
@@ -37,8 +39,8 @@ def command(
 ) -> None:
     """Train a detector, then evaluate it. The same command again resumes.
 
-    RECIPE is a YAML file, or one of demo (the default), dinov2_cpu, r18_fpn_cpu, r50_fpn_coco_1x_adamw,
-    r50_fpn_coco_1x, r50_c4_coco_1x and vgg16_voc07.
+    RECIPE is a YAML file, or one of demo, dinov2_cpu, r18_fpn_cpu, r50_fpn_coco_1x_adamw, r50_fpn_coco_1x,
+    r50_c4_coco_1x and vgg16_voc07. Without it, one that suits --data, or else the demo.
     """
     flags = {
         "data.train_split": train_split,
@@ -48,11 +50,12 @@ def command(
         "train.init_from": init_from,
     }
     settings = parse_overrides(overrides) | {key: value for key, value in flags.items() if value is not None}
-    if out is None and is_of_a_run(Path(recipe)):
+    if out is None and recipe and is_of_a_run(Path(recipe)):
         raise click.UsageError("With a run's config.yaml as the recipe, give --out.")
+    name = Path(recipe).stem if recipe else Path(data or "demo").absolute().stem
     train(
         recipe,
-        out=out or Path("runs") / Path(recipe).stem,
+        out=out or Path("runs") / name,
         data=data,
         settings=settings,
         trust_code=trust_code,

@@ -1,6 +1,7 @@
 """`frcnn check-data`: the checks that training runs first, and a survey of the dataset."""
 
 from collections import Counter
+from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
@@ -15,9 +16,11 @@ from frcnn.data.splits import load_stored, load_training, read_annotations
 from frcnn.disk.outputs import claim_file
 from frcnn.display.drawing import draw_boxes, save_sheet
 from frcnn.errors import InputError
+from frcnn.fitting.fit import EVERYDAY, describe, fit, implied_recipe, recipe_for, with_steps
 from frcnn.runs.recipes import stated_settings
 from frcnn.settings.config import Flat, validate
 from frcnn.settings.data import DataSettings
+from frcnn.settings.fit import left_open
 
 _SHEET_IMAGES = 12
 _SHEET_GREY = 32
@@ -25,24 +28,38 @@ _POOR_COVERAGE = 0.8  # of boxes at IoU 0.5
 
 
 def check_data(
-    path: Path, split: str | None, recipe: str, changes: Flat, sheet: Path | None
+    path: Path, split: str | None, recipe: str | None, changes: Flat, sheet: Path | None
 ) -> tuple[dict[str, Any], str]:
     """The report, and the same for the screen."""
-    config = validate(stated_settings(recipe, changes, path, trust_code=True))  # none of it is imported
+    recipe = recipe or implied_recipe(changes, path, None)
+    stated = stated_settings(recipe or EVERYDAY, changes, path, trust_code=True)  # none of it is imported
+    config = validate(stated)
     if not stands_for_dataset(path):
         if sheet or split:
             raise InputError(f"{path} is one annotation file; --split and --sheet need the dataset's folder")
         inventories = [survey.inventory_of_file(read_annotations(path, only=config.data.classes))]
         notes = ["No image was opened. Give the dataset's folder to check the images too."]
+        training = inventories[0]
     else:
         splits, notes = _load(config.data, split)
         inventories = [survey.inventory_of_split(one) for one in splits]
+        training = inventories[0]
+        if split is None and len(splits) == 1:
+            with suppress(InputError):  # nothing can be held out, which training will say
+                training = survey.inventory_of_split(load_training(config.data)[0])
         if sheet:
             images = [e.source for one in splits for e in one.examples if isinstance(e.source, Path)]
             claim_file(sheet, inputs=[path if path.is_dir() else path.parent, *images], is_ours=_is_sheet)
             _draw_sheet(splits[0], sheet)
             notes.append(f"Samples of {splits[0].name} are drawn in {sheet}")
 
+    backbone = []
+    if recipe is None:
+        backbone = [recipe_for(training)]
+        recipe = str(backbone[0].values["recipe"])
+        stated = stated_settings(recipe, changes, path)
+    config, decisions = fit(validate(stated), left_open(stated), training)
+    config, length = with_steps(config, len(training.sizes))
     model, train = config.model, config.train
     anchors = survey.AnchorPlan(
         model.strides, model.anchor_sizes, model.anchor_ratios, sum(train.short_side) / 2, train.max_side
@@ -56,6 +73,8 @@ def check_data(
         "boxes": classes.total(),
         "classes": dict(classes),
         "splits": surveys,
+        "recipe": recipe,
+        "chosen": [each._asdict() for each in decisions + length],
         "notes": notes,
     }
     lines = []
@@ -63,7 +82,10 @@ def check_data(
         lines += _describe(inventory.name, surveys[inventory.name], recipe)
         lines += [f"  ! {repair}" for repair in inventory.repairs] or ["  nothing needed repair"]
         lines.append("")
-    return report, "\n".join([*lines, *_class_table(list(classes), surveys), "", *notes]).rstrip()
+    lines += [*_class_table(list(classes), surveys), ""]
+    if chosen := backbone + decisions + length:
+        lines += [describe(chosen), ""]
+    return report, "\n".join([*lines, *notes]).rstrip()
 
 
 def _load(settings: DataSettings, name: str | None) -> tuple[list[Split], list[str]]:

@@ -13,15 +13,18 @@ from frcnn.custom_code.errors import custom_code_errors
 from frcnn.data.records import Category, Split
 from frcnn.data.scenes import generate
 from frcnn.data.splits import load_split, load_training
+from frcnn.data.survey import inventory_of_split
 from frcnn.diagnostics.opened import open_together
 from frcnn.disk.outputs import claim_file
 from frcnn.errors import InputError
+from frcnn.fitting.fit import fit
 from frcnn.inference.load import NETWORK, load_method, open_source
 from frcnn.machine.runtime import start_tensorflow
 from frcnn.runs.folder import RunFolder
 from frcnn.runs.recipes import stated_settings
 from frcnn.runs.run import Run
 from frcnn.settings.config import Config, Flat, validate
+from frcnn.settings.fit import left_open
 
 if TYPE_CHECKING:
     from frcnn.batches.batch import Batch
@@ -48,7 +51,10 @@ def show_gradients(request: Request, replay: bool) -> None:
         plot = _claim_plot(request, run.path / "gradients.png", config)
     else:
         run = None
-        config = validate(stated_settings(request.source, request.changes, request.data, request.trust_code))
+        stated = stated_settings(request.source, request.changes, request.data, request.trust_code)
+        config = validate(stated)
+        if not config.data.generated:
+            config, _ = fit(config, left_open(stated), inventory_of_split(load_training(config.data)[0]))
         plot = _claim_plot(request, Path("gradients.png"), config)
     with custom_code_errors(config.custom_code):
         method, batch, step = _replayed(run, request) if run and replay else _ordinary(run, config, request)

@@ -18,8 +18,13 @@ def image_ranks(truth: Annotations) -> NDArray[np.intp]:
     return np.argsort(sorted(range(len(ids)), key=keys.__getitem__))
 
 
-def evaluator(objects: Objects, found: Results, ranks: NDArray[np.intp], classes: int) -> hotcoco.COCOeval:
-    """Not yet run. An image's id is its rank, a class's its label, and a box's its row counted from 1."""
+def evaluator(
+    objects: Objects, found: Results, ranks: NDArray[np.intp], classes: int, limit: int = 100
+) -> hotcoco.COCOeval:
+    """Not yet run. An image's id is its rank, a class's its label, and a box's its row counted from 1.
+
+    It counts the best `limit` detections of a class in an image.
+    """
     truth = hotcoco.COCO.from_arrays(
         [{"id": rank} for rank in np.unique(ranks[np.append(objects["image"], found["image"])]).tolist()],
         [{"id": label, "name": str(label)} for label in range(classes)],
@@ -30,4 +35,6 @@ def evaluator(objects: Objects, found: Results, ranks: NDArray[np.intp], classes
         iscrowd=objects["crowd"],
     )
     rows = np.column_stack([ranks[found["image"]], found["bbox"], found["score"], found["label"]])
-    return hotcoco.COCOeval(truth, truth.load_res(rows), "bbox")
+    matched = hotcoco.COCOeval(truth, truth.load_res(rows), "bbox")
+    matched.params.max_dets = [1, 10, limit]
+    return matched

@@ -115,6 +115,11 @@ def score_results(truth: Annotations, results: Results, scorer: Scorer = "hotcoc
     metrics |= {"images": len(truth.images), "detections": len(results), "per_class": {}}
     for category, row in zip(truth.classes, per_class, strict=True):
         metrics["per_class"].setdefault(category.name, row)  # imported weights can have many slots called N/A
+    if (most := _most_in_a_group(results)) > MAX_DETECTIONS:
+        matched = evaluator(truth.objects, results, image_ranks(truth), len(truth.classes), limit=most)
+        matched.evaluate()
+        uncapped = summarize(hotcoco_curves(matched))
+        metrics["uncapped"] = {key: uncapped[key] for key in ("AP", "AP50", "AP75")}
     metrics["notes"] = _caveats(truth, results)
     if not len(countable):
         return Scored(metrics | {"errors": dict.fromkeys(ERRORS)}, truth, curves, None)
@@ -163,6 +168,9 @@ def format_metrics(metrics: Metrics) -> str:
             f"Best F1: {best['F1']:.3f} from a score of {best['threshold']:.3f}, "
             f"with precision {best['precision']:.3f} and recall {best['recall']:.3f}"
         )
+    if "uncapped" in metrics:
+        scores = ", ".join(f"{key} {_cell(value)}" for key, value in metrics["uncapped"].items())
+        lines.append(f"Counting every detection, and not COCO's best {MAX_DETECTIONS} of a class: {scores}")
     if "VOC_area" in metrics:
         lines.append(
             f"Pascal VOC mAP: {_cell(metrics['VOC_11point'])} (11-point), {_cell(metrics['VOC_area'])} (area)"
@@ -186,13 +194,18 @@ def _cell(value: float | None) -> str:
     return "-" if value is None else f"{value:.3f}"
 
 
+def _most_in_a_group(rows: np.ndarray) -> int:
+    """Of one class in one image."""
+    groups = rows["image"].astype(np.int64) << 32 | rows["label"]
+    return int(np.unique(groups, return_counts=True)[1].max(initial=0))
+
+
 def _caveats(truth: Annotations, results: Results) -> list[str]:
     objects = truth.objects[~truth.objects["crowd"]]
     if len(objects) == 0:
         lacking = "boxes of these classes" if truth.annotated else "annotations"
         return [f"'{truth.path}' has no {lacking}, so its {len(results):,} detections are not scored."]
-    most = np.unique(objects[["image", "label"]], return_counts=True)[1].max()
-    if most > MAX_DETECTIONS:
+    if (most := _most_in_a_group(objects)) > MAX_DETECTIONS:
         return [
             f"An image has {most:,} objects of one class, and COCO's metrics count only the best "
             f"{MAX_DETECTIONS} detections of a class in an image, so even a perfect detector scores below 1."

@@ -17,21 +17,25 @@ from frcnn.data.records import Example, Image
 from frcnn.disk.array_files import array_digest
 from frcnn.disk.files import file_digest
 from frcnn.errors import InputError
-from frcnn.features.store import Store
+from frcnn.features.store import Store, cache_folder
 from frcnn.model.detector import Detector
+from frcnn.model.tiles import maps_by_tiles
+from frcnn.settings.inference import InferenceSettings
 from frcnn.settings.train import TrainSettings
 
 FORMAT = 2  # raise it when the same key would no longer give the same entry
 
 
 class FrozenFeatures:
-    def __init__(self, detector: Detector, settings: TrainSettings) -> None:
+    def __init__(self, detector: Detector, settings: TrainSettings, tile: int | None) -> None:
+        """`tile` is for the test images."""
         self._detector, self._mirror = detector, settings.mirror_features
         folder = settings.feature_cache
-        self.store = Store(Path(folder).expanduser(), settings.feature_cache_gb) if folder else None
-        signature = [tf.TensorSpec((1, None, None, 3), tf.float32), tf.TensorSpec((1, 2), tf.int32)]
-        self._traced = tf.function(self._backbone, signature, autograph=False).get_concrete_function()
-        self.specs = tuple(tf.TensorSpec((1, None, None, x.shape[3]), x.dtype) for x in self._traced.outputs)
+        self.store = Store(cache_folder(folder), settings.feature_cache_gb) if folder else None
+        self._traced = {tile: self._trace(tile) for tile in {None, tile}}
+        self.specs = tuple(
+            tf.TensorSpec((1, None, None, x.shape[3]), x.dtype) for x in self._traced[None].outputs
+        )
         self._file_digest = lru_cache(maxsize=None)(file_digest)
 
     def of_view(self, example: Example, view: View) -> tuple[Image, list[np.ndarray]]:
@@ -50,10 +54,11 @@ class FrozenFeatures:
         return image, maps
 
     def of_test_image(
-        self, example: Example, scaling: Any, scale: Callable[[Image], Any]
+        self, example: Example, test: InferenceSettings, scale: Callable[[Image], Any]
     ) -> list[np.ndarray]:
-        """`scale(image)` gives the canvas and the size, which must follow from the image and `scaling`."""
-        return self._remembered(example, ("test", scaling), lambda: self._maps(*scale(pixels(example))))
+        """`scale(image)` gives the canvas and the size, by `test`."""
+        how = "test", test.short_side, test.max_side, test.stretch, test.tile
+        return self._remembered(example, how, lambda: self._maps(*scale(pixels(example)), test.tile))
 
     def _remembered(
         self, example: Example, how: tuple[Any, ...], compute: Callable[[], list[np.ndarray]]
@@ -80,15 +85,23 @@ class FrozenFeatures:
         weights = (np.asarray(weight) for weight in self._detector.backbone.weights)
         return FORMAT, cv2.__version__, tf.__version__, array_digest(*weights, *probe)
 
-    def _maps(self, canvas: Any, size: Size) -> list[np.ndarray]:
-        return [x.numpy()[0] for x in self._traced(tf.constant(canvas), tf.reshape(size, [1, 2]))]
+    def _maps(self, canvas: Any, size: Size, tile: int | None = None) -> list[np.ndarray]:
+        return [x.numpy()[0] for x in self._traced[tile](tf.constant(canvas), tf.reshape(size, [2]))]
 
-    def _backbone(self, images: tf.Tensor, sizes: tf.Tensor) -> list[tf.Tensor]:
-        maps = self._detector.backbone_maps(images, sizes)
-        return [tf.cast(x, tf.float32) if x.dtype == tf.bfloat16 else x for x in maps]  # which NumPy lacks
+    def _trace(self, tile: int | None) -> Any:
+        def backbone(canvas: tf.Tensor, size: tf.Tensor) -> list[tf.Tensor]:
+            maps = maps_by_tiles(self._detector.backbone_maps, canvas, size, tile)
+            return [
+                tf.cast(x, tf.float32) if x.dtype == tf.bfloat16 else x for x in maps
+            ]  # which NumPy lacks
+
+        signature = [tf.TensorSpec((1, None, None, 3), tf.float32), tf.TensorSpec((2,), tf.int32)]
+        return tf.function(backbone, signature, autograph=False).get_concrete_function()
 
 
-def frozen_features(detector: Detector, settings: TrainSettings) -> FrozenFeatures | None:
+def frozen_features(
+    detector: Detector, settings: TrainSettings, tile: int | None = None
+) -> FrozenFeatures | None:
     """None where the backbone runs inside the step. Call it once the weights are loaded."""
     trained = [weight.name for weight in detector.backbone.weights if weight.trainable]
     if trained and settings.feature_cache:
@@ -97,7 +110,7 @@ def frozen_features(detector: Detector, settings: TrainSettings) -> FrozenFeatur
             "Set model.frozen_stages=5, or train.feature_cache=null"
         )
     wanted = settings.feature_cache or settings.mirror_features
-    return FrozenFeatures(detector, settings) if wanted and not trained else None
+    return FrozenFeatures(detector, settings, tile) if wanted and not trained else None
 
 
 def _padded(image: Image) -> np.ndarray:

@@ -1,5 +1,10 @@
-"""A folder of arrays by key, which threads and processes share and which never outgrows its limit."""
+"""A folder of arrays by key, which threads and processes share and which never outgrows its limit.
 
+An entry's time of modification is that of its last use. It is in use while a process that began before
+then is running.
+"""
+
+import os
 import shutil
 import threading
 import time
@@ -10,15 +15,22 @@ from pathlib import Path
 
 import numpy as np
 from filelock import FileLock
+from platformdirs import user_cache_path
 
 from frcnn.disk.array_files import Arrays, read_arrays, write_arrays
 from frcnn.errors import InputError
+from frcnn.features import users
 
 ENTRIES = "??/*.features.npz"
 GB = 10**9
 LEFT_FREE = 2 * GB  # of the disk, for checkpoints and everything else
 RECOUNT_SECONDS = 10  # other processes add entries too
 ENTRY_OVERHEAD = 1024  # bytes for each array, at most
+
+
+def cache_folder(setting: str) -> Path:
+    """That `train.feature_cache` names."""
+    return user_cache_path("frcnn") / "features" if setting == "auto" else Path(setting).expanduser()
 
 
 def is_store(folder: Path) -> bool:
@@ -31,6 +43,10 @@ class Store:
         self.hits = self.misses = 0
         self._guard, self._warned = threading.Lock(), False
         self._size, self._counted_at = 0, -np.inf
+        self._unused: list[Path] = []  # the least recently used come last
+        self._unused_before = 0
+        with suppress(OSError):  # a folder that cannot be written is still read
+            self._mark = users.join(folder)
 
     def get(self, key: str, compute: Callable[[], list[np.ndarray]]) -> list[np.ndarray]:
         """The arrays under the hexadecimal `key`. Only one caller computes them; the others wait for it."""
@@ -46,11 +62,7 @@ class Store:
 
     def size(self) -> int:
         """In bytes, of every run's entries."""
-        total = 0
-        for path in self.folder.glob(ENTRIES):
-            with suppress(FileNotFoundError):  # anyone may empty the folder at any time
-                total += path.stat().st_size
-        return total
+        return sum(about.st_size for about in self._entries().values())
 
     def describe(self) -> str:
         return f"Feature cache {self.folder}: {self.size() / GB:.2f} GB of at most {self._limit / GB:g}"
@@ -62,6 +74,8 @@ class Store:
             return None
         with self._guard:
             self.hits += 1
+        with suppress(OSError):
+            _note_use(path)
         return list(arrays.values())
 
     @contextmanager
@@ -69,6 +83,7 @@ class Store:
         with ExitStack() as stack:
             with suppress(OSError):  # a folder that cannot be written is still read
                 folder.mkdir(parents=True, exist_ok=True)
+                folder.chmod(0o700)  # entries hold copies of the images, which may be private
                 stack.enter_context(FileLock(folder / ".lock").acquire(poll_interval=0.01))
                 for leftover in folder.glob(".*.features.npz.partial"):  # from a kill
                     leftover.unlink()
@@ -78,18 +93,49 @@ class Store:
         needed = sum(array.nbytes + ENTRY_OVERHEAD for array in arrays.values())
         with self._guard:
             self.misses += 1
-            if time.monotonic() - self._counted_at > RECOUNT_SECONDS:
-                self._size, self._counted_at = self.size(), time.monotonic()
             try:
-                if self._size + needed > self._limit:
-                    self._warn("has reached train.feature_cache_gb")
-                elif shutil.disk_usage(path.parent).free - needed < LEFT_FREE:
-                    self._warn(f"would leave under {LEFT_FREE // GB} GB of its disk free")
+                if time.monotonic() - self._counted_at > RECOUNT_SECONDS:
+                    self._recount()
+                while (lack := self._lack_of_room(needed)) and self._unused:
+                    self._drop(self._unused.pop())
+                if lack:
+                    self._warn(f"{lack}, and all of it is in use")
+                elif path.parent.stat().st_mode & 0o077:
+                    self._warn("can be read by other users")
                 else:
                     write_arrays(path, entry=arrays)
+                    _note_use(path)
                     self._size += needed
             except OSError as error:
                 self._warn(f"cannot be written ({error.strerror})")
+
+    def _lack_of_room(self, needed: int) -> str | None:
+        if self._size + needed > self._limit:
+            return "has reached train.feature_cache_gb"
+        if shutil.disk_usage(self.folder).free - needed < LEFT_FREE:
+            return f"would leave under {LEFT_FREE // GB} GB of its disk free"
+        return None
+
+    def _recount(self) -> None:
+        entries = self._entries()
+        self._size, self._counted_at = sum(about.st_size for about in entries.values()), time.monotonic()
+        self._unused_before = users.oldest_start(self.folder)
+        unused = [path for path, about in entries.items() if about.st_mtime_ns < self._unused_before]
+        self._unused = sorted(unused, key=lambda path: -entries[path].st_mtime_ns)
+
+    def _drop(self, path: Path) -> None:
+        with suppress(FileNotFoundError):
+            about = path.stat()
+            if about.st_mtime_ns < self._unused_before:  # or it has been read since it was listed
+                path.unlink()
+                self._size -= about.st_size
+
+    def _entries(self) -> dict[Path, os.stat_result]:
+        found = {}
+        for path in self.folder.glob(ENTRIES):
+            with suppress(FileNotFoundError):  # anyone may empty the folder at any time
+                found[path] = path.stat()
+        return found
 
     def _warn(self, problem: str) -> None:
         if not self._warned:
@@ -99,3 +145,9 @@ class Store:
                 "which is slower and gives the same result. Its entries can be deleted at any time.",
                 stacklevel=1,
             )
+
+
+def _note_use(path: Path) -> None:
+    """By the clock that `users` reads. The file system's own lags behind it."""
+    now = time.time_ns()
+    os.utime(path, ns=(now, now))

@@ -11,6 +11,7 @@ from frcnn.method.hooks import Method
 from frcnn.method.proposals import as_proposals, testing_layer
 from frcnn.method.second_stage import Regions, predict
 from frcnn.model.first_stage import FirstStage
+from frcnn.model.tiles import maps_by_tiles
 from frcnn.settings.inference import InferenceSettings
 from proposal.layer import PaddedProposals
 from proposal.tf_boxes import clip
@@ -73,6 +74,7 @@ def see(method: Method, image: tf.Tensor, about: About, maps: Sequence[tf.Tensor
     settings = method.settings
     canvas, size = scale_and_pad(image, settings.test)
     ids = tf.reshape(about.image_id, [1])
+    maps = maps or maps_by_tiles(method.detector.backbone_maps, canvas, size, settings.test.tile)
     rpn = method.detector.first_stage(canvas, size[None], method.score_anchors, maps, ids)
     count = settings.test.post_nms_top_n
     most = count if method.detector.portable else max(count, RECALL_PROPOSALS)

@@ -2,7 +2,6 @@
 
 from collections.abc import Iterator, Sequence
 from contextlib import closing
-from pathlib import Path
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -10,13 +9,13 @@ import tensorflow as tf
 from numpy.typing import NDArray
 from tqdm import tqdm
 
-from frcnn.batches.batch import load_ahead
+from frcnn.batches.batch import LoadedAhead
 from frcnn.data.images import pixels
 from frcnn.data.records import Example, Image
 from frcnn.detections import Detections
 from frcnn.display.drawing import draw_boxes
 from frcnn.features.frozen import FrozenFeatures, frozen_features
-from frcnn.features.store import is_store
+from frcnn.features.store import cache_folder, is_store
 from frcnn.inference.graph import ABOUT_SPEC, IMAGE_SPEC, find, scale_and_pad
 from frcnn.inference.predictor import Predictor, about
 from frcnn.method.hooks import Method
@@ -32,8 +31,8 @@ class Outputs(NamedTuple):
 def features_for_scoring(method: Method) -> FrozenFeatures | None:
     """The run's cache, if it is on this machine. A stranger's run must not choose a new folder to fill."""
     train = method.settings.train
-    if train.feature_cache and is_store(Path(train.feature_cache).expanduser()):
-        return frozen_features(method.detector, train)
+    if train.feature_cache and is_store(cache_folder(train.feature_cache)):
+        return frozen_features(method.detector, train, method.settings.test.tile)
     return None
 
 
@@ -62,7 +61,7 @@ def load_inputs(
     def load(number: int) -> list[Any]:
         return inputs_of(method, examples[number], features)
 
-    with closing(load_ahead(load, range(len(examples)), min(method.settings.train.workers, 2))) as loaded:
+    with closing(LoadedAhead(load, range(len(examples)), min(method.settings.train.workers, 2))) as loaded:
         yield from tqdm(
             loaded, title, len(examples), unit="image", leave=False, disable=None if title else True
         )
@@ -74,8 +73,7 @@ def inputs_of(method: Method, example: Example, features: FrozenFeatures | None)
     known = about(method, image, example)
     if features is None:
         return [image, known]
-    scaling = test.short_side, test.max_side, test.stretch
-    maps = features.of_test_image(example, scaling, lambda read: scale_and_pad(tf.constant(read), test))
+    maps = features.of_test_image(example, test, lambda read: scale_and_pad(tf.constant(read), test))
     return [image, known, *(x[None] for x in maps)]
 
 

@@ -42,9 +42,9 @@ def library_clash() -> str | None:
     for package in ("nvidia-cudnn-cu12", "nvidia-nccl-cu12"):
         if changed := overwritten_libraries(package):
             return (
-                f"Another package, such as PyTorch's, has overwritten {changed[0]} of {package}. Keep PyTorch "
-                f"in an environment of its own, and run: pip install --force-reinstall --no-deps {package}"
-                f"=={version(package)}"
+                f"Another package, such as PyTorch's, has overwritten {changed[0]} of {package}. Keep "
+                "PyTorch in an environment of its own, and run: pip install --force-reinstall --no-deps "
+                f"{package}=={version(package)}"
             )
     return None
 

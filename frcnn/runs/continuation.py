@@ -9,6 +9,7 @@ from frcnn.runs.run import Run
 from frcnn.runs.upgrade import as_meant
 from frcnn.settings.config import Config, Flat, flatten, validate, with_absolute_paths, with_settings
 from frcnn.settings.data import LOCATION_FIELDS
+from frcnn.settings.fit import left_open
 
 # Settings that may change when a run resumes. The last two change the order of sums, and nothing else.
 FREE_SETTINGS = (
@@ -32,7 +33,9 @@ def settings_for(stated: Flat, run: Run | None) -> Config:
     """A command's settings. Where it leaves a choice open, that of the run in its folder holds."""
     if run is None:
         return with_absolute_paths(validate(stated))
-    config = with_absolute_paths(validate(as_meant(stated, run.began_in, flatten(run.settings))))
+    own = flatten(run.settings)
+    stated = stated | {key: own[key] for key in left_open(stated)}
+    config = with_absolute_paths(validate(as_meant(stated, run.began_in, own)))
     return _with_choices_of(run, config)
 
 

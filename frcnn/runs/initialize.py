@@ -39,9 +39,10 @@ def initialize(
     detector.assign(pretrained)
     _warn_of_sgd([pretrained[name] for name in detector.trained_weights() if name in pretrained], config)
     if config.model.frozen_stages and not config.model.weights and ":" not in config.model.backbone:
-        return [
-            "The backbone has stages frozen at random values. Set model.weights, or model.frozen_stages=0"
-        ]
+        raise InputError(
+            f"model.frozen_stages={config.model.frozen_stages} would keep random weights frozen. "
+            "Set model.weights, or model.frozen_stages=0"
+        )
     if isinstance(detector.backbone, OwnBackbone) and detector.backbone.is_dead():
         return [
             f"The maps of {config.model.backbone} hardly depend on the image, so it may not learn. "
@@ -59,7 +60,7 @@ def _warn_of_sgd(trained: Sequence[np.ndarray], config: Config) -> None:
             warnings.warn(
                 f"The kernels of {config.model.weights} are {size:.0f} times the usual size. "
                 "SGD will hardly train them, and its weight decay will shrink them. Use AdamW, as the recipe "
-                "r50_fpn_coco_1x_adamw does, or the classic ImageNet weights. See docs/coco.md.",
+                "r50_fpn_coco_1x_adamw does, or timm/resnet50.tv_in1k. See docs/coco.md.",
                 stacklevel=1,
             )
 

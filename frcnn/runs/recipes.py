@@ -1,5 +1,6 @@
 """Recipes, of which a run's config.yaml can be one."""
 
+import json
 import os
 from pathlib import Path
 from typing import Any
@@ -9,6 +10,7 @@ from frcnn.runs.consent import require_consent
 from frcnn.runs.folder import RunFolder
 from frcnn.runs.run import Run
 from frcnn.settings.config import Flat, find_yaml, flatten, read_recipe
+from frcnn.settings.fit import FIT, layered
 
 
 def is_of_a_run(recipe: Path) -> bool:
@@ -22,7 +24,10 @@ def stated_settings(
     data: str | os.PathLike[str] | None = None,
     trust_code: bool = False,
 ) -> Flat:
-    """The recipe's, and then `changes`. `data` replaces all the data paths that come from a run."""
+    """The recipe's, and then `changes`. `data` replaces all the data paths that come from a run.
+
+    For other data, or to fine-tune, what the rules chose for that run is left open again.
+    """
 
     def read(path: Path) -> dict[str, Any]:
         if not is_of_a_run(path):
@@ -33,7 +38,18 @@ def stated_settings(
             run, [path for key in named.keys() - changes.keys() for path in named[key]], trust_code
         )
         backend = {"proposals.backend": run.settings.proposals.backend}
-        return flatten(run.changed(backend, data).settings)
+        values = flatten(run.changed(backend, data).settings)
+        return _reopened(values, run) if data is not None or "train.init_from" in changes else values
 
-    stated = read_recipe(find_yaml(os.fspath(recipe), Path()), read) | changes
+    stated = layered(read_recipe(find_yaml(os.fspath(recipe), Path()), read), changes)
     return stated if data is None else stated | {"data.root": os.fspath(data)}
+
+
+def _reopened(values: Flat, run: Run) -> Flat:
+    """A value that has since been edited in its config.yaml stays."""
+    usual = {FIT + "train.flip": True} if values["train.flip"] else {}
+    for decision in run.decisions:
+        for key, value in decision.usual.items():
+            if json.loads(json.dumps(values[key])) == decision.values[key]:
+                usual[FIT + key] = value
+    return layered(values, usual)

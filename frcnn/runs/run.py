@@ -15,6 +15,7 @@ from frcnn.runs.inputs import Inputs
 from frcnn.runs.upgrade import FORMAT, upgrade
 from frcnn.settings.config import Config, Flat, to_yaml, validate, with_settings
 from frcnn.settings.data import LOCATION_FIELDS
+from frcnn.settings.fit import Decision
 
 
 class Run(RunFolder):
@@ -40,6 +41,9 @@ class Run(RunFolder):
             self.inputs = Inputs.of_record(record, self.settings)
             self.starts: list[dict[str, Any]] = record["starts"]  # one for each process that trained it
             self.began_in: int = record["began_in"]  # a format
+            self.decisions = [
+                Decision(**row) for row in record.get("chosen", ())
+            ]  # of the rules, for its data
         except (json.JSONDecodeError, UnicodeDecodeError, KeyError, TypeError, AttributeError) as error:
             raise InputError(f"{self.path / RECORD} is damaged ({error!r})") from None
         self.changes: Flat = {}
@@ -50,6 +54,12 @@ class Run(RunFolder):
 
     def __repr__(self) -> str:
         return f"frcnn.Run({str(self)!r})"
+
+    @property
+    def chosen_recipe(self) -> str | None:
+        """The one that it got for naming none."""
+        recipes = (each.values["recipe"] for each in self.decisions if "recipe" in each.values)
+        return next(recipes, self._record.get("default_recipe"))
 
     def changed(self, changes: Flat, data: str | os.PathLike[str] | None = None) -> "Run":
         """For use with other settings, or on other data. The folder is left as it is."""
@@ -72,9 +82,14 @@ class Run(RunFolder):
         inputs: Inputs,
         trained: Trained,
         start: dict[str, Any],
+        decisions: Sequence[Decision] = (),
     ) -> "Run":
         """Create the run, or add this start to its history."""
-        earlier: dict[str, Any] = {"began_in": FORMAT, "starts": []}
+        earlier: dict[str, Any] = {
+            "began_in": FORMAT,
+            "chosen": [each._asdict() for each in decisions],
+            "starts": [],
+        }
         if folder.has_begun:
             earlier = cls(folder)._record
         table = [category._asdict() for category in classes]

@@ -19,6 +19,8 @@ FORMAT = 2
 _OLD_MODULES = re.compile(rf"^{re.escape(SHIPPED)}\.(second_round|third_round):")
 # These read the proposals directly, with this loss. Format 1 had to name a path, and named an idle one.
 _NEEDS_NO_PATH = {"Joint": "head_class", "Worth": "ranking", "Charge": "charge"}
+# What the recipes with SGD load.
+_RESNET50_NOW_AND_THEN = ("timm/resnet50.tv_in1k", "timm/resnet50.a1_in1k")
 # The first release of format 1 kept no ledger of what it wrote in a study's folder, or in an evaluation's.
 _UNLISTED = [
     *("report.md", "results.csv", "effects.png", "training.png", "evaluated_with.yaml"),
@@ -44,6 +46,7 @@ def upgrade(record: dict[str, Any], settings_file: Path) -> tuple[dict[str, Any]
         "data": data | {"scored": data["val"]} if data else {},
         "custom_code": _custom_code(record["starts"][-1].get("own_code", {}), settings),
         "first_weights": {},
+        "default_recipe": "demo",
         "unlisted": [] if "own_code" in record["starts"][0] else _UNLISTED,
     }
     return record | added, settings
@@ -72,6 +75,8 @@ def as_meant(stated: Flat, began_in: int, like: Flat | None = None) -> Flat:
     values = {
         key: value for key, value in defaults.items() if like is None or like.get(key) == value
     } | values
+    if like and (values.get("model.weights"), like["model.weights"]) == _RESNET50_NOW_AND_THEN:
+        values["model.weights"] = like["model.weights"]
     variant = re.fullmatch(rf"{SHIPPED}\.variants:(?:Dense)?(\w+)", values.get("method.name") or "")
     idle = ("targets",), (_NEEDS_NO_PATH.get(variant[1]) if variant else None,)
     as_written = _tuple(values.get("gradient.paths")), _tuple(values.get("gradient.losses"))

@@ -17,6 +17,7 @@ from frcnn.custom_code.import_paths import import_path
 from frcnn.disk.yaml_files import parse_yaml, read_yaml
 from frcnn.errors import InputError
 from frcnn.settings.data import LOCATION_FIELDS, DataSettings
+from frcnn.settings.fit import FIT, FITTABLE, layered, left_open
 from frcnn.settings.inference import InferenceSettings
 from frcnn.settings.method import MethodSettings
 from frcnn.settings.model import ModelSettings, ProposalSettings
@@ -98,8 +99,8 @@ class Config:
 
 
 def load_config(recipe: str | Path = "demo", changes: Flat | None = None) -> Config:
-    """A recipe's settings, with some changed."""
-    return validate(read_recipe(find_yaml(str(recipe), Path())) | (changes or {}))
+    """A recipe's settings, with some changed. Those under `fit` have their usual values."""
+    return validate(layered(read_recipe(find_yaml(str(recipe), Path())), changes or {}))
 
 
 def with_settings(config: Config, changes: Flat) -> Config:
@@ -159,7 +160,7 @@ def read_recipe(
     inherited = {}
     if "base" in tree:
         inherited = read_recipe(find_yaml(str(tree.pop("base")), path.parent), read, (*children, path))
-    return inherited | known_settings(tree, str(path))
+    return layered(inherited, known_settings(tree, str(path)))
 
 
 def _leaves(tree: Mapping[str, Any], prefix: str = "") -> Iterator[tuple[str, Any]]:
@@ -174,6 +175,7 @@ def _leaves(tree: Mapping[str, Any], prefix: str = "") -> Iterator[tuple[str, An
 def known_settings(tree: Mapping[str, Any], source: str) -> Flat:
     """`tree` by dotted key, refusing a key that is no setting."""
     valid = flatten(Config())
+    valid |= {FIT + key: valid[key] for key in FITTABLE}
     values = {}
     for key, value in _leaves(tree):
         if key in values:
@@ -202,6 +204,7 @@ def known_settings(tree: Mapping[str, Any], source: str) -> Flat:
 def _no_such_setting(key: str, valid: Iterable[str] = ()) -> str:
     names = list(valid or flatten(Config()))
     # The right name in the wrong group is likelier than a similar name in the given group.
+    names = [name for name in names if name.startswith(FIT) == key.startswith(FIT)]
     moved = [name for name in names if name.rpartition(".")[2] == key.rpartition(".")[2]]
     nearest = difflib.get_close_matches(key, moved or names, n=1, cutoff=0)[0]
     return f"there is no setting {key}. The nearest is {nearest}"
@@ -223,6 +226,7 @@ def _plain(value: Any) -> Any:
 def validate(values: Flat) -> Config:
     """Settings that `values` lacks take their defaults."""
     tree: dict[str, Any] = {}
+    values = left_open(values) | {key: value for key, value in values.items() if not key.startswith(FIT)}
     for key, value in values.items():
         *groups, name = key.split(".")
         branch = tree

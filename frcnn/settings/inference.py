@@ -6,7 +6,7 @@ from typing import Annotated, Literal
 from pydantic import Field
 
 from frcnn.settings.model import Fraction
-from frcnn.settings.ranges import Count, Few, Rows, Side
+from frcnn.settings.ranges import Count, Few, Rows, Side, Tile
 
 Scorer = Literal["hotcoco", "pycocotools"]
 
@@ -18,6 +18,7 @@ class InferenceSettings:
     short_side: Side = 800
     max_side: Count = 1333
     stretch: bool = False
+    tile: Tile | None = None
     pre_nms_top_n: Count = 1000
     post_nms_top_n: Rows = 1000
     head_passes: Few = 1

@@ -21,6 +21,7 @@ RESNET_LAYOUTS = {
 DINOV2_WIDTHS = {"dinov2_small": 384, "dinov2_base": 768}
 DINOV2_BLOCKS = 12
 BACKBONE_STRIDES = (4, 8, 16, 32)
+TILE_OVERLAP = 64  # pixels that neighbouring tiles share, at least
 
 
 @dataclass(frozen=True)

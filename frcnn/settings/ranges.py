@@ -15,3 +15,4 @@ Side = Annotated[int, Field(gt=0, le=16_384)]  # of an image, or the width of a 
 Channels = Annotated[int, Field(gt=0, le=4096)]
 Processes = Annotated[int, Field(gt=0, le=1024)]  # devices or threads
 Few = Annotated[int, Field(gt=0, le=64)]
+Tile = Annotated[int, Field(ge=128, le=16_384, multiple_of=32)]

@@ -8,7 +8,7 @@ from pydantic import Field, JsonValue, NonNegativeFloat, NonNegativeInt, Positiv
 
 from frcnn.settings.method import NamedCallback
 from frcnn.settings.model import Fraction
-from frcnn.settings.ranges import Count, CountOrZero, Processes, Rows, Side
+from frcnn.settings.ranges import Count, CountOrZero, Processes, Rows, Side, Tile
 
 BUILT_IN_RULES = ("stop", "exact", "straight_through")
 BUILT_IN_LOSSES = ("rpn_objectness", "rpn_box", "head_class", "head_box")
@@ -24,6 +24,7 @@ class InputSettings:
     short_side: tuple[Side, Side] = (640, 800)
     max_side: Count = 1333
     crop: tuple[Side, Side] | None = None
+    tile: Tile | None = None
     pad_to: Annotated[int, Field(gt=0, le=16_384, multiple_of=32)] = 32
     stretch: bool = False
     like_shapes: bool = False

@@ -5,7 +5,7 @@ from functools import lru_cache
 
 import tensorflow as tf
 
-from frcnn.batches.batch import Batch, Given, Show, load_ahead, make_batch, show_pixels
+from frcnn.batches.batch import Batch, Given, LoadedAhead, Show, make_batch, show_pixels
 from frcnn.batches.plan import Planner
 from frcnn.data.records import Example
 from frcnn.settings.train import TrainSettings
@@ -27,16 +27,20 @@ class Feed:
     ) -> None:
         self._show, self._given = show, given
         self._examples, self._settings, self._devices = examples, settings, cluster.devices
-        self._plan = lru_cache(maxsize=8)(Planner(examples, settings))
+        self.planner = Planner(examples, settings)
+        self._plan = lru_cache(maxsize=8)(self.planner)
         shares = [range(first, first + size) for first in range(0, settings.batch_size, size)]
         self._mine = shares[cluster.worker :: cluster.workers]
         numbers = range(first_step * len(self._mine), settings.length * len(self._mine))
-        self._batches = load_ahead(self._load, numbers, settings.workers)
+        self._batches = LoadedAhead(self._load, numbers, settings.workers)
 
     def next_step(self) -> Iterator[list[Batch]]:
         """The next step's passes, each with a batch for every local device."""
         for _ in range(len(self._mine) // self._devices):
             yield [next(self._batches) for _ in range(self._devices)]
+
+    def rest(self) -> None:
+        self._batches.rest()
 
     def close(self) -> None:
         self._batches.close()

@@ -1,6 +1,7 @@
 """All that comes before a run's first step, or before the step at which it resumes."""
 
 import os
+from collections.abc import Sequence
 from dataclasses import replace
 from typing import NamedTuple
 
@@ -23,6 +24,7 @@ from frcnn.runs.inputs import Inputs, code_digests
 from frcnn.runs.provenance import provenance
 from frcnn.runs.run import Run
 from frcnn.settings.config import Config, with_settings
+from frcnn.settings.fit import Decision
 from frcnn.settings.train import TrainSettings
 from frcnn.training.agreement import agree
 from frcnn.training.cluster import Cluster
@@ -39,7 +41,12 @@ class Ready(NamedTuple):
 
 
 def set_up(
-    config: Config, data: TrainingData, folder: RunFolder, cluster: Cluster, trust_code: bool
+    config: Config,
+    data: TrainingData,
+    folder: RunFolder,
+    cluster: Cluster,
+    trust_code: bool,
+    decisions: Sequence[Decision],
 ) -> Ready:
     """Nothing is written until all of it has loaded."""
     config = with_settings(config, {"model.precision": chosen_precision(config.model)})
@@ -73,7 +80,7 @@ def set_up(
     else:
         method.detector.restore(checkpoint.weights, folder.path)
         step, notes = checkpoint.step, [f"Resuming from step {checkpoint.step}"]
-    features = frozen_features(method.detector, config.train)
+    features = frozen_features(method.detector, config.train, config.test.tile)
     if features and features.store:
         notes += [features.store.describe(), *_cache_advice(config.train)]
 
@@ -94,7 +101,7 @@ def set_up(
         start = provenance(
             step=step, nms_backend=backend, device=kind, replicas=cluster.replicas, threads=threads
         )
-        Run.start(folder, config, classes, inputs, data.trained, start)
+        Run.start(folder, config, classes, inputs, data.trained, start, decisions)
         title = f"{config.model.backbone} on {cluster.replicas} {kind}, NMS back end {backend}"
         print(f"{title}, gradient {config.gradient.rule}", *notes, sep="\n", flush=True)
     return Ready(config, trainer, predictor, features, step)
@@ -110,6 +117,6 @@ def _imported_code(config: Config) -> dict[str, str]:
 
 def _cache_advice(train: TrainSettings) -> list[str]:
     sizes = len(range(train.short_side[0], train.short_side[1] + 1, 32 if train.stretch else 1))
-    if train.crop or sizes > 8:
+    if (train.crop and not train.tile) or sizes > 8:
         return ["With train.crop or a wide train.short_side, views seldom repeat, so it will not help"]
     return []

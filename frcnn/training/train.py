@@ -6,21 +6,24 @@ from typing import Any
 
 from frcnn.custom_code.errors import custom_code_errors
 from frcnn.custom_code.import_paths import check_options, import_callable
+from frcnn.data.survey import inventory_of_split
 from frcnn.errors import InputError, input_errors
 from frcnn.evaluation.report import Metrics
+from frcnn.fitting.fit import EVERYDAY, describe, fit, implied_recipe, recipe_for, with_steps
 from frcnn.machine.runtime import start_tensorflow
 from frcnn.runs.continuation import settings_for
-from frcnn.runs.data import load_for_training
+from frcnn.runs.data import TrainingData, load_for_training
 from frcnn.runs.folder import RunFolder
 from frcnn.runs.recipes import stated_settings
 from frcnn.runs.run import Run
-from frcnn.settings.config import known_settings, with_settings
+from frcnn.settings.config import Config, Flat, known_settings, with_settings
+from frcnn.settings.fit import Decision, left_open
 from frcnn.settings.method import CallbackSettings
 from frcnn.training.callbacks import Callback
 
 
 def train(
-    recipe: str | os.PathLike[str] = "demo",
+    recipe: str | os.PathLike[str] | None = None,
     *,
     out: str | os.PathLike[str],
     data: str | os.PathLike[str] | None = None,
@@ -32,7 +35,7 @@ def train(
     """Train a detector in the folder `out`, evaluate it, and return the metrics. Calling it again resumes.
 
     Args:
-        recipe: A YAML file, or the name of a shipped one.
+        recipe: A YAML file, or the name of a shipped one. Without it, one that suits the data.
         data: The dataset's folder. Without it, the recipe's own, or generated scenes.
         settings: Changes to the recipe, by dotted key.
         trust_code: Import the recipe's custom code, although it is the config.yaml of somebody else's run.
@@ -46,18 +49,16 @@ def train(
     with input_errors():
         folder = RunFolder(out)
         run = Run(folder) if folder.has_begun else None
-        stated = stated_settings(recipe, known_settings(settings or {}, "settings"), data, trust_code)
-        config = settings_for(stated, run)
+        changes = known_settings(settings or {}, "settings")
+        config, dataset, decisions = _settled(recipe, changes, data, run, trust_code)
         if recipe == "demo" and not config.data.generated:
-            print("The demo recipe is a toy for 128-pixel images. For real data, try the recipe dinov2_cpu.")
-
-        dataset = load_for_training(config, run)
-        steps = config.train.steps_for(len(dataset.train.examples))
-        config = with_settings(config, {"data.bit_depth": dataset.train.bit_depth, "train.steps": steps})
+            print("The demo recipe is a toy for 128-pixel images. For real data, name no recipe.")
         for split in (dataset.train, dataset.val):
             boxes = sum(int((~example.crowd).sum()) for example in split.examples)
             size = f"{len(split.examples):,} images, {boxes:,} boxes, {len(split.classes)} classes"
             print(f"{split.name}: {size}", *split.notes, sep="\n")
+        if decisions:
+            print(describe(decisions))
 
         start_tensorflow()
         from frcnn.training.training_run import run_training
@@ -66,7 +67,32 @@ def train(
             watchers = [*map(_named_callback, config.train.callbacks), *callbacks]
             if strays := [watcher for watcher in watchers if not isinstance(watcher, Callback)]:
                 raise InputError(f"callbacks takes instances of frcnn.Callback, not {strays[0]!r}")
-            return run_training(config, dataset, folder, watchers, trust_code)
+            return run_training(config, dataset, folder, watchers, trust_code, decisions)
+
+
+def _settled(
+    recipe: str | os.PathLike[str] | None,
+    changes: Flat,
+    data: str | os.PathLike[str] | None,
+    run: Run | None,
+    trust_code: bool,
+) -> tuple[Config, TrainingData, list[Decision]]:
+    """The data, and the settings as it decides them. A `run` that is continued keeps its decisions."""
+    recipe = implied_recipe(changes, data, run) if recipe is None else recipe
+    stated = stated_settings(EVERYDAY if recipe is None else recipe, changes, data, trust_code)
+    config = settings_for(stated, run)
+    dataset = load_for_training(config, run)
+    decisions = []
+    if run is None:
+        inventory = inventory_of_split(dataset.train)
+        if recipe is None:
+            decisions.append(recipe_for(inventory))
+            stated = stated_settings(decisions[0].values["recipe"], changes, data)
+        config, fitted = fit(settings_for(stated, None), left_open(stated), inventory)
+        config, length = with_steps(config, len(dataset.train.examples))
+        decisions += fitted + length
+    config = with_settings(config, {"data.bit_depth": dataset.train.bit_depth})
+    return config, dataset, run.decisions if run else decisions
 
 
 def _named_callback(named: CallbackSettings) -> Callback:

@@ -48,8 +48,8 @@ def nms_on_device(
 
     The arrays are contiguous, on one GPU, and offer `__cuda_array_interface__` or DLPack. `boxes` and
     `scores` are float32; `groups` and `out` are int64. DLPack does not say that a tensor, such as
-    TensorFlow's, is immutable, so `out` needs the former. `stream` is the integer handle of a CUDA stream. The
-    work is queued on it, and has finished on return.
+    TensorFlow's, is immutable, so `out` needs the former. `stream` is the integer handle of a CUDA stream.
+    The work is queued on it, and has finished on return.
     """
     open_backend("cuda")
     require_between("iou_threshold", iou_threshold, 0, 1)

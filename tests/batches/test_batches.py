@@ -4,7 +4,7 @@ from collections import Counter
 import numpy as np
 import pytest
 
-from frcnn.batches.batch import load_ahead, make_batch
+from frcnn.batches.batch import LoadedAhead, make_batch
 from frcnn.batches.plan import Planner, StepPlan, View
 from frcnn.batches.transforms import view_boxes
 from frcnn.data.records import Example
@@ -85,7 +85,7 @@ def test_loading_ahead_keeps_the_order_and_the_type_of_an_error():
             raise InputError("a.jpg is truncated")
         return make_batch(examples, planner(step), range(1), 0, step)
 
-    batches = load_ahead(load, range(3, 12), workers=3)
+    batches = LoadedAhead(load, range(3, 12), workers=3)
     for step in range(3, 9):
         np.testing.assert_array_equal(next(batches).images, load(step).images)
     with pytest.raises(InputError, match=r"^a\.jpg is truncated$"):

@@ -6,6 +6,7 @@ import numpy as np
 import PIL.Image
 import pytest
 
+from dataset_files import write_json
 from frcnn import InputError, evaluate
 from frcnn.data.records import Category, Example, Split
 from frcnn.detections import Detections
@@ -122,3 +123,17 @@ def test_scoring_replaces_its_own_files_and_nobody_elses(files, tmp_path):
     ended = frcnn(*command, "--out", tmp_path / "mine")
     assert ended.status == 2 and "would be lost" in ended.err
     assert [path.read_text() for path in (tmp_path / "mine").iterdir()] == ["mine"]
+
+
+def test_only_cocos_own_metrics_stop_at_100_detections(tmp_path):
+    boxes = [[i % 20 * 30, i // 20 * 30, 20, 20] for i in range(300)]
+    rows = [{"id": i + 1, "image_id": 1, "category_id": 1, "bbox": box} for i, box in enumerate(boxes)]
+    image = {"id": 1, "file_name": "a.jpg", "width": 600, "height": 450}
+    truth = {"images": [image], "annotations": rows, "categories": [{"id": 1, "name": "seed"}]}
+    found = [row | {"score": 1 - row["id"] / 1000} for row in rows[:270]]
+    paths = write_json(tmp_path / "truth.json", truth), write_json(tmp_path / "found.json", found)
+    metrics = json.loads(frcnn("evaluate", "--annotations", paths[0], "--detections", paths[1], "--json").out)
+    # AP is the share of the 101 recalls that are reached.
+    assert (metrics["AP"], metrics["AR100"]) == pytest.approx((34 / 101, 1 / 3))
+    assert metrics["uncapped"]["AP"] == pytest.approx(91 / 101)
+    assert metrics["best_f1"]["recall"] == 0.9 and metrics["errors"]["Miss"] == pytest.approx(10 / 101)

@@ -85,6 +85,35 @@ def test_without_room_it_warns_once_and_goes_on(tmp_path, monkeypatch, limit, fr
     assert len(warned) == 1 and len(entries(tmp_path / folder)) == kept and cache.size() <= limit * 1e9
 
 
+def test_room_is_made_by_dropping_the_oldest_of_what_no_run_is_using(tmp_path):
+    def names():
+        return [path.name[:2] for path in entries(tmp_path)]
+
+    def fill(cache, *keys):
+        for key in keys:
+            cache.get(key, lambda: ENTRY)
+
+    fill(Store(tmp_path, 1), "a0", "b0", "c0", "a0")
+    running = Store(tmp_path, 0.00035)  # three entries
+    fill(running, "d0")
+    assert names() == ["a0", "c0", "d0"]
+    fill(running, "c0")
+    with pytest.warns(UserWarning, match="all of it is in use"):
+        fill(Store(tmp_path, 0.00035), "e0", "f0")
+    assert names() == ["c0", "d0", "e0"]
+    del running
+    fill(Store(tmp_path, 0.00035), "f0")
+    assert names() == ["c0", "e0", "f0"]
+
+
+def test_only_its_owner_can_read_it_in_the_platforms_cache_folder(tmp_path, monkeypatch):
+    monkeypatch.setenv("XDG_CACHE_HOME", str(tmp_path))
+    (tmp_path / "frcnn/features/ab").mkdir(0o755, parents=True)
+    Store(store.cache_folder("auto"), 1).get("ab12", lambda: ENTRY)
+    (path,) = entries(tmp_path / "frcnn/features")
+    assert path.parent.stat().st_mode & 0o777 == 0o700
+
+
 @pytest.fixture
 def features(tmp_path):
     def make(*overrides, seed=0):

@@ -42,7 +42,15 @@ def set_flags(settings):
 
 def train_arguments(data, out, settings):
     small = {"train.steps": 6, "train.batch_size": 2, "train.warmup_steps": 2, "train.short_side": [112, 128]}
-    return ["train", "--data", str(data), "--out", str(out), *set_flags(small | LOOK_ALIKES | settings)]
+    return [
+        "train",
+        "demo",
+        "--data",
+        str(data),
+        "--out",
+        str(out),
+        *set_flags(small | LOOK_ALIKES | settings),
+    ]
 
 
 def write_scenes(folder):

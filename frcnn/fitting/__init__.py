@@ -1,0 +1,1 @@
+"""Fitting a recipe to a dataset, by a few rules on the survey of its training split."""

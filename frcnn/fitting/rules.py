@@ -1,0 +1,177 @@
+"""The rules of docs/training.md. Each is given the settings so far, and returns its reason and changes."""
+
+import math
+import re
+from collections.abc import Collection
+from itertools import product
+from typing import NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from frcnn.data.survey import AnchorPlan, Inventory, best_anchor_overlap
+from frcnn.settings.config import Config, Flat
+from frcnn.settings.fit import SIZES
+from frcnn.settings.model import DINOV2_WIDTHS
+
+Ruling = tuple[str, Flat]
+
+MEDIAN_SIDE = 32  # pixels that the median object should span
+LEAST_ZOOM = 1.25  # a smaller one is not worth its time
+MOST_ENLARGED = 2  # times an image's own size, up to a long side of LONGEST_ENLARGED
+LONGEST_ENLARGED, LONGEST = 2048, 4096
+CONVOLUTIONAL_TILE = 1024  # in testing, where it only bounds the memory
+ENOUGH_COVERAGE = 0.9  # of the objects, by an anchor at IoU 0.5
+_NOTHING_TO_MEASURE = "no object has an image of known size"
+_SIDED = {"left", "right", "clockwise", "anticlockwise", "counterclockwise"}
+
+
+def zoom_for(config: Config, data: Inventory) -> tuple[float, float]:
+    """How much larger than `config` has them the images should be, and the median object's side before."""
+    _, sides, image_sizes, scales = _objects(config, data)
+    if not len(sides):
+        return 1, math.nan
+    median = float(np.median(np.sqrt(sides.prod(axis=1))))
+    own_size = np.median(1 / scales)
+    long_side = np.percentile(image_sizes.max(axis=1), 95)
+    enlarged = min(MOST_ENLARGED * own_size, LONGEST_ENLARGED / long_side)
+    still_in_a_tile = _tile(config) / np.percentile(sides.max(axis=1), 95)
+    zoom = min(MEDIAN_SIDE / median, max(own_size, enlarged), LONGEST / long_side, still_in_a_tile)
+    return (float(zoom) if zoom >= LEAST_ZOOM else 1), median
+
+
+def scale(config: Config, data: Inventory, is_open: Collection[str]) -> Ruling:
+    train, test = config.train, config.test
+    if fixed := [key for key in SIZES if key not in is_open]:
+        return f"left as it is, since {fixed[0]} is set", {}
+    zoom, median = zoom_for(config, data)
+    if math.isnan(median):
+        return _NOTHING_TO_MEASURE, {}
+    if zoom == 1:
+        return f"the median object spans {median:.0f} pixels at the usual size", {}
+
+    def zoomed(side: int) -> int:
+        return max(round(side * zoom / 32), 1) * 32
+
+    changes: Flat = {
+        "train.short_side": [zoomed(side) for side in train.short_side],
+        "train.max_side": zoomed(train.max_side),
+        "test.short_side": zoomed(test.short_side),
+        "test.max_side": zoomed(test.max_side),
+    }
+    if train.crop is None or "train.crop" in is_open:
+        changes |= {"train.crop": None, "train.tile": _tile(config)}
+    # A transformer's features depend on the size of what it is shown.
+    changes["test.tile"] = _tile(config) if config.model.backbone in DINOV2_WIDTHS else CONVOLUTIONAL_TILE
+    reason = f"the median object would span {median:.0f} pixels, so images are {zoom:.1f} times as large"
+    return f"{reason}, in tiles", changes
+
+
+def anchors(config: Config, data: Inventory, is_open: Collection[str]) -> Ruling:
+    """The number in a cell never changes, so that an earlier run's weights still fit."""
+    model, (boxes, sides, sizes, _) = config.model, _objects(config, data)
+    if not len(sides):
+        return _NOTHING_TO_MEASURE, {}
+    some = slice(None, None, math.ceil(len(sides) / 5000))
+    shares = (np.arange(len(model.anchor_ratios)) + 0.5) / len(model.anchor_ratios)
+    their_own = [float(f"{ratio:.2g}") for ratio in np.quantile(sides[:, 1] / sides[:, 0], shares)]
+    factors = (1, 0.75, 0.5, 1.5) if "model.anchor_sizes" in is_open else (1,)
+    shapes = [model.anchor_ratios, their_own] if "model.anchor_ratios" in is_open else [model.anchor_ratios]
+    tried = []
+    for ratios, factor in product(shapes, factors):
+        levels = [[size * factor for size in level] for level in model.anchor_sizes]
+        overlap = best_anchor_overlap(
+            boxes[some], sizes[some], AnchorPlan(model.strides, levels, ratios, 0, 0)
+        )
+        tried.append(
+            (float((overlap >= 0.5).mean()), {"model.anchor_sizes": levels, "model.anchor_ratios": ratios})
+        )
+    usual = tried[0][0]
+    best, changes = max(tried, key=lambda each: round(each[0], 2))
+    if usual >= ENOUGH_COVERAGE or best < usual + 0.05:
+        return f"the usual ones cover {usual:.0%} of the objects at IoU 0.5", {}
+    return f"these cover {best:.0%} of the objects at IoU 0.5, and the usual ones {usual:.0%}", changes
+
+
+def limits(config: Config, data: Inventory, is_open: Collection[str]) -> Ruling:
+    """For each object, three proposals out of twenty anchors, and one and a half detections."""
+    counts = _objects_in_each(data)
+    most = int(counts.max())
+    in_a_view = int(np.minimum(counts, 2 * counts / _tiles_of_each(config, data)).max())
+    changes: Flat = {"test.max_detections": max(config.test.max_detections, _hundreds(1.5 * most))}
+    for group, objects in (("proposals", in_a_view), ("test", most)):
+        settings = getattr(config, group)
+        if 3 * objects > settings.post_nms_top_n:
+            changes[f"{group}.post_nms_top_n"] = min(_hundreds(3 * objects), 100_000)
+            changes[f"{group}.pre_nms_top_n"] = max(settings.pre_nms_top_n, _hundreds(20 * objects))
+    return f"an image has up to {most:,} objects", changes
+
+
+def flipping(config: Config, data: Inventory, is_open: Collection[str]) -> Ruling:
+    names = [category.name for category in data.classes]
+    sided = [
+        name
+        for name in names
+        if _SIDED & set(map(str.lower, re.findall("[A-Z]?[a-z]+|[A-Z]+(?![a-z])", name)))
+    ]
+    letters = {name.lower() for name in names}
+    sided += [first for first, second in ("bd", "pq") if {first, second} <= letters]
+    if sided:
+        return f"a mirror would change what {sided[0]} means", {"train.flip": False}
+    return "no class is named for a side", {}
+
+
+def length(config: Config, data: Inventory, is_open: Collection[str]) -> Ruling:
+    """Every image twice, and about every tile with an object once."""
+    train, images = config.train, len(data.sizes)
+    tiles = int(np.minimum(_tiles_of_each(config, data), np.maximum(_objects_in_each(data), 1)).sum())
+    views = max(tiles, 2 * images)
+    reason = f"there are {images:,} images"
+    if tiles > images:
+        reason += f", and about {tiles:,} tiles with objects"
+    if train.steps is None:
+        return reason, {"train.epochs": max(train.epochs, math.ceil(views / images))}
+    return reason, {"train.steps": max(train.steps, math.ceil(views / train.batch_size))}
+
+
+class _Objects(NamedTuple):
+    """Those whose image's size is known, as testing would scale them."""
+
+    boxes: NDArray[np.float64]  # (N, 4)
+    sides: NDArray[np.float64]  # (N, 2): width and height
+    image_sizes: NDArray[np.float64]  # (N, 2)
+    scales: NDArray[np.float64]  # (N, 1)
+
+
+def _objects(config: Config, data: Inventory) -> _Objects:
+    rows = ~data.crowd & np.isfinite(data.sizes[data.image, 0])
+    sizes, test = data.sizes[data.image[rows]], config.test
+    scales = np.minimum(test.short_side / sizes.min(axis=1), test.max_side / sizes.max(axis=1))[:, None]
+    boxes = data.boxes[rows] * scales
+    return _Objects(boxes, boxes[:, 2:] - boxes[:, :2], sizes * scales, scales)
+
+
+def _objects_in_each(data: Inventory) -> NDArray[np.intp]:
+    return np.bincount(data.image[~data.crowd], minlength=len(data.sizes))
+
+
+def _tile(config: Config) -> int:
+    """A square that costs what the recipe's usual view does."""
+    train = config.train
+    short, long = train.crop or (train.short_side[1], train.max_side)
+    return train.tile or max(round(math.sqrt(short * long) / 32) * 32, 128)
+
+
+def _tiles_of_each(config: Config, data: Inventory) -> NDArray[np.float64]:
+    """By area."""
+    train = config.train
+    if train.tile is None or not np.isfinite(data.sizes).all():
+        return np.ones(len(data.sizes))
+    scales = np.minimum(
+        np.mean(train.short_side) / data.sizes.min(axis=1), train.max_side / data.sizes.max(axis=1)
+    )
+    return np.maximum(data.sizes * scales[:, None] / train.tile, 1).prod(axis=1)
+
+
+def _hundreds(count: float) -> int:
+    return 100 * math.ceil(count / 100)
