@@ -10,6 +10,7 @@ MODULES = {
     "check-gradient": "check_gradient",
     "data-scale": "data_scale",
     "estimators": "estimators",
+    "features": "features",
     "gpu-audit": "gpu_audit",
     "gradient": "gradient_cost",
     "intervals": "intervals",

@@ -19,7 +19,7 @@ from frcnn.model.first_stage import FirstStage, as_first_stage
 from frcnn.model.head import Head
 from frcnn.model.layers import Module
 from frcnn.model.neck import build_neck
-from frcnn.model.precision import compute_dtype
+from frcnn.model.precision import compute_dtype, on_cpu
 from frcnn.model.roi_align import Pooled, blend_by_gather, blend_by_sparse_product, roi_align, summarize
 from frcnn.model.rpn import RPN
 from frcnn.settings.model import ModelSettings
@@ -124,10 +124,6 @@ class Detector(Module):
         weights = self.named_weights()
         for name, value in values.items():
             weights[name].assign(value)
-
-
-def on_cpu() -> bool:
-    return not tf.config.get_visible_devices("GPU")
 
 
 def _cast(x: tf.Tensor, dtype: tf.DType) -> tf.Tensor:

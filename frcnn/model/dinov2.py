@@ -3,6 +3,7 @@
 import tensorflow as tf
 
 from frcnn.model.layers import Dense, LayerNorm, Module
+from frcnn.model.precision import on_cpu
 from frcnn.settings.model import DINOV2_BLOCKS, DINOV2_WIDTHS
 
 PATCH = 14
@@ -77,17 +78,52 @@ class Block(Module):
         self.scale1, self.scale2 = (self.constant_weight(f"scale{i}", width, 1.0) for i in (1, 2))
 
     def call(self, x: tf.Tensor, images: int) -> tf.Tensor:
-        x += self.output_(self._attend(self.norm1(x), images)) * tf.cast(self.scale1, x.dtype)
-        return x + self.fc2(_gelu(self.fc1(self.norm2(x)))) * tf.cast(self.scale2, x.dtype)
+        # A processor is a third quicker on parts that stay in its cache. A GPU is quicker on the whole.
+        in_parts = x.dtype == tf.float32 and on_cpu()
+        attend = _attend_head_by_head if in_parts else _attend
+        normed, width = self.norm1(x), x.shape[-1]
+        parts = (tf.reshape(part(normed), [images, -1, width]) for part in (self.query, self.key, self.value))
+        x += self.output_(tf.reshape(attend(*parts), [-1, width])) * tf.cast(self.scale1, x.dtype)
+        normed = self.norm2(x)
+        mixed = self._mix_in_quarters(normed) if in_parts else self.fc2(_gelu(self.fc1(normed)))
+        return x + mixed * tf.cast(self.scale2, x.dtype)
 
-    def _attend(self, x: tf.Tensor, images: int) -> tf.Tensor:
-        width = x.shape[-1]
-        query, key, value = (
-            tf.transpose(tf.reshape(part(x), [images, -1, width // HEAD_WIDTH, HEAD_WIDTH]), [0, 2, 1, 3])
-            for part in (self.query, self.key, self.value)
+    def _mix_in_quarters(self, x: tf.Tensor) -> tf.Tensor:
+        """fc2(gelu(fc1(x))), for a quarter of the hidden units at a time."""
+        weights = (
+            tf.split(self.fc1.kernel, 4, axis=1),
+            tf.split(self.fc1.bias, 4),
+            tf.split(self.fc2.kernel, 4),
         )
-        weights = tf.nn.softmax(tf.matmul(query * HEAD_WIDTH**-0.5, key, transpose_b=True))
-        return tf.reshape(tf.transpose(weights @ value, [0, 2, 1, 3]), [-1, width])
+        total = tf.convert_to_tensor(self.fc2.bias)
+        for first, bias, second in zip(*weights, strict=True):
+            with tf.control_dependencies([total]):
+                total = _gelu(tf.nn.bias_add(x @ first, bias)) @ second + total
+        return total
+
+
+def _attend(query: tf.Tensor, key: tf.Tensor, value: tf.Tensor) -> tf.Tensor:
+    """Each is (B, tokens, width), and so is the result."""
+    images, _, width = query.shape
+    query, key, value = (
+        tf.transpose(tf.reshape(x, [images, -1, width // HEAD_WIDTH, HEAD_WIDTH]), [0, 2, 1, 3])
+        for x in (query, key, value)
+    )
+    weights = tf.nn.softmax(tf.matmul(query * HEAD_WIDTH**-0.5, key, transpose_b=True))
+    return tf.reshape(tf.transpose(weights @ value, [0, 2, 1, 3]), [images, -1, width])
+
+
+def _attend_head_by_head(query: tf.Tensor, key: tf.Tensor, value: tf.Tensor) -> tf.Tensor:
+    """The same. Softmax's division comes last, where there is far less to divide."""
+    count = query.shape[-1] // HEAD_WIDTH
+    of_heads = (tf.split(x, count, axis=2) for x in (query * HEAD_WIDTH**-0.5, key, value))
+    heads: list[tf.Tensor] = []
+    for queries, keys, values in zip(*of_heads, strict=True):
+        with tf.control_dependencies(heads[-1:]):
+            scores = tf.matmul(queries, keys, transpose_b=True)
+            weights = tf.exp(scores - tf.stop_gradient(tf.reduce_max(scores, axis=2, keepdims=True)))
+            heads.append(weights @ values / tf.reduce_sum(weights, axis=2, keepdims=True))
+    return tf.concat(heads, axis=2)
 
 
 def _gelu(x: tf.Tensor) -> tf.Tensor:

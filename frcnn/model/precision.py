@@ -1,4 +1,4 @@
-"""The dtype in which convolutions and hidden layers compute."""
+"""Where, and in which dtype, convolutions and hidden layers compute."""
 
 import os
 from functools import cache
@@ -18,6 +18,10 @@ def chosen_precision(settings: ModelSettings) -> str:
 
 def compute_dtype(settings: ModelSettings) -> tf.DType:
     return tf.bfloat16 if chosen_precision(settings) == "mixed_bfloat16" else tf.float32
+
+
+def on_cpu() -> bool:
+    return not tf.config.get_visible_devices("GPU")
 
 
 @cache
