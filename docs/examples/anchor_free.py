@@ -14,6 +14,7 @@ class AnchorFree(frcnn.Method):
         hidden = keras.layers.Conv2D(channels, 3, padding="same", activation="relu")
         self.tower = keras.Sequential([hidden, keras.layers.Conv2D(5, 1, kernel_initializer="zeros")])
         self.tower.build((None, None, None, channels))
+        self.tower.trainable = "rpn" not in self.settings.train.freeze
 
     def score_anchors(self, features):
         outputs, points, strides = [], [], []

@@ -19,6 +19,7 @@ class CascadeRPN(frcnn.Method):
         self.move = keras.layers.Conv2D(4 * shapes, 1, kernel_initializer="zeros")
         for layer in (self.look, self.move):
             layer.build((None, None, None, model.channels))
+            layer.trainable = "rpn" not in self.settings.train.freeze
 
     def score_anchors(self, features):
         hidden = [self.look(level) for level in features.maps]

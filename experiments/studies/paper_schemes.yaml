@@ -20,7 +20,7 @@ arms:
   alternating:
     train: {init_from: "arm:step3_rpn", freeze: [backbone, neck, rpn], loss_weights: {rpn_objectness: 0, rpn_box: 0}}
 planned: [non_approximate_joint, alternating, unshared]
-# These change an arm's own RPN, and so do nothing to `unshared`.
+# no_regression and no_nms change an arm's own RPN, and so do nothing to `unshared`.
 evaluations:
   no_scores: {method.name: "frcnn.experiments.variants:NoScores", test.pre_nms_top_n: 1000000}
   no_regression: {method.name: "frcnn.experiments.variants:NoRegression"}

@@ -108,9 +108,13 @@ class BlackBoxSelection(Selection):
     def missed(
         self, logits: tf.Tensor, boxes: tf.Tensor, levels: tf.Tensor, worth: tf.Tensor, key: tf.Tensor
     ) -> tf.Tensor:
-        kept = self.estimate(logits, boxes, levels)
+        with tf.GradientTape() as tape:
+            tape.watch(logits)
+            kept = self.estimate(logits, boxes, levels)
         best = tf.reduce_max(worth * tf.stop_gradient(kept), axis=1, keepdims=True)
+        objects = tf.maximum(tf.cast(tf.shape(worth)[0], tf.float32), 1)
         # A maximum has no slope for the boxes that lose, so each gets the slope of what it would add.
-        gain = tf.reduce_sum(tf.nn.relu(worth - best), axis=0)
-        total = tf.reduce_sum(1 - best) - tf.reduce_sum(gain * (kept - tf.stop_gradient(kept)))
-        return total / tf.maximum(tf.cast(tf.shape(worth)[0], tf.float32), 1)
+        gain = tf.reduce_sum(tf.nn.relu(worth - best), axis=0) / objects
+        # Taken here, since the loss's weight would otherwise scale the move, and not the gradient.
+        slope = tf.stop_gradient(tape.gradient(kept, logits, -gain))
+        return tf.reduce_sum(1 - best) / objects + tf.reduce_sum(slope * (logits - tf.stop_gradient(logits)))

@@ -8,7 +8,7 @@ import tensorflow as tf
 
 from frcnn.method.detection import ScoredBoxes
 from frcnn.method.hooks import Method
-from frcnn.method.proposals import as_proposals, testing_layer
+from frcnn.method.proposals import as_proposals, choose_among, chooses_for_itself, testing_layer
 from frcnn.method.second_stage import Regions, predict
 from frcnn.model.first_stage import FirstStage
 from frcnn.model.tiles import maps_by_tiles
@@ -78,15 +78,16 @@ def see(method: Method, image: tf.Tensor, about: About, maps: Sequence[tf.Tensor
     rpn = method.detector.first_stage(canvas, size[None], method.score_anchors, maps, ids)
     count = settings.test.post_nms_top_n
     most = count if method.detector.portable else max(count, RECALL_PROPOSALS)
+    layer, known = testing_layer(method, most), {"seeds": tf.reshape(about.seeds, [1, 2]), "image_ids": ids}
     if settings.proposals.source:
         scale = tf.gather(tf.cast(size / tf.shape(image)[:2], tf.float32), [1, 0, 1, 0])
         rows = tf.concat([about.proposals * tf.concat([scale, [1]], 0), tf.zeros((most, 5))], 0)
-        many = as_proposals(tf.reshape(rows[:most], [1, most, 5]))
+        if chooses_for_itself(method):
+            many = choose_among(rows[None], layer, size[None], **known)
+        else:
+            many = as_proposals(tf.reshape(rows[:most], [1, most, 5]))
     else:
-        layer, seeds = testing_layer(method, most), tf.reshape(about.seeds, [1, 2])
-        many = layer(
-            rpn.logits, rpn.deltas, rpn.anchors, size[None], rpn.level_sizes, seeds=seeds, image_ids=ids
-        )
+        many = layer(rpn.logits, rpn.deltas, rpn.anchors, size[None], rpn.level_sizes, **known)
     return Seen(canvas, size, rpn, PaddedProposals(*(field[:, :count] for field in many)), many)
 
 

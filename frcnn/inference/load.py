@@ -1,5 +1,6 @@
 """The one door from a run to its network: consent, TensorFlow, custom code, and then the weights."""
 
+import operator
 import os
 from collections.abc import Iterable, Mapping
 from pathlib import Path
@@ -18,6 +19,7 @@ from frcnn.runs.first_weights import source_digest
 from frcnn.runs.inputs import Inputs, changes_since, code_digests
 from frcnn.runs.run import Run
 from frcnn.settings.config import Config, known_settings
+from frcnn.settings.data import LOCATION_FIELDS
 
 if TYPE_CHECKING:
     from frcnn.inference.predictor import Predictor
@@ -92,17 +94,23 @@ def open_source(config: Config, trust_code: bool) -> "ProposalFile | ProposingRu
 
 
 def check_source(method: "Method", run: Run, split: Split) -> None:
-    """Before a run is shown a split. Ids may begin anew in each, so a file of ids serves only its own."""
+    """Before a run is shown a split. Ids may begin anew in each split, and names in each dataset."""
     source = method._source
     if source is None:
         return
-    if not (
-        source.by_name or "proposals.source" in run.changes or fingerprint(split) in run.inputs.data.values()
-    ):
-        raise InputError(
-            f"{run.settings.proposals.source} knows images by their ids, and these are not the images that "
-            f"{run} had. Name the proposals for them: --set proposals.source=FILE"
+    if isinstance(source, ProposalFile) and "proposals.source" not in run.changes:
+        places = (
+            [getattr(each.data, name) for name in LOCATION_FIELDS]
+            for each in (run.settings, run.trained_with)
         )
+        same_dataset = operator.eq(*places)
+        if not (source.by_name and same_dataset) and fingerprint(split) not in run.inputs.data.values():
+            known_by = "names" if source.by_name else "ids"
+            raise InputError(
+                f"{run.settings.proposals.source} knows images by their {known_by}, "
+                f"and these are not the images that {run} had. Name the proposals for them: "
+                "--set proposals.source=FILE"
+            )
     source.check([split])
 
 

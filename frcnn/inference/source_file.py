@@ -2,7 +2,7 @@
 
 from collections import defaultdict
 from collections.abc import Sequence
-from pathlib import Path
+from pathlib import Path, PureWindowsPath
 from typing import Annotated, Any, NotRequired
 
 import numpy as np
@@ -40,6 +40,7 @@ class ProposalFile:
         logits = _as_logits(np.array([row.get("score", 0.5) for row in rows]))
         self._of_images = [(bbox[numbers], logits[numbers]) for numbers in by_image.values()]
         self._names = FileNames(by_image)
+        self._folders = [_folder(name) for name in by_image]
         self._ids = IdIndex((id_, position) for position, id_ in enumerate(by_image))
 
     def check(self, splits: Sequence[Split]) -> None:
@@ -64,6 +65,14 @@ class ProposalFile:
         sizes = np.repeat([example.size for example in examples], list(map(len, bbox)), axis=0)
         if problem := wrong_convention(np.concatenate(bbox), sizes):
             raise InputError(f"proposals.source {self._path}: the boxes look like {problem}")
+        every = np.concatenate(bbox)
+        if negative := (every[:, 2:] < 0).any(axis=1).sum():
+            raise InputError(f"proposals.source {self._path} has {negative:,} boxes of negative size")
+        if (usable := sum(len(self.of_example(example)) for example in examples)) < len(every) / 2:
+            raise InputError(
+                f"proposals.source {self._path}: only {usable:,} of {len(every):,} boxes have any area "
+                "inside their images. Were they made for images of another size?"
+            )
 
     def of_example(self, example: Example) -> np.ndarray:
         return self._rows(self._position(example), example.name, example.size)
@@ -78,7 +87,8 @@ class ProposalFile:
         return self._ids.find(example.id)
 
     def _named(self, path: str) -> int | None:
-        found = self._names.matches(path)
+        folders = ("", _folder(path))
+        found = [row for row in self._names.matches(path) if self._folders[row] in folders or not folders[1]]
         if len(found) > 1:
             raise InputError(f"proposals.source {self._path} has {len(found)} images that {path} could be")
         return found[0] if found else None
@@ -91,6 +101,10 @@ class ProposalFile:
         boxes = np.clip(corners(bbox), 0, size[::-1] * 2)
         rows = np.column_stack([boxes, logits]).astype(np.float32)[np.argsort(-logits, kind="stable")]
         return rows[(rows[:, 2:4] > rows[:, :2]).all(axis=1)]
+
+
+def _folder(path: str) -> str:
+    return PureWindowsPath(path).parent.name  # which reads both kinds of slash
 
 
 def _as_logits(scores: np.ndarray) -> np.ndarray:

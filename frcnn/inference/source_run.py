@@ -15,8 +15,6 @@ from frcnn.inference.split import features_for_scoring, inputs_of
 class ProposingRun:
     """It proposes once for each image of a dataset, as it would in testing."""
 
-    by_name = True  # it cannot take one image for another
-
     def __init__(self, predictor: Predictor) -> None:
         self._predictor, method = predictor, predictor._method
         self._features = features_for_scoring(method)

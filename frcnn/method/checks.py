@@ -5,6 +5,7 @@ import dataclasses
 import pickle
 import random
 import re
+import warnings
 from collections.abc import Collection
 from typing import Any
 
@@ -35,6 +36,7 @@ def check_method(method: Method, spec: Batch, replicas: int) -> None:
         recording = Recording(opened, batch, step, watched=method.detector.named_weights().values())
         _check_losses(method, recording)
         _check_weights(method, recording)
+        _check_freezing(method, recording)
 
     graph = tf.function(trace, autograph=False).get_concrete_function(spec, tf.TensorSpec((), tf.int32)).graph
     _check_state(method, graph, replicas)
@@ -66,6 +68,35 @@ def _check_weights(method: Method, recording: Recording) -> None:
                 f"No loss has a gradient for {type(method).__name__}.{name.split('.')[1]} ({weight.name}), "
                 "so it would never be trained. Use it on the way to a loss, or make it with trainable=False"
             )
+    direct = (
+        _gradients(recording, list(recording.losses.values()), [w.value for w in own.values()]) if own else []
+    )
+    for name, gradient in zip(own, direct, strict=True):
+        if gradient is None and not method.settings.live_cuts:
+            warnings.warn(
+                f"{type(method).__name__}.{name.split('.')[1]} WILL NOT BE TRAINED: it reaches the losses "
+                "only through the proposals, which pass no gradient. Unless this is a control, set "
+                "gradient.rule=exact",
+                stacklevel=1,
+            )
+
+
+def _check_freezing(method: Method, recording: Recording) -> None:
+    """`train.freeze` knows only the stock RPN, and so does nothing to one that takes its place."""
+    if "rpn" not in method.settings.train.freeze:
+        return
+    outputs = [recording.forward.rpn.logits, recording.forward.rpn.deltas]
+
+    def is_used(weight: Any) -> bool:
+        return _gradients(recording, outputs, [weight.value])[0] is not None
+
+    if not any(map(is_used, method.detector.rpn.weights)):
+        for name, weight in method.detector.trained_weights().items():
+            if name.startswith("method.") and is_used(weight):
+                raise InputError(
+                    f"train.freeze names rpn, but {type(method).__name__}.{name.split('.')[1]} takes the "
+                    "RPN's place, and would be trained. In build, set its trainable from train.freeze"
+                )
 
 
 def _gradients(recording: Recording, targets: list[tf.Tensor], sources: list[Any]) -> list[Any]:

@@ -54,7 +54,9 @@ def train_stage(method: Method, cut: Cut, features: Features, batch: Batch) -> S
 def sample_anchors(method: Method, rpn: FirstStage, batch: Batch) -> Sample:
     train = method.settings.train
     labels = method.label_anchors(rpn, batch)
-    if not isinstance(labels, Labels) or any(x.shape.rank != 2 for x in labels):
+    if not isinstance(labels, Labels) or not all(
+        x.shape.is_compatible_with(rpn.logits.shape) for x in labels
+    ):
         raise InputError(f"{type(method).__name__}.label_anchors must return Labels, each of shape (B, A)")
     labels = Labels(tf.cast(labels.match, tf.int64), labels.iou, tf.cast(labels.label, tf.int64))
     keys = method.random(batch, tf.shape(rpn.logits)[1], "anchors")

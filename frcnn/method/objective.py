@@ -13,6 +13,7 @@ from frcnn.method.backward import Recording
 from frcnn.method.checks import python_state, refuse_changes
 from frcnn.method.cuts import Carried, Cut, gradient_at
 from frcnn.method.hooks import Method
+from frcnn.method.proposals import rows_from_source
 from proposal.tf_boxes import area, iou
 
 # Sums over images, by group and name, so that those of several passes or devices can simply be added.
@@ -26,7 +27,17 @@ class Objective:
         self.trained = method.detector.trained_weights()
         if not self.trained:
             raise InputError("Every weight is frozen, so there is nothing to train. See train.freeze")
-        self.given = method.settings.proposals.post_nms_top_n if method.settings.proposals.source else 0
+        gradient = method.settings.gradient
+        if (
+            gradient.live
+            and gradient.control != "measure"
+            and all(x.startswith("head.") for x in self.trained)
+        ):
+            raise InputError(
+                "gradient.rule would train nothing, since all that comes before the proposals is frozen. "
+                "See train.freeze"
+            )
+        self.given = rows_from_source(method)
         # The log's keys for each live cut start with this.
         self.carried = {
             group: "carried" if group == "gradient" else f"{group.removeprefix('cuts.')}_carried"

@@ -1,8 +1,11 @@
 """A method's proposals: the proposal layer with its chooser and its rule, or those of `proposals.source`."""
 
 import dataclasses
-from collections.abc import Callable
-from functools import partial, update_wrapper
+import pickle
+import random
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from functools import partial, wraps
 from typing import Any
 
 import numpy as np
@@ -10,6 +13,7 @@ import tensorflow as tf
 
 from frcnn.batches.batch import Batch, Given
 from frcnn.custom_code.import_paths import check_options, import_callable
+from frcnn.errors import InputError
 from frcnn.method.hooks import Method
 from frcnn.method.losses import all_finite
 from frcnn.method.records import IGNORED
@@ -21,29 +25,41 @@ from proposal.layer import PaddedProposals, ProposalLayer, Supervision
 
 def propose(method: Method, rpn: FirstStage, batch: Batch, step: tf.Tensor) -> PaddedProposals:
     """In training."""
+    stream = method.settings.train.sampling_stream
+    known = {
+        "seeds": tf.pad(tf.cast(batch.seeds, tf.int64), [[0, 0], [0, 1]], constant_values=stream),
+        "image_ids": rpn.features.image_ids,
+    }
+    if method.settings.proposals.source and chooses_for_itself(method):
+        return choose_among(batch.proposals, training_layer(method), batch.sizes, **known)
     if method.settings.proposals.source:
         return as_proposals(batch.proposals)
     # The layer refuses non-finite input. A diverged RPN should instead be reported by the name of its loss.
     logits, deltas = (tf.where(all_finite(x), x, 0.0) for x in (rpn.logits, rpn.deltas))
+    supervision = partial(_supervision, method, batch, step)
     return training_layer(method)(
-        logits,
-        deltas,
-        rpn.anchors,
-        batch.sizes,
-        rpn.level_sizes,
-        supervision=partial(_supervision, method, batch, step),
-        seeds=tf.pad(
-            tf.cast(batch.seeds, tf.int64),
-            [[0, 0], [0, 1]],
-            constant_values=method.settings.train.sampling_stream,
-        ),
-        image_ids=rpn.features.image_ids,
+        logits, deltas, rpn.anchors, batch.sizes, rpn.level_sizes, supervision=supervision, **known
     )
 
 
+def rows_from_source(method: Method) -> int:
+    """How many of `proposals.source`'s boxes come with each training image."""
+    settings = method.settings.proposals
+    if not settings.source:
+        return 0
+    return settings.pre_nms_top_n if chooses_for_itself(method) else settings.post_nms_top_n
+
+
 def given_by_source(method: Method) -> Given | None:
-    """What a batch needs, to bring the proposals of `proposals.source` along."""
-    return method._source and Given(method._source.of_example, method.settings.proposals.post_nms_top_n)
+    """What a batch needs, to bring those along."""
+    return method._source and Given(method._source.of_example, rows_from_source(method))
+
+
+def choose_among(rows: tf.Tensor, layer: ProposalLayer, sizes: tf.Tensor, **known: Any) -> PaddedProposals:
+    """Each box of `rows` (B, N, 5) is its own anchor. Padding has no area, and is never a candidate."""
+    boxes = rows[..., :4]
+    logits = tf.where(boxes[..., 2] > boxes[..., 0], rows[..., 4], tf.float32.min)
+    return layer(logits, tf.zeros_like(boxes), boxes, sizes, **known)
 
 
 def as_proposals(rows: tf.Tensor) -> PaddedProposals:
@@ -61,7 +77,8 @@ def training_layer(method: Method) -> ProposalLayer:
         return ProposalLayer(config, rule, settings.proposals.implementation, stateful=False)
 
     def choose(candidates: Candidates, config: ProposalConfig) -> Any:
-        return method.choose_proposals(candidates, config, True)
+        with _without_global_draws(f"{type(method).__name__}.choose_proposals"):
+            return method.choose_proposals(candidates, config, True)
 
     return ProposalLayer(config, rule, choose=choose, stateful=False)
 
@@ -96,7 +113,27 @@ def _rule(settings: GradientSettings) -> str | Callable:
         return settings.rule
     rule = import_callable(settings.rule, "gradient.rule")
     check_options(rule, settings.options, "gradient.options", arguments=3)
-    return update_wrapper(partial(rule, **settings.options), rule)
+
+    @wraps(rule)
+    def with_options(*arguments: Any) -> Any:
+        with _without_global_draws(settings.rule):
+            return rule(*arguments, **settings.options)
+
+    return with_options
+
+
+@contextmanager
+def _without_global_draws(name: str) -> Iterator[None]:
+    def state() -> bytes:
+        return pickle.dumps((np.random.get_state(), random.getstate()))  # noqa: NPY002
+
+    before = state()
+    yield
+    if state() != before:
+        raise InputError(
+            f"{name} draws from a global generator, such as np.random's, so a run would not repeat or "
+            "resume. Use candidates.rng"
+        )
 
 
 def _supervision(method: Method, batch: Batch, step: tf.Tensor, proposals: PaddedProposals) -> Supervision:

@@ -61,6 +61,11 @@ def as_first_stage(outputs: Any, features: Features) -> FirstStage:
         anchors, usual_levels = tf.stop_gradient(tf.cast(anchors, tf.float32)), tf.shape(logits)[1:]
         finite = tf.reduce_all(tf.math.is_finite(anchors))
         anchors, deltas = tf.where(finite, anchors, 0.0), tf.where(finite, deltas, float("nan"))
+    if not anchors.shape[-2:].is_compatible_with(deltas.shape[-2:]):
+        raise InputError(
+            f"score_anchors gave {deltas.shape[1]} rows for anchors of shape {anchors.shape}. With maps of "
+            "other sizes than the neck's, return RPNOutputs with anchors of your own"
+        )
     levels = usual_levels if level_sizes is None else tf.cast(tf.convert_to_tensor(level_sizes), tf.int32)
     return FirstStage(features, logits, deltas, anchors, levels, dict(extras or {}))
 

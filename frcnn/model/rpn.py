@@ -4,6 +4,7 @@ from collections.abc import Callable
 
 import tensorflow as tf
 
+from frcnn.errors import InputError
 from frcnn.model.features import Features, Table
 from frcnn.model.layers import Conv, Module
 
@@ -20,6 +21,9 @@ class RPN(Module):
 
     def __call__(self, features: Features) -> tuple[tf.Tensor, tf.Tensor]:
         """Logits (B, A) and deltas (B, A, 4), in float32."""
+        needed, given = self.conv.kernel.shape[2], {x.shape[-1] for x in features.maps}
+        if given != {needed}:
+            raise InputError(f"The RPN takes maps of {needed} channels, and was given {sorted(given)}")
         return super().__call__(features.table())
 
     def call(self, table: Table) -> tuple[tf.Tensor, tf.Tensor]:

@@ -41,13 +41,13 @@ def with_boxes_left_out(logits):
     return total
 
 
-def estimate(name, options, worth=WORTH):
+def estimate(name, options, worth=WORTH, weight=1.0):
     config = configured("demo", [f"method.name={VARIANTS}:{name}", f"method.options={options}"])
     logits = tf.constant(LOGITS)
     with tf.GradientTape() as tape:
         tape.watch(logits)
         loss = create_method(config, 1).missed(logits, BOXES, np.zeros(4, int), tf.constant(worth), [0, 0])
-    return float(loss), tape.gradient(loss, logits).numpy()
+    return float(loss), tape.gradient(loss, logits, tf.constant(weight)).numpy()
 
 
 @pytest.mark.parametrize(
@@ -65,6 +65,9 @@ def test_the_black_box_by_hand():
     """NMS keeps 0 and 3. At scale 4 the loss raises box 1 by 1 and box 2 by 1.6, and it then keeps those."""
     loss, gradient = estimate("BlackBoxSelection", "{keep: 2, scale: 4}")
     assert loss == 0.75 and gradient.tolist() == [0.25, -0.25, -0.25, 0.25]
+    np.testing.assert_allclose(
+        estimate("BlackBoxSelection", "{keep: 2, scale: 4}", weight=0.01)[1], gradient / 100
+    )
 
 
 @pytest.mark.parametrize("name", ["PerturbedSelection", "SampledSelection", "BlackBoxSelection"])

@@ -250,3 +250,42 @@ class Ending(frcnn.Callback):
 
     def on_end(self, state):
         (state.out / self.name).write_text(f"{state.step} {state.metrics['images']}")
+
+
+class LearntBoxes(frcnn.Method):
+    """Only the head's losses are left, so the boxes learn through the proposals or not at all."""
+
+    def build(self):
+        self.boxes = keras.Variable(np.float32([[0, 0, 90, 90], [30, 30, 120, 120]]))
+
+    def score_anchors(self, features):
+        images = features.maps[0].shape[0]
+        return RPNOutputs(tf.zeros((images, 2)), boxes=tf.tile(self.boxes[None], [images, 1, 1]))
+
+    def losses(self, forward):
+        return {name: loss for name, loss in super().losses(forward).items() if name.startswith("head")}
+
+
+class Misshapen(frcnn.Method):
+    def __init__(self, how):
+        self.how = how
+
+    def score_anchors(self, features):
+        ways = {"smaller": lambda x: x[:, ::2], "narrower": lambda x: x[..., :8]}
+        return super().score_anchors(
+            features._replace(maps=list(map(ways.get(self.how, tf.identity), features.maps)))
+        )
+
+    def label_anchors(self, rpn, batch):
+        labels = super().label_anchors(rpn, batch)
+        return labels._make(x[:, :100] for x in labels) if self.how == "labels" else labels
+
+
+class DrawsFromNumPy(frcnn.Method):
+    def choose_proposals(self, candidates, config, training):
+        return np.random.permutation(len(candidates.boxes))  # noqa: NPY002
+
+
+class TakesTheWorst(frcnn.Method):
+    def choose_proposals(self, candidates, config, training):
+        return np.argsort(candidates.logits)[:1]

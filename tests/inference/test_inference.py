@@ -21,7 +21,11 @@ def detector_that_says(deltas, portable):
     rpn = FirstStage(Features([]), tf.constant([[3.0, 2, 1]]), tf.zeros((1, 3, 4)), tf.constant(REGIONS), [3])
     head = (tf.math.log(SCORES[None]), tf.constant(np.broadcast_to(deltas, (1, 3, 2, 4)), tf.float32))
     return SimpleNamespace(
-        first_stage=lambda *_: rpn, pool=lambda *_: None, head=lambda _: head, portable=portable
+        backbone_maps=lambda *_: [],
+        first_stage=lambda *_: rpn,
+        pool=lambda *_: None,
+        head=lambda _: head,
+        portable=portable,
     )
 
 

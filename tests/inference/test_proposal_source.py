@@ -64,6 +64,12 @@ def test_they_are_flipped_scaled_and_cropped_with_the_image(scenes, splits, tmp_
             lambda scenes: [row | {"bbox": [0.1, 0.1, 0.5, 0.5]} for row in truth_as_proposals(scenes)],
             "fractions",
         ),
+        (
+            lambda scenes: [row | {"bbox": [9, 9, -5, 9]} for row in truth_as_proposals(scenes)],
+            "negative size",
+        ),
+        (lambda scenes: [row | {"bbox": [900, 9, 5, 5]} for row in truth_as_proposals(scenes)], "only 0 of"),
+        (lambda scenes: truth_as_proposals(scenes, ["train"]), "no proposals for 9 of 18"),
     ],
 )
 def test_a_file_that_does_not_fit_the_images_is_refused(scenes, splits, tmp_path, rows, message):
@@ -89,9 +95,23 @@ def test_a_run_trains_and_is_scored_on_a_files_proposals_and_holds_it_by_content
         "export cannot hold"
         in frcnn("export", run.path, "--format", "saved_model", "--out", tmp_path / "m").err
     )
+    other = shutil.copytree(scenes, tmp_path / "other")
+    shutil.copy(other / "val/6.png", other / "val/3.png")
+    assert "knows images by their names" in frcnn("evaluate", run.path, "--data", other).err
     write_json(file, truth_as_proposals(scenes)[::-1])
     for again in (command, ["evaluate", run.path]):
         assert "proposals.source changed" in frcnn(*again).err
+
+
+@pytest.mark.slow
+def test_a_chooser_chooses_among_the_files_proposals(scenes, tmp_path):
+    file = write_json(tmp_path / "p.json", truth_as_proposals(scenes))
+    settings = {"proposals.source": file, "method.name": "own_methods:TakesTheWorst"}
+    assert frcnn(*train_arguments(scenes, tmp_path / "run", settings)).status == 0
+    assert max(line["proposal_size"] for line in Run(tmp_path / "run").log()) < 7.1
+    np.testing.assert_allclose(
+        package.load(tmp_path / "run").propose(scenes / "val/3.png").boxes, [[0, 0, 8, 6]]
+    )
 
 
 def test_a_run_on_its_own_proposals_from_outside_scores_as_it_did(trained_run, tmp_path):

@@ -153,6 +153,14 @@ def test_a_chooser_that_answers_as_nms_has_its_recall(trained_run, tmp_path):
         ("Counts", [], 1, "The loss count has no gradient"),
         ("Counts", ["train.loss_weights.count=0"], 1, None),
         ("Sizes", ["train.freeze=[backbone, neck, rpn]"], 2, None),
+        ("LearntBoxes", ["gradient.rule=exact"], 1, None),
+        (
+            "LearntBoxes",
+            ["gradient.rule=exact", "train.freeze=[rpn]"],
+            1,
+            "LearntBoxes.boxes takes the RPN's place",
+        ),
+        ("Adapted", ["method.options.way=replace", "train.freeze=[rpn]"], 1, None),
         ("DrawsFromTensorFlow", [], 1, r"draws from tf\.random"),
         ("DrawsFromKeras", [], 1, "changes a variable that would not be saved"),
         ("WithState", [], 2, "only one device's would be saved"),
@@ -167,10 +175,26 @@ def test_a_method_that_would_train_nothing_or_not_resume_is_refused(name, overri
             check_method(method, batch_spec(1), replicas)
 
 
+def test_a_weight_behind_a_closed_cut_is_named():
+    with pytest.warns(UserWarning, match=r"LearntBoxes\.boxes WILL NOT BE TRAINED"):
+        check_method(method_of("own_methods:LearntBoxes"), batch_spec(1), 1)
+
+
 @pytest.mark.slow
-def test_state_in_python_is_refused(scenes, tmp_path):
-    ended = frcnn(*train_arguments(scenes, tmp_path, {"method.name": "own_methods:KeepsAMeanInPython"}))
-    assert ended.status == 2 and "KeepsAMeanInPython.mean changes during a step" in ended.err
+@pytest.mark.parametrize(
+    ("name", "options", "message"),
+    [
+        ("KeepsAMeanInPython", {}, "KeepsAMeanInPython.mean changes during a step"),
+        ("DrawsFromNumPy", {}, "draws from a global generator"),
+        ("Misshapen", {"how": "smaller"}, "rows for anchors of shape"),
+        ("Misshapen", {"how": "narrower"}, "takes maps of 32 channels, and was given [8]"),
+        ("Misshapen", {"how": "labels"}, "must return Labels, each of shape (B, A)"),
+    ],
+)
+def test_what_shows_only_in_a_step_is_refused_there(scenes, tmp_path, name, options, message):
+    method = {"method.name": f"own_methods:{name}", "method.options": options}
+    ended = frcnn(*train_arguments(scenes, tmp_path, method))
+    assert ended.status == 2 and message in ended.err
 
 
 @pytest.mark.slow
@@ -201,6 +225,7 @@ def test_a_frozen_part_keeps_its_bits_and_a_callback_gets_options_and_the_end(tr
     ("settings", "message"),
     [
         ({"train.freeze": "[backbone, neck, rpn, head]"}, "Every weight is frozen"),
+        ({"train.freeze": "[backbone, neck, rpn]", "gradient.rule": "exact"}, "rule would train nothing"),
         ({"gradient.options.factor": 2, "gradient.rule": "exact"}, "options are for a rule of your own"),
         ({"gradient.rule": "own_methods:rule_with_options"}, "gradient.options do not fit"),
         ({"train.callbacks": "['own_methods:Ending']"}, "missing a required argument: 'name'"),

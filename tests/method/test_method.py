@@ -188,7 +188,7 @@ def test_an_error_in_ones_own_code_shows_ones_own_lines(scenes, tmp_path, settin
 )
 def test_a_mistake_is_named_before_a_run_is_made(tmp_path, scenes, settings, message):
     with pytest.raises(package.InputError, match=message):
-        package.train(out=tmp_path, data=scenes, settings=LOOK_ALIKES | settings)
+        package.train("demo", out=tmp_path, data=scenes, settings=LOOK_ALIKES | settings)
     assert not (tmp_path / "run.json").exists()
 
 
@@ -197,7 +197,7 @@ def test_a_mistake_is_named_before_a_run_is_made(tmp_path, scenes, settings, mes
 def test_a_bad_result_is_named(tmp_path, scenes, name, message):
     with pytest.raises(package.InputError, match=message):
         package.train(
-            out=tmp_path, data=scenes, settings=LOOK_ALIKES | {"method.name": f"own_methods:{name}"}
+            "demo", out=tmp_path, data=scenes, settings=LOOK_ALIKES | {"method.name": f"own_methods:{name}"}
         )
 
 

@@ -123,11 +123,12 @@ class Sampled(_Estimator):
 
     def call(self, x: tf.Tensor, *others: tf.Tensor, key: Any = None) -> tf.Tensor:
         options = self._options
+        stream = options["seed"] + (self._place_in_the_graph() << 32 if key is None else 0)
         if key is None and self.generator is not None:
             key = self.generator.next()
         elif key is None:
             key = tf.random.uniform([2], maxval=2**31, dtype=tf.int64, seed=options["seed"])
-        seed = tf.random.fold_in(tf.cast(key, tf.int64), tf.constant(options["seed"], tf.int64))
+        seed = tf.random.fold_in(tf.cast(key, tf.int64), tf.constant(stream, tf.int64))
         draws, slopes = _draw(
             options["kind"], tf.stop_gradient(x), options["samples"], options["scale"], seed
         )
@@ -147,6 +148,15 @@ class Sampled(_Estimator):
                 f"{name_of(self._fn)} fails on made-up arrays, so the shape of its output is unknown"
             )
         return keras.KerasTensor(tuple(shape), x.dtype)
+
+    def _place_in_the_graph(self) -> int:
+        """Among the layers with this seed. Those of one model must not share their noise."""
+        if tf.executing_eagerly():
+            return 0
+        layers = tf.compat.v1.get_collection_ref(f"proposal.sampled.{self._options['seed']}")
+        if self.name not in layers:
+            layers.append(self.name)
+        return layers.index(self.name)
 
     def _gradient(self, sources: Tensors, values: Tensors, upstream: Tensors) -> list[tf.Tensor | None]:
         """The covariance over the draws of the loss with the slope of the draw's log-probability."""

@@ -171,3 +171,9 @@ def test_a_layer_before_a_binarizer_learns_in_a_keras_model_that_saves(make, tmp
 def test_mistakes_are_named(call, message):
     with pytest.raises(ValueError, match=message):
         call()
+
+
+def test_two_layers_of_one_model_draw_independently_by_default():
+    first, second = (score_function(lambda bits: bits, samples=1) for _ in range(2))
+    both = tf.function(lambda x: tf.reduce_mean(first(x) * second(x)))
+    assert float(both(tf.zeros(10_000))) == pytest.approx(0.25, abs=0.02)
