@@ -82,7 +82,7 @@ class Planner:
         random = stream(settings.seed, "view", step, slot)
         flip = random.random() < 0.5 and settings.flip
         of_side = stream(settings.seed, "side", step) if settings.like_shapes else random
-        short_side = of_side.integers(*settings.short_side, endpoint=True)
+        short_side = int(of_side.integers(*settings.short_side, endpoint=True))
         scaled = self._scaled(example, short_side)
         size = scaled
         if settings.tile:
@@ -108,7 +108,7 @@ class Planner:
         boxes = example.boxes[~example.crowd]
         centres = (boxes[:, [1, 0]] + boxes[:, [3, 2]]) / 2 * scaled / example.size
         within = centres - corners[:, None]
-        filled = ((within >= 0) & (within < size)).all(axis=2).any(axis=1)
+        filled = np.any(np.all((within >= 0) & (within < size), axis=2), axis=1)
         take_empty = not filled.any() or random.random() < min(self._settings.empty_share, 1 - filled.mean())
         return size, random.choice(corners[~filled if take_empty else filled])
 

@@ -54,7 +54,7 @@ class FrozenFeatures:
         return image, maps
 
     def of_test_image(
-        self, example: Example, test: InferenceSettings, scale: Callable[[Image], Any]
+        self, example: Example, test: InferenceSettings, scale: Callable[[Image], tuple[Any, Any]]
     ) -> list[np.ndarray]:
         """`scale(image)` gives the canvas and the size, by `test`."""
         how = "test", test.short_side, test.max_side, test.stretch, test.tile

@@ -73,8 +73,7 @@ def anchors(config: Config, data: Inventory, is_open: Collection[str]) -> Ruling
     if not len(sides):
         return _NOTHING_TO_MEASURE, {}
     some = slice(None, None, math.ceil(len(sides) / 5000))
-    shares = (np.arange(len(model.anchor_ratios)) + 0.5) / len(model.anchor_ratios)
-    their_own = [float(f"{ratio:.2g}") for ratio in np.quantile(sides[:, 1] / sides[:, 0], shares)]
+    their_own = _spread_over(sides[:, 1] / sides[:, 0], len(model.anchor_ratios))
     factors = (1, 0.75, 0.5, 1.5) if "model.anchor_sizes" in is_open else (1,)
     shapes = [model.anchor_ratios, their_own] if "model.anchor_ratios" in is_open else [model.anchor_ratios]
     tried = []
@@ -149,6 +148,15 @@ def _objects(config: Config, data: Inventory) -> _Objects:
     scales = np.minimum(test.short_side / sizes.min(axis=1), test.max_side / sizes.max(axis=1))[:, None]
     boxes = data.boxes[rows] * scales
     return _Objects(boxes, boxes[:, 2:] - boxes[:, :2], sizes * scales, scales)
+
+
+def _spread_over(ratios: NDArray[np.float64], count: int) -> list[float]:
+    """Evenly spaced quantiles, kept apart from the median by at least a factor of 1.5 for each place."""
+    quantiles = np.quantile(ratios, (np.arange(count) + 0.5) / count)
+    places = np.arange(count) - (count - 1) / 2
+    apart = np.median(ratios) * 1.5**places
+    spread = np.where(places < 0, np.minimum(quantiles, apart), np.maximum(quantiles, apart))
+    return [float(f"{ratio:.2g}") for ratio in spread]
 
 
 def _objects_in_each(data: Inventory) -> NDArray[np.intp]:

@@ -26,7 +26,7 @@ from small_runs import FRCNN, assert_same_run, frcnn, train_arguments
 
 ENTRY = [np.arange(50_000, dtype=np.float16), np.ones((3, 2), np.uint8)]
 VIEW = View(0, False, (96, 128), (0, 0), (96, 128))
-FROZEN = {"model.frozen_stages": 5, "train.short_side": [128, 128], "train.steps": 12}
+FROZEN = {"train.freeze": "[backbone]", "train.short_side": [128, 128], "train.steps": 12}
 
 
 def entries(folder):

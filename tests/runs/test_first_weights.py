@@ -14,6 +14,7 @@ from frcnn.model.pretrained import pretrained_weights
 from frcnn.runs.first_weights import first_weights, identity_at_hand
 from frcnn.settings.config import load_config
 from frcnn.settings.model import ModelSettings
+from small_runs import frcnn, train_arguments
 
 OLD, NEW = "a" * 40, "b" * 40
 FILES = {commit: safetensors.numpy.save({"w": np.full(2, ord(commit[0]), "f")}) for commit in (OLD, NEW)}
@@ -103,3 +104,8 @@ def test_weights_with_layers_that_would_be_dropped_are_refused(extra, dropped):
             pretrained_weights(state, ModelSettings("resnet18"), shapes)
     else:
         assert pretrained_weights(state, ModelSettings("resnet18"), shapes).keys() == shapes.keys()
+
+
+def test_random_weights_are_not_frozen(scenes, tmp_path):
+    ended = frcnn(*train_arguments(scenes, tmp_path, {"model.frozen_stages": 2}))
+    assert ended.status == 2 and "would keep random weights frozen" in ended.err

@@ -21,10 +21,10 @@ def benchmark_with(monkeypatch):
 
 
 @pytest.mark.slow
-def test_prints_three_tables_and_draws_one(benchmark_with, tmp_path):
+def test_prints_four_tables_and_draws_one(benchmark_with, tmp_path):
     result = benchmark_with(proposal.nms, "--plot", str(tmp_path / "nms.png"))
     assert result.exit_code == 0, result.output
-    assert result.output.count("(ms) |") == 3
+    assert result.output.count("(ms) |") == 4
     assert "| a peer | " in result.output
     assert (tmp_path / "nms.png").read_bytes().startswith(b"\x89PNG")
 

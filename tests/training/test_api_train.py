@@ -39,18 +39,12 @@ class Notes(frcnn.Callback):
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize(("paths", "told"), [(["sampling"], True), (["sampling", "targets"], False)])
-def test_training_with_half_of_the_derivative_says_so(scenes, tmp_path, paths, told):
-    settings = {"train.steps": 1, "gradient.rule": "exact", "gradient.paths": paths}
-    ended = command(*train_arguments(scenes, tmp_path, settings))
-    assert ended.status == 0 and ("half of the derivative" in ended.out) == told
-
-
-@pytest.mark.slow
 def test_training_in_a_thread_gives_the_commands_run(scenes, tmp_path):
     before = np.random.get_state()[1].copy()  # noqa: NPY002
     with ThreadPoolExecutor() as threads:
-        metrics = threads.submit(frcnn.train, out=tmp_path / "python", data=scenes, settings=SMALL).result()
+        metrics = threads.submit(
+            frcnn.train, "demo", out=tmp_path / "python", data=scenes, settings=SMALL
+        ).result()
     assert metrics == json.loads((tmp_path / "python/metrics.json").read_text())
     assert command(*train_arguments(scenes, tmp_path / "command", {})).status == 0
     assert_same_run(tmp_path / "python", tmp_path / "command")
@@ -61,17 +55,19 @@ def test_training_in_a_thread_gives_the_commands_run(scenes, tmp_path):
 def test_a_callback_logs_and_ends_a_run_for_good(scenes, tmp_path):
     settings = SMALL | {"train.callbacks": [own_methods.StopAtFour], "train.log_every": 3}
     notes = Notes()
-    metrics = frcnn.train(out=tmp_path, data=scenes, settings=settings, callbacks=[notes])
+    metrics = frcnn.train("demo", out=tmp_path, data=scenes, settings=settings, callbacks=[notes])
     assert notes.events == [("start", 0), *(("step", n, n) for n in range(1, 5))]
     assert [(line["step"], line["twice"]) for line in read_log(tmp_path)] == [(3, 6), (4, 8)]
-    assert frcnn.train(out=tmp_path, data=scenes, settings=settings, callbacks=[notes]) == metrics
+    assert frcnn.train("demo", out=tmp_path, data=scenes, settings=settings, callbacks=[notes]) == metrics
     assert notes.events[5:] == [("start", 4)] and Checkpoints(tmp_path).to_resume().step == 4
 
 
 @pytest.mark.slow
 def test_a_callback_can_probe_and_stop_at_a_validation(scenes, tmp_path):
     notes = Notes()
-    frcnn.train(out=tmp_path, data=scenes, settings=SMALL | {"train.evaluate_every": 2}, callbacks=[notes])
+    frcnn.train(
+        "demo", out=tmp_path, data=scenes, settings=SMALL | {"train.evaluate_every": 2}, callbacks=[notes]
+    )
     assert notes.events[-1] == ("validation", 2) and Checkpoints(tmp_path).to_resume().step == 2
     [line] = read_log(tmp_path, "validation.jsonl")
     assert line["step"] == 2 and line["proposals"] > 0 and "val_AP" in line

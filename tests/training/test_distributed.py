@@ -181,9 +181,9 @@ def join(*_):
     return mock.Mock(num_replicas_in_sync=4)
 
 with (
-    mock.patch("tensorflow.config.list_physical_devices", lambda kind: ["a", "b", "c"]),
-    mock.patch("tensorflow.config.set_visible_devices") as visible,
-    mock.patch("tensorflow.distribute.MultiWorkerMirroredStrategy", join),
+    mock.patch.object(tf.config, "list_physical_devices", lambda kind: ["a", "b", "c"]),
+    mock.patch.object(tf.config, "set_visible_devices") as visible,
+    mock.patch.object(tf.distribute, "MultiWorkerMirroredStrategy", join),
 ):
     assert Cluster(2).replicas == 4
 visible.assert_called_once_with(["a", "b"], "GPU")

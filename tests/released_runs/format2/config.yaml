@@ -5,7 +5,7 @@ data: {root: /data, train_split: train, val_split: val, classes: null, holdout:
 model:
   backbone: tiny
   weights: null
-  frozen_stages: 4
+  frozen_stages: 0
   dinov2_layers: [6, 12]
   norm_epsilon: 1e-05
   neck: single
@@ -29,9 +29,10 @@ method:
   name: null
   options: {}
 proposals: {pre_nms_top_n: 200, post_nms_top_n: 100, iou_threshold: 0.7, 
-    min_size: 0.0, backend: auto, implementation: py_func}
+    min_size: 0.0, backend: auto, implementation: py_func, source: null}
 gradient:
   rule: exact
+  options: {}
   paths: [sampling, targets]
   losses: null
   regions: all
@@ -46,6 +47,7 @@ train:
   short_side: [128, 128]
   max_side: 192
   crop: null
+  tile: null
   pad_to: 32
   stretch: false
   like_shapes: false
@@ -54,6 +56,7 @@ train:
   steps: 40
   epochs: 12.0
   init_from: null
+  freeze: [backbone]
   anchors_per_image: 64
   anchor_positive_share: 0.5
   anchor_positive_iou: 0.7
@@ -87,6 +90,6 @@ train:
   keep_checkpoints: 3
   evaluate_every: null
   callbacks: []
-test: {short_side: 128, max_side: 192, stretch: false, pre_nms_top_n: 300, 
-    post_nms_top_n: 100, head_passes: 2, min_score: 0.05, iou_threshold: 0.5, 
-    vote_iou: 0.6, max_detections: 10, scorer: hotcoco}
+test: {short_side: 128, max_side: 192, stretch: false, tile: null, pre_nms_top_n: 
+    300, post_nms_top_n: 100, head_passes: 2, min_score: 0.05, iou_threshold: 
+    0.5, vote_iou: 0.6, max_detections: 10, scorer: hotcoco}

@@ -1,0 +1,156 @@
+"""Recipes that fit the data. Expected values are worked by hand from the rules in docs/training.md."""
+
+import json
+from pathlib import Path
+
+import numpy as np
+import pytest
+
+from dataset_files import coco, write_coco
+from frcnn import InputError, Run
+from frcnn.ablation.study import load_study
+from frcnn.data.records import Category
+from frcnn.data.survey import Inventory
+from frcnn.fitting.fit import fit, implied_recipe, recipe_for
+from frcnn.runs.recipes import stated_settings
+from frcnn.settings.config import flatten, known_settings, load_config, validate
+from frcnn.settings.fit import left_open
+from small_runs import frcnn, set_flags
+
+
+def dataset(size=(480, 640), box=(64, 64), each=5, images=200, names=("cat",)):
+    """`each` boxes of (width, height) in every image."""
+    corners = np.random.default_rng(0).uniform(0, 1, (images * each, 2)) * (np.array(size[::-1]) - box)
+    return Inventory(
+        "train",
+        [Category(*pair) for pair in enumerate(names)],
+        np.tile(np.float64(size), (images, 1)),
+        np.repeat(np.arange(images, dtype=np.int32), each),
+        np.hstack([corners, corners + box]).astype(np.float32),
+        np.zeros(images * each, np.int32),
+        np.zeros(images * each, bool),
+        (),
+    )
+
+
+def changes(data, recipe="dinov2_cpu", **stated):
+    stated = stated_settings(recipe, known_settings(stated, "test"), "somewhere")
+    before = flatten(validate(stated))
+    after = flatten(fit(validate(stated), left_open(stated), data)[0])
+    return {key: value for key, value in after.items() if value != before[key]}
+
+
+@pytest.mark.parametrize("recipe", ["dinov2_cpu", "r18_fpn_cpu"])
+def test_everyday_photographs_get_the_recipe_of_the_recorded_studies(recipe):
+    assert changes(dataset(), recipe) == {} and load_config(recipe) == load_config(f"recorded/{recipe}")
+    assert not left_open(stated_settings(f"recorded/{recipe}", {}))
+
+
+def test_small_objects_are_enlarged_and_tiled():
+    assert changes(dataset(box=(16, 16))) == {
+        **{"train.short_side": (960, 960), "train.max_side": 1280, "train.tile": 544},
+        **{"test.short_side": 960, "test.max_side": 1280, "test.tile": 544},
+    }
+    recipes = [recipe_for(dataset(box=(side, side))).values["recipe"] for side in (16, 24, 64)]
+    assert recipes == ["r18_fpn_cpu", "dinov2_cpu", "dinov2_cpu"]
+
+
+@pytest.mark.parametrize(
+    ("size", "box", "long_side"),
+    [
+        ((480, 640), (4, 4), 1280),  # twice the image's own size
+        ((1920, 2560), (12, 12), 2560),  # a large image is not enlarged
+        ((6000, 8000), (20, 20), 4096),
+        ((480, 640), (340, 1), 1024),  # an object must fit a tile of 544
+    ],
+)
+def test_the_zoom_has_limits(size, box, long_side):
+    assert changes(dataset(size, box))["test.max_side"] == long_side
+
+
+def test_a_users_setting_wins():
+    small = dataset(box=(16, 16), each=300, names=["left"])
+    found = changes(small, train={"short_side": [600, 600], "flip": True}, test={"max_detections": 100})
+    assert found.keys() == {
+        f"{group}.{x}_nms_top_n" for group in ("proposals", "test") for x in ("pre", "post")
+    }
+    assert "train.tile" not in changes(small, "r18_fpn_cpu", train={"crop": [320, 384]})
+
+
+def test_a_later_fit_opens_what_a_base_had_fixed(tmp_path):
+    (tmp_path / "r.yaml").write_text("base: recorded/dinov2_cpu\nfit: {train: {flip: true}}")
+    assert changes(dataset(names=["left"]), tmp_path / "r.yaml") == {"train.flip": False}
+    with pytest.raises(InputError, match=r"no setting fit\.train\.seed"):
+        known_settings({"fit": {"train.seed": 1}}, "test")
+
+
+def test_a_dense_scene_gets_more_proposals_and_detections():
+    found = changes(dataset(each=324))
+    assert [found[f"test.{key}"] for key in ("max_detections", "post_nms_top_n", "pre_nms_top_n")] == [
+        500,
+        1000,
+        6500,
+    ]
+
+
+def test_long_objects_get_anchors_of_their_shape():
+    assert changes(dataset(box=(200, 20)))["model.anchor_ratios"] == (0.067, 0.1, 0.15)
+
+
+@pytest.mark.parametrize(
+    ("names", "flip"),
+    [
+        *(([name], False) for name in ("turn_left", "KeepRight", "LEFT-hand", "arrow right")),
+        (["a", "b", "d"], False),
+        (["bright light", "cleft", "leftovers", "upright", "b"], True),
+    ],
+)
+def test_classes_that_a_mirror_would_change_are_not_flipped(names, flip):
+    assert changes(dataset(names=names), "demo").get("train.flip", True) == flip
+
+
+def test_no_length_leaves_images_unseen():
+    assert changes(dataset(images=2500), "r18_fpn_cpu") == {"train.steps": 5000}
+    assert changes(dataset(images=4000), "demo") == {"train.steps": 2000}  # of four images
+    assert changes(dataset((3072, 4096), (8, 8), each=30))["train.epochs"] == 30
+
+
+def test_the_recipe_that_a_command_implies(trained_run):
+    assert implied_recipe({}, None, None) == "demo" and implied_recipe({}, "pets", None) is None
+    assert implied_recipe({"model.backbone": "resnet50"}, "pets", None) == "r18_fpn_cpu"
+    assert implied_recipe({"train.init_from": str(trained_run)}, "pets", None) == str(
+        trained_run / "config.yaml"
+    )
+    assert implied_recipe({}, "pets", Run(Path(__file__).parents[1] / "released_runs/format1")) == "demo"
+
+
+def signs(folder, count, name="turn_left"):
+    for split in ("train", "val"):
+        content = coco(split + folder.name, [[("cat", 4, 6, 24, 36)]] * count)
+        content["categories"][0]["name"] = name
+        write_coco(folder / split / "_annotations.coco.json", folder / split, content)
+    return folder
+
+
+def test_a_studys_arms_share_the_choices(tmp_path):
+    arms = {"a": {}, "b": {"data.classes": ["dog"]}, "c": {"train.flip": True}}
+    study = {"recipe": "demo", "seeds": [0], "arms": arms}
+    trials = load_study(
+        study, {"data.root": str(signs(tmp_path, 3))}, tmp_path / "out", read_data=True
+    ).trials
+    assert [trial.config.train.flip for trial in trials] == [False, False, True]
+
+
+@pytest.mark.slow
+def test_a_run_prints_and_saves_its_choices_and_fine_tuning_makes_them_again(tmp_path):
+    first, data = tmp_path / "first", signs(tmp_path / "few", 3)
+    flags = set_flags({"train.steps": "null", "train.epochs": 0.04, "data.val_limit": 2})
+    ended = frcnn("train", "demo", "--data", data, "--out", first, *flags)
+    assert "a mirror would change what turn_left means\n    train.flip=false" in ended.out
+    checked = json.loads(frcnn("check-data", data, "--recipe", "demo", "--json", *flags).out)
+    assert checked["chosen"] == [each._asdict() for each in Run(first).decisions]
+    assert "Resuming from step 1" in frcnn("train", "demo", "--data", data, "--out", first, *flags).out
+    more = signs(tmp_path / "more", 300, "cat")
+    assert frcnn("train", "--init-from", first, "--data", more, "--out", tmp_path / "second").status == 0
+    train = Run(tmp_path / "second").settings.train
+    assert (train.flip, train.steps) == (True, 3)
