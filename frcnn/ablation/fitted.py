@@ -10,26 +10,31 @@ from frcnn.settings.config import Flat, flatten, validate
 from frcnn.settings.fit import left_open
 
 
-def with_shared_choices(
-    arms: Mapping[str, Flat], begun: Mapping[str, Run], read_data: bool
-) -> dict[str, Flat]:
-    """A choice that has been run holds. Any other is made for the first arm that leaves it open."""
+def fitted_to_the_data(arms: Mapping[str, Flat]) -> dict[str, Flat]:
+    """Each choice is made for the first arm that leaves it open."""
     chosen: Flat = {}
-    for arm, run in begun.items():
-        values = flatten(run.settings)
-        chosen = {key: values[key] for key in _shared(arms[arm])} | chosen
     settled = {}
     for arm, stated in arms.items():
-        stated = stated | {key: chosen[key] for key in _shared(stated) if key in chosen}
+        stated = _with(chosen, stated)
         config = validate(stated)
-        if read_data and _shared(stated) and not config.data.generated:
+        if _shared(stated) and not config.data.generated:
             _, decisions = fit(config, _shared(stated), inventory_of_split(load_training(config.data)[0]))
             print(describe(decisions))
-            new = {key: value for decision in decisions for key, value in decision.values.items()}
-            chosen |= new
-            stated |= new
-        settled[arm] = stated
+            chosen |= {key: value for decision in decisions for key, value in decision.values.items()}
+        settled[arm] = _with(chosen, stated)
     return settled
+
+
+def fitted_as_run(arms: Mapping[str, Flat], begun: Mapping[str, Run]) -> dict[str, Flat]:
+    """For a report, which needs no data."""
+    return {
+        arm: _with(flatten(begun[arm].settings), stated) if arm in begun else stated
+        for arm, stated in arms.items()
+    }
+
+
+def _with(chosen: Flat, stated: Flat) -> Flat:
+    return stated | {key: chosen[key] for key in _shared(stated) if key in chosen}
 
 
 def _shared(stated: Flat) -> Flat:

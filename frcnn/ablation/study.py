@@ -10,7 +10,7 @@ from typing import Annotated, Any, NamedTuple
 
 from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, NonNegativeInt, ValidationError
 
-from frcnn.ablation.fitted import with_shared_choices
+from frcnn.ablation.fitted import fitted_as_run, fitted_to_the_data
 from frcnn.ablation.grid import crossed
 from frcnn.ablation.links import Links, in_order, links_in, resolved
 from frcnn.ablation.metrics import EVALUATION_NAME, Metric, parse_metric
@@ -195,7 +195,10 @@ def _study(
         except InputError as error:
             raise InputError(f"arm {arm}: {error}") from None
     metrics = _metrics(file)  # a mistake in the file is named before any data is read
-    for arm, settled in with_shared_choices(of_arms, begun, read_data).items():
+    fitted = of_arms  # a study of an older format ran the usual values
+    if began_in == FORMAT:
+        fitted = fitted_to_the_data(of_arms) if read_data else fitted_as_run(of_arms, begun)
+    for arm, settled in fitted.items():
         if settled != of_arms[arm]:
             by_arm[arm] = _trials(arm, settled, file, list(arms), out or Path())
     order = in_order({arm: own[0].links for arm, own in by_arm.items()})

@@ -34,9 +34,11 @@ def settings_for(stated: Flat, run: Run | None) -> Config:
     if run is None:
         return with_absolute_paths(validate(stated))
     own = flatten(run.settings)
-    stated = stated | {key: own[key] for key in left_open(stated)}
+    # Not what its own command had fixed, or a run of --steps 100 would pass for one of the full length.
+    chosen = {key for decision in run.decisions for key in decision.values}
+    stated = stated | {key: own[key] for key in left_open(stated) if key in chosen}
     config = with_absolute_paths(validate(as_meant(stated, run.began_in, own)))
-    return _with_choices_of(run, config)
+    return with_settings(_with_choices_of(run, config), {"train.steps": config.train.steps})
 
 
 def check_continuation(run: Run, config: Config, inputs: Inputs) -> None:

@@ -89,10 +89,10 @@ def _settled(
             decisions.append(recipe_for(inventory))
             stated = stated_settings(decisions[0].values["recipe"], changes, data)
         config, fitted = fit(settings_for(stated, None), left_open(stated), inventory)
-        config, length = with_steps(config, len(dataset.train.examples))
-        decisions += fitted + length
+        decisions += fitted
+    config, length = with_steps(config, len(dataset.train.examples))
     config = with_settings(config, {"data.bit_depth": dataset.train.bit_depth})
-    return config, dataset, run.decisions if run else decisions
+    return config, dataset, run.decisions if run else decisions + length
 
 
 def _named_callback(named: CallbackSettings) -> Callback:

@@ -1,3 +1,5 @@
+import math
+
 import pytest
 
 from frcnn.data.splits import load_split
@@ -24,4 +26,6 @@ def test_the_coco_recipes_take_a_step_at_full_resolution(recipe, real_data):
     lines = []
     for _ in range(2):
         lines.append(trainer.step(passes, 0).line)
-    assert lines[1]["loss"] < lines[0]["loss"]
+    # The anchors are the same both times. The head's regions are not, since the proposals have moved.
+    before, after = (line["rpn_objectness"] + line["rpn_box"] for line in lines)
+    assert after < before and math.isfinite(lines[1]["loss"])

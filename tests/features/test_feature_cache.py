@@ -6,6 +6,7 @@ import subprocess
 import sys
 import time
 from concurrent.futures import ThreadPoolExecutor
+from functools import partial
 from types import SimpleNamespace
 
 import cv2
@@ -19,6 +20,7 @@ from frcnn.errors import InputError
 from frcnn.features import store
 from frcnn.features.frozen import frozen_features
 from frcnn.features.store import Store
+from frcnn.inference.graph import scale_and_pad
 from frcnn.model.detector import Detector
 from frcnn.settings.data import DataSettings
 from overrides import configured
@@ -201,3 +203,17 @@ def test_an_image_that_is_edited_during_a_run_leaves_no_entry(features, scenes, 
     with pytest.raises(InputError, match=r"edited\.png has changed"):
         frozen.of_view(example, VIEW._replace(flip=True))
     assert len(entries(frozen.store.folder)) == 1
+
+
+def test_a_test_images_maps_are_kept_apart_by_their_tiles(scenes, tmp_path):
+    example = load_stored(DataSettings(str(scenes)), "train").examples[2]
+    found = []
+    for tile in ("null", 128):
+        changes = [f"train.feature_cache={tmp_path}", f"test={{short_side: 192, tile: {tile}}}"]
+        config = configured("demo", ["model.frozen_stages=5", *changes])
+        frozen = frozen_features(Detector(config.model, 1, 0), config.train, config.test.tile)
+        found.append(frozen.of_test_image(example, config.test, partial(scale_and_pad, test=config.test)))
+    np.testing.assert_allclose(
+        found[0][0], found[1][0], atol=1e-4
+    )  # the first map sees less than the overlap
+    assert not np.allclose(found[0][-1], found[1][-1], atol=1e-4) and len(entries(tmp_path)) == 2

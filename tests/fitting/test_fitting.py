@@ -12,6 +12,7 @@ from frcnn.ablation.study import load_study
 from frcnn.data.records import Category
 from frcnn.data.survey import Inventory
 from frcnn.fitting.fit import fit, implied_recipe, recipe_for
+from frcnn.runs.continuation import settings_for
 from frcnn.runs.recipes import stated_settings
 from frcnn.settings.config import flatten, known_settings, load_config, validate
 from frcnn.settings.fit import left_open
@@ -122,6 +123,12 @@ def test_the_recipe_that_a_command_implies(trained_run):
         trained_run / "config.yaml"
     )
     assert implied_recipe({}, "pets", Run(Path(__file__).parents[1] / "released_runs/format1")) == "demo"
+
+
+def test_a_run_of_a_length_that_was_set_does_not_pass_for_the_recipes(trained_run):
+    run = Run(trained_run)
+    assert settings_for(stated_settings("demo", {}), run).train.steps == 1500 != run.settings.train.steps
+    assert settings_for(stated_settings("demo", {"train.steps": None}), run).train.steps is None
 
 
 def signs(folder, count, name="turn_left"):

@@ -173,6 +173,7 @@ def test_the_callers_random_state_is_left_alone(idea):
     import tensorflow as tf
 
     def draws(between):
+        keras.utils.clear_session()  # or an older Keras's own generator would go on
         keras.utils.set_random_seed(5)
         first = tf.random.uniform(()), keras.random.uniform(())
         between()

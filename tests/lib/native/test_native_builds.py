@@ -122,11 +122,19 @@ print(proposal._backends.why_unusable("cpu"))
     assert done.stderr.count(b"Using NumPy") == 1
 
 
-def test_the_gpu_tool_builds_and_stops_where_no_gpu_is_visible():
-    need("nvcc")
+def check_gpu(python):
     hidden = os.environ | {"CUDA_VISIBLE_DEVICES": ""}
-    done = subprocess.run(
-        [sys.executable, ROOT / "tools/check_gpu.py"], capture_output=True, text=True, env=hidden
-    )
+    return subprocess.run([python, ROOT / "tools/check_gpu.py"], capture_output=True, text=True, env=hidden)
+
+
+def test_the_gpu_tool_builds_and_stops_where_no_gpu_is_visible(peer_python):
+    need("nvcc")
+    done = check_gpu(peer_python)
     assert (done.returncode, done.stdout) == (1, "Built both libraries.\n")
     assert "It needs an NVIDIA GPU" in done.stderr
+
+
+def test_the_gpu_tool_does_not_pass_training_on_a_cpu():
+    done = check_gpu(sys.executable)
+    assert done.returncode == 1 and "PASSED" not in done.stdout
+    assert "TensorFlow sees no GPU" in done.stderr or "It needs an NVIDIA GPU" in done.stderr
