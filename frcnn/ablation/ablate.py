@@ -137,7 +137,7 @@ class _Job:
                 trial.folder(self.out).checkpoints.keep_last_weights()
 
     def _claim(self, names: Iterable[str]) -> AbstractContextManager[None]:
-        return claim(self.out, names, by="ablate", unlisted=self._unlisted)
+        return claim(self.out, names, by="ablate", unlisted=self._unlisted, in_part=True)
 
     def _lock(self) -> FileLock:
         return FileLock(self.out / ".lock")

@@ -41,7 +41,7 @@ def command(
     overrides: tuple[str, ...],
     trust_code: bool,
 ) -> None:
-    """Find objects in IMAGES, which are image files, folders of them, or videos."""
+    """Find objects in IMAGES, which are images, videos, or folders of them."""
     opened = Run(run).changed(parse_overrides(overrides))
     best = best_threshold(opened)
     least = best if draw_from is None else draw_from
@@ -51,6 +51,8 @@ def command(
     seen = [f"{done.images} image(s)"] * bool(done.images or not done.frames)
     seen += [f"{done.frames} frame(s)"] * bool(done.frames)
     click.echo(f"{done.detections} detections in {' and '.join(seen)}, {done.drawn} drawn. Saved in {out}")
+    for note in done.notes:
+        click.echo(note)
     if done.detections and not done.drawn and best is not None and best < least:
         click.echo(
             f"None scores {least:g}. `--draw-from best` draws from {best:.2f}, this run's best threshold."

@@ -3,8 +3,9 @@
 import unicodedata
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, replace
+from itertools import compress
 from pathlib import Path
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
@@ -17,6 +18,7 @@ Id = int | str
 
 SLACK = 2  # pixels by which labelling tools overshoot an image
 TURNED = "boxes dragged from another corner put the right way round"
+WRONG_ORDER = "Are the four numbers in another order or form than the file says?"
 IGNORED = "boxes marked `ignore` taken as crowd regions"
 
 # NUL, a zero-width space, and the byte-order mark that the first line of a list of classes brings along.
@@ -35,7 +37,8 @@ class ImageFile(NamedTuple):
     """An image as it was found."""
 
     path: Path
-    upright: bool  # False if the boxes were drawn on the stored pixels, without the EXIF rotation
+    upright: bool | None  # whether it was labelled with its EXIF rotation; None if nothing shows that
+    is_turned: bool = False  # it has such a rotation
 
 
 def _in_one_list(image: ImageRecord, record: int) -> str:
@@ -55,6 +58,8 @@ class Annotations:
     marks_difficult: bool = False  # its objects are each difficult or not, so VOC's metrics apply too
     own_ids: bool = True  # the classes' ids are the user's, and were not made up in reading
     place: Callable[[ImageRecord, int], str] = _in_one_list  # where the user finds an object's record
+    gathered: bool = False  # it is all that a folder holds, and no list chose its images
+    states_sizes: bool = True
     files: Sequence[ImageFile] = ()  # one for each image, once they have been looked for
 
     def repaired(self, what: str, which: NDArray[np.bool_]) -> "Annotations":
@@ -63,6 +68,30 @@ class Annotations:
             self.place(self.images[image], record)
             for image, record in self.objects[which][["image", "record"]].tolist()
         ]
+        return self.noting(what, records)
+
+    def repaired_if_few(self, what: str, which: NDArray[np.bool_], fault: str, cause: str) -> "Annotations":
+        """The same, for a repair that is a guess if the file is being misread."""
+        self.refuse_many(which, fault, cause)
+        return self.repaired(what, which)
+
+    def refuse_many(self, which: NDArray[np.bool_], fault: str, cause: str) -> None:
+        """A box that a tool writes again and again, as it does a placeholder, counts once."""
+        distinct = len(np.unique(self.objects["bbox"][which], axis=0))
+        if is_many(distinct, distinct + int((~which).sum())):
+            raise InputError(
+                f"{self.path}: {which.sum():,} of {len(which):,} boxes {fault}, too many to be slips. "
+                f"{cause} {self.example(int(which.argmax()))}"
+            )
+
+    def of_images(self, keep: NDArray[np.bool_]) -> "Annotations":
+        """Those of some of the images, once they have been found."""
+        objects = self.objects[keep[self.objects["image"]]]
+        objects["image"] = (np.cumsum(keep) - 1)[objects["image"]]
+        images, files = list(compress(self.images, keep)), list(compress(self.files, keep))
+        return replace(self, images=images, files=files, objects=objects)
+
+    def noting(self, what: str, records: Sequence[str]) -> "Annotations":
         return replace(self, repairs=self.repairs + repairs_from({what: records}))
 
     def example(self, row: int) -> str:
@@ -74,6 +103,11 @@ class Annotations:
     def sizes(self) -> NDArray[np.float64]:
         """(height, width) of each image; infinite where it is not known."""
         return np.array([image.size or (np.inf, np.inf) for image in self.images], np.float64).reshape(-1, 2)
+
+
+def is_many(count: int, total: int) -> bool:
+    """A repair is for the odd record. When this many need the same one, the file is being misread."""
+    return count >= 4 and count >= 0.2 * total
 
 
 def repairs_from(found: Mapping[str, Sequence[str]]) -> tuple[Repair, ...]:
@@ -122,8 +156,28 @@ def looks_fractional(coordinates: NDArray[np.float64]) -> bool:
 def without_empty_boxes(annotations: Annotations) -> Annotations:
     """Drop the boxes that have no area: no detection could ever match one."""
     empty = annotations.objects["bbox"][:, 2:].min(axis=1) <= 0
-    annotations = annotations.repaired("empty boxes dropped", empty)
+    cause = "Are they points, or were fractions rounded to whole numbers?"
+    annotations = annotations.repaired_if_few("empty boxes dropped", empty, "have no area", cause)
     return replace(annotations, objects=annotations.objects[~empty])
+
+
+def without_copies(annotations: Annotations) -> Annotations:
+    """A box that is written twice is one object. No detector could find it twice."""
+    objects = annotations.objects
+    keys: list[Any] = [*objects["bbox"].T, *(objects[key] for key in ("area", "crowd", "label", "image"))]
+    order = np.lexsort(keys)
+    is_copy = np.zeros(len(objects), bool)
+    is_copy[order[1:]] = np.all([key[order[1:]] == key[order[:-1]] for key in keys], axis=0)
+    return replace(annotations.repaired("repeated boxes merged", is_copy), objects=objects[~is_copy])
+
+
+def check_inside(annotations: Annotations) -> None:
+    """The border may cut an object, but seldom hides most of it."""
+    objects = annotations.objects
+    centres = objects["bbox"][:, :2] + objects["bbox"][:, 2:] / 2
+    outside = ((centres < 0) | (centres > annotations.sizes()[objects["image"], ::-1])).any(axis=1)
+    cause = "Were the images resized, cropped or turned after labelling, or are x and y exchanged?"
+    annotations.refuse_many(outside, "lie mostly outside their images", cause)
 
 
 class Clipped(NamedTuple):
@@ -136,6 +190,7 @@ class Clipped(NamedTuple):
 
 def clip_boxes(annotations: Annotations) -> Clipped:
     """Cut every box to its image, where the image's size is known."""
+    check_inside(annotations)
     objects = annotations.objects
     stated = corners(objects["bbox"])
     limits = np.tile(annotations.sizes()[objects["image"], ::-1], 2)

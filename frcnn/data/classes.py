@@ -31,8 +31,38 @@ def without_placeholders(annotations: Annotations, parents: Collection[str]) -> 
     return replace(_relabelled(annotations, kept), repairs=repairs)
 
 
+def spelt_as(name: str, names: Sequence[str]) -> str:
+    """The one of `names` that differs from it in case at most, or else itself.
+
+    In a name of one or two letters, as of a character or a chess piece, case is all the difference.
+    """
+    if len(name) <= 2 or name in names:
+        return name
+    return next((other for other in names if other.casefold() == name.casefold()), name)
+
+
+def with_cases_merged(annotations: Annotations, classes: Sequence[Category]) -> Annotations:
+    """`Cat` is `cat`. It is spelt as in a run's `classes`, or else as most of its boxes are."""
+    counts = np.bincount(annotations.objects["label"], minlength=len(annotations.classes))
+    by_use = [annotations.classes[label] for label in np.argsort(-counts, kind="stable")]
+    known = [category.name for category in classes]
+    spellings: dict[str, list[str]] = defaultdict(list)
+    for name in [*known, *(category.name for category in by_use)]:
+        spellings[name.casefold()].append(name)
+    own = {
+        name: name if name in known else spelt_as(name, spellings[name.casefold()][:1]) for _, name in by_use
+    }
+    ids = {own[name]: id_ for id_, name in reversed(by_use)}
+    respelt = tuple(Category(ids[own[name]], own[name]) for _, name in annotations.classes)
+    changes = [f"'{name}' as '{new}'" for name, new in own.items() if name != new]
+    if not changes:
+        return annotations
+    annotations = annotations.noting("classes that differ only in case merged", changes)
+    return _relabelled(replace(annotations, classes=respelt), list(dict.fromkeys(respelt)))
+
+
 def with_lookalikes_noted(annotations: Annotations) -> Annotations:
-    """`cat` and `Cat` may be a slip or, in a set of letters, two classes. They are kept apart, and named."""
+    """`tabby_cat` and `tabby cat` may be a slip. They are kept apart, and named."""
     spellings = defaultdict(list)
     for name in sorted(_used(annotations)):
         plain = unicodedata.normalize("NFKC", name).casefold().rstrip(".")
@@ -45,7 +75,7 @@ def with_lookalikes_noted(annotations: Annotations) -> Annotations:
 def chosen(classes: Sequence[Category], names: Sequence[str], where: str) -> tuple[Category, ...]:
     """The rows of a class table that `data.classes` names."""
     known = [category.name for category in classes]
-    wanted = [class_name(name) for name in names]
+    wanted = [spelt_as(class_name(name), known) for name in names]
     for name in wanted:
         if name not in known:
             raise InputError(
@@ -68,7 +98,7 @@ def matched(annotations: Annotations, classes: Sequence[Category], only: Sequenc
             f"{annotations.path}: none of its classes ({abridged(sorted(used))}) is one of the run's "
             f"({abridged(names)}). Classes are matched by name."
         )
-    wanted = used if only is None else used & set(map(class_name, only))
+    wanted = used if only is None else used & {spelt_as(class_name(name), sorted(used)) for name in only}
     unknown = [category for category in annotations.classes if category.name in wanted - set(names)]
 
     table = _with_own_ids([*classes, *unknown], annotations.classes if annotations.own_ids else ())

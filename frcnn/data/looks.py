@@ -10,10 +10,10 @@ from pathlib import Path
 
 import cv2
 import numpy as np
-import PIL.Image
 import PIL.ImageOps
 from numpy.typing import NDArray
 
+from frcnn.data.headers import opened
 from frcnn.data.images import decode
 from frcnn.data.records import Example
 from frcnn.errors import InputError
@@ -27,7 +27,7 @@ def look_of(example: Example) -> bytes | None:
     assert isinstance(example.source, Path)
     try:
         image = _small(example.source, example.upright)
-    except (InputError, OSError, SyntaxError, ValueError):
+    except InputError:
         return None
     thumbnail = cv2.resize(image.astype(np.float32), (SIDE, SIDE), interpolation=cv2.INTER_AREA)
     edges = np.concatenate([np.diff(thumbnail, axis=axis).ravel() for axis in (0, 1)])
@@ -48,7 +48,7 @@ def layout_of(example: Example) -> NDArray[np.uint8]:
 
 def _small(path: Path, upright: bool) -> np.ndarray:
     """A JPEG can be decoded at an eighth of its size, which is several times as fast."""
-    with PIL.Image.open(path) as image:
+    with opened(path) as image:
         if image.format in ("JPEG", "MPO"):
             image.draft("RGB", (4 * SIDE, 4 * SIDE))
             return np.asarray((PIL.ImageOps.exif_transpose(image) if upright else image).convert("RGB"))

@@ -3,12 +3,15 @@
 from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
-from typing import NamedTuple
+from typing import Literal, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 
 Image = NDArray[np.uint8]  # (height, width, 3) RGB
+PixelRange = tuple[int, int]  # the 16-bit values that are shown as black and as white
+# How 16 bits become 8. Without a range, each image goes by its brightest value, or else by its robust range.
+Scale = PixelRange | Literal["brightest"] | None
 
 # One annotated object as its file states it. Scores are computed from these, in COCO's own form and
 # precision, because a clipped or rounded box could fall on the other side of an IoU threshold.
@@ -65,7 +68,7 @@ class Example:
     crowd: NDArray[np.bool_]  # (G,) a region to ignore, not an object
     truth: Objects | None = None  # what detections are scored against; None for the boxes above
     upright: bool = True  # False if the boxes were drawn on the stored pixels, without the EXIF rotation
-    bit_depth: int | None = None  # how many bits of a 16-bit file are in use; None to guess from the image
+    scale: Scale = None
     identity: Identity | None = None  # None for a generated scene, and until the file has been looked at
 
 
@@ -80,4 +83,4 @@ class Split:
     repairs: tuple[Repair, ...] = ()
     annotated: bool = True  # False where the labels are withheld, as in COCO's test-dev
     marks_difficult: bool = False  # its objects are each difficult or not, so VOC's metrics apply too
-    bit_depth: int | None = None  # that of its examples
+    pixel_range: PixelRange | None = None  # that of its 16-bit images, if it was measured

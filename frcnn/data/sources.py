@@ -20,7 +20,7 @@ def split_source(name: str, settings: DataSettings) -> NamedSource:
         return named
     if match_split(name, [settings.train_split]):
         return training_source(settings)
-    splits = _splits_under_root(settings)
+    splits = splits_under_root(settings)
     if name == UNSPLIT and settings.train_annotations is not None:
         return training_source(settings)._replace(name=UNSPLIT)
     if name == UNSPLIT and len(splits) == 1:
@@ -28,7 +28,7 @@ def split_source(name: str, settings: DataSettings) -> NamedSource:
     return _named(name, splits, settings)
 
 
-def _splits_under_root(settings: DataSettings) -> dict[str, Source]:
+def splits_under_root(settings: DataSettings) -> dict[str, Source]:
     if settings.root is None:
         return {}
     return find_splits(Path(settings.root).expanduser(), required=settings.train_annotations is None)
@@ -55,7 +55,7 @@ def _named(name: str, splits: dict[str, Source], settings: DataSettings) -> Name
 def training_source(settings: DataSettings) -> NamedSource:
     if settings.train_annotations is not None:
         return _explicit(settings.train_split, settings.train_annotations, settings.train_images, settings)
-    splits, name = _splits_under_root(settings), settings.train_split
+    splits, name = splits_under_root(settings), settings.train_split
     if name == DataSettings.train_split and match_split(name, splits) is None:
         candidates = [
             other for other in splits if not match_split("val", [other]) and not match_split("test", [other])
@@ -69,7 +69,7 @@ def validation_source(settings: DataSettings) -> NamedSource | None:
     """None if the validation images are to be held out."""
     if settings.val_annotations is not None:
         return _explicit(settings.val_split, settings.val_annotations, settings.val_images, settings)
-    splits = _splits_under_root(settings)
+    splits = splits_under_root(settings)
     # Any other name was typed by the user, so its absence is a mistake.
     if settings.val_split == DataSettings.val_split and match_split(settings.val_split, splits) is None:
         if settings.val_images is not None:

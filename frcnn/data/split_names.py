@@ -37,3 +37,17 @@ def canonical(name: str) -> str:
 
 def is_usual(name: str) -> bool:
     return canonical(name) in _SPELLINGS.values()
+
+
+def is_test_folder(name: str) -> bool:
+    """`test`, `Testing`, `test2017` and `test_images` are. `test_tubes` is not."""
+    words = set(re.findall("[a-z]+", name.lower())) - {
+        "set",
+        "dev",
+        "data",
+        "split",
+        "image",
+        "images",
+        "imgs",
+    }
+    return words in ({"test"}, {"testing"})

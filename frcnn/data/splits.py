@@ -8,16 +8,23 @@ from pathlib import Path
 
 import numpy as np
 
-from frcnn.data.annotations import Annotations
-from frcnn.data.classes import chosen, matched, with_lookalikes_noted
+from frcnn.data.annotations import Annotations, without_copies
+from frcnn.data.classes import chosen, matched, with_cases_merged, with_lookalikes_noted
 from frcnn.data.examples import build_split, decoded
 from frcnn.data.files import abridged
-from frcnn.data.formats import read_file, read_source
+from frcnn.data.formats import Source, read_file, read_source
 from frcnn.data.pictures import NO_PICTURES, Pictures
 from frcnn.data.records import Category, Split
 from frcnn.data.separation import compared, first_by_id, hold_out, separated, without, without_seen
-from frcnn.data.sources import NamedSource, split_source, training_source, validation_source
+from frcnn.data.sources import (
+    NamedSource,
+    split_source,
+    splits_under_root,
+    training_source,
+    validation_source,
+)
 from frcnn.data.split_names import UNSPLIT, match_split
+from frcnn.data.unused import in_test_folders, unused_parts
 from frcnn.errors import InputError
 from frcnn.settings.data import DataSettings
 
@@ -27,7 +34,7 @@ def load_training(
     *,
     seen: Pictures = NO_PICTURES,
     decode_all: bool = False,
-    measure_depth: bool = True,
+    measure_range: bool = True,
 ) -> tuple[Split, Split]:
     """The training and validation splits. A label means the same class in both.
 
@@ -37,16 +44,17 @@ def load_training(
         train = _at_most(_scenes("train", settings, None), "train_limit", settings)
         return train, _at_most(_scenes("val", settings, train.classes), "val_limit", settings)
     train_source, val_source = training_source(settings), validation_source(settings)
-    train = _load(train_source, settings, None)
+    train = _load_for_training(settings, None)
     if val_source is None:
         train, val = hold_out(train, settings, seen)
     else:
         val = _load(val_source, settings, train.classes)
     parts = _as_used(train, val, settings)
-    train, val = decoded(parts, settings.bit_depth, measure_depth=measure_depth, decode_all=decode_all)
+    train, val = decoded(parts, settings, measure_range=measure_range, decode_all=decode_all)
     if all(example.crowd.all() for example in train.examples):
         raise InputError(f"{train_source.source.annotations}: '{train.name}' has no boxes to train on")
-    return train, val
+    used = [named.source for named in (train_source, val_source) if named]
+    return train, replace(val, notes=(*val.notes, *_unused(settings, used)))
 
 
 def load_split(
@@ -62,12 +70,16 @@ def load_split(
         return _at_most(_scenes(name, settings, classes), f"{name}_limit", settings)
     is_train, is_val = (match_split(name, [own]) for own in (settings.train_split, settings.val_split))
     if is_held_out(settings, name):
-        split = _held_out(_load(training_source(settings), settings, classes), settings, trained)
+        split = _held_out(_load_for_training(settings, classes), settings, trained)
     elif is_train and name != UNSPLIT and validation_source(settings) is None:
-        split = _load(training_source(settings), settings, classes)
+        split = _load_for_training(settings, classes)
         split = _training_part(split, settings, trained)
+    elif is_train and name != UNSPLIT:
+        split = _load_for_training(settings, classes)
     else:
-        split = _load(split_source(name, settings), settings, classes)
+        split = _test_folders(name, settings, classes) or _load(
+            split_source(name, settings), settings, classes
+        )
     if is_train or is_val:
         split = _at_most(split, "val_limit" if is_val else "train_limit", settings)
     if trained is not None and split.annotated:
@@ -75,7 +87,7 @@ def load_split(
             _training_images(split, trained, settings) if is_train else without_seen(split, trained, settings)
         )
     # The scale of 16-bit images is the run's, if it has one.
-    return decoded([split], settings.bit_depth, measure_depth=False)[0]
+    return decoded([split], settings, measure_range=False)[0]
 
 
 def is_held_out(settings: DataSettings, name: str | None) -> bool:
@@ -86,15 +98,18 @@ def is_held_out(settings: DataSettings, name: str | None) -> bool:
 
 def load_stored(settings: DataSettings, name: str) -> Split:
     """One split as it lies on disk, with its own classes, nothing held out and every image decoded."""
-    split = _load(split_source(name, settings), settings, None)
-    return decoded([split], settings.bit_depth, measure_depth=True, decode_all=True)[0]
+    if name == UNSPLIT:
+        split = _load_for_training(settings, None, split_source(name, settings))
+    else:
+        split = _test_folders(name, settings, None) or _load(split_source(name, settings), settings, None)
+    return decoded([split], settings, measure_range=True, decode_all=True)[0]
 
 
-def read_annotations(path: Path, only: Sequence[str] | None = None) -> Annotations:
-    """One annotation file without its images, filtered by the names of classes."""
+def read_annotations(path: Path, settings: DataSettings | None = None) -> Annotations:
+    """One annotation file without its images."""
     annotations = read_file(path)
     _refuse_only_crowds(annotations)
-    return _of_classes(annotations, None, only)
+    return _of_classes(annotations, None, settings or DataSettings())
 
 
 def _as_used(train: Split, val: Split, settings: DataSettings) -> tuple[Split, Split]:
@@ -131,10 +146,55 @@ def _training_images(split: Split, trained: Pictures, settings: DataSettings) ->
 
 
 def _load(named: NamedSource, settings: DataSettings, classes: Sequence[Category] | None) -> Split:
-    annotations = read_source(named.source)
+    return _built(named.name, _read(named.source, settings), settings, classes)
+
+
+def _load_for_training(
+    settings: DataSettings, classes: Sequence[Category] | None, named: NamedSource | None = None
+) -> Split:
+    named = named or training_source(settings)
+    annotations = _read(named.source, settings)
+    is_test = in_test_folders(annotations, named)
+    if settings.split_by != "id" and is_test.any() and not is_test.all():
+        names = [file.path.name for file in compress(annotations.files, is_test)]
+        annotations = annotations.of_images(~is_test).noting("images in a test folder left out", names)
+    return _built(named.name, annotations, settings, classes)
+
+
+def _test_folders(name: str, settings: DataSettings, classes: Sequence[Category] | None) -> Split | None:
+    """The test split of a dataset that has none but what training leaves out."""
+    if not match_split("test", [name]) or match_split(name, splits_under_root(settings)):
+        return None
+    named = training_source(settings)
+    annotations = _read(named.source, settings)
+    is_test = in_test_folders(annotations, named)
+    return _built(name, annotations.of_images(is_test), settings, classes) if is_test.any() else None
+
+
+def _read(source: Source, settings: DataSettings) -> Annotations:
+    def siblings() -> list[Source]:
+        sources = set(splits_under_root(settings).values())
+        if settings.train_annotations and settings.val_annotations:
+            sources |= {
+                named.source for named in (training_source(settings), validation_source(settings)) if named
+            }
+        return sorted(sources - {source}, key=str)
+
+    return read_source(source, siblings)
+
+
+def _built(
+    name: str, annotations: Annotations, settings: DataSettings, classes: Sequence[Category] | None
+) -> Split:
     if classes is None:
         _refuse_only_crowds(annotations)
-    return build_split(named.name, _of_classes(annotations, classes, settings.classes))
+    return build_split(name, _of_classes(annotations, classes, settings))
+
+
+def _unused(settings: DataSettings, used: Sequence[Source]) -> list[str]:
+    if settings.root is None:
+        return []
+    return unused_parts(Path(settings.root).expanduser(), splits_under_root(settings), used)
 
 
 def _refuse_only_crowds(annotations: Annotations) -> None:
@@ -147,8 +207,11 @@ def _refuse_only_crowds(annotations: Annotations) -> None:
 
 
 def _of_classes(
-    annotations: Annotations, classes: Sequence[Category] | None, only: Sequence[str] | None
+    annotations: Annotations, classes: Sequence[Category] | None, settings: DataSettings
 ) -> Annotations:
+    only = settings.classes
+    if settings.merge_duplicates:
+        annotations = without_copies(with_cases_merged(annotations, classes or ()))
     annotations = with_lookalikes_noted(annotations)
     if classes is None and only is not None:
         classes = chosen(annotations.classes, only, str(annotations.path))

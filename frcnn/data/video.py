@@ -1,83 +1,129 @@
-"""Videos, read and written a frame at a time by OpenCV's FFmpeg."""
+"""Videos, a frame at a time, as a player shows them. PyAV decodes them."""
 
-import os
-import warnings
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager, suppress
+from collections.abc import Iterator
+from contextlib import closing, contextmanager
 from pathlib import Path
+from typing import Any, BinaryIO, NamedTuple
 
+import av
 import cv2
+import numpy as np
 
-from frcnn.data.records import Image
+from frcnn.data.files import abridged
+from frcnn.data.headers import MAX_PIXELS
+from frcnn.data.records import Image, Scale
+from frcnn.data.tones import to_8_bits
 from frcnn.errors import InputError
 
-SUFFIXES = frozenset(
-    {".mp4", ".m4v", ".mov", ".avi", ".mkv", ".webm", ".mpg", ".mpeg", ".wmv", ".mts", ".flv"}
-)
-_USUAL_RATE = 25.0
+USUAL_PERIOD = 0.04  # seconds between frames that have no times
+# A playlist could otherwise have FFmpeg open other files, or an address.
+_OPEN_NOTHING_ELSE = {"protocol_whitelist": "none"}
+# FFmpeg also plays text files and still images.
+_NOT_VIDEO_FORMATS = ("tty", "bin", "xbin", "adf", "idf", "image2", "_pipe")
+_PHOTOGRAPH_BRANDS = ("heic", "heix", "heif", "mif1")
+
+
+class Frame(NamedTuple):
+    image: Image
+    number: int  # from 0, counting those that are damaged
+    time: float  # in seconds from the first
 
 
 class Video:
-    """A video file's frames in RGB, turned as a player shows them."""
+    """After `frames` has ended, `faults` has a line for whatever could not be read."""
 
-    def __init__(self, path: Path) -> None:
-        self._path, self._capture = path, cv2.VideoCapture(_for_opencv(path), cv2.CAP_FFMPEG)
-        if not self._capture.isOpened():
-            raise InputError(f"{path}: not a video in a known format, or truncated")
-        self._capture.set(cv2.CAP_PROP_ORIENTATION_AUTO, 1)
-        rate = self._capture.get(cv2.CAP_PROP_FPS)
-        self.rate = rate if 0 < rate <= 1000 else _USUAL_RATE  # frames a second
-        self.length = max(int(self._capture.get(cv2.CAP_PROP_FRAME_COUNT)), 0)  # an estimate, or 0
+    def __init__(self, path: Path, file: BinaryIO) -> None:
+        self._path = path
+        self._container = av.open(file, "r", container_options=_OPEN_NOTHING_ELSE, metadata_errors="ignore")
+        streams = [each for each in self._container.streams.video if not _is_cover(each)]
+        is_photograph = self._container.metadata.get("major_brand") in _PHOTOGRAPH_BRANDS
+        if not streams or is_photograph or self._container.format.name.endswith(_NOT_VIDEO_FORMATS):
+            raise InputError(f"{path}: not a video")
+        self._stream = streams[0]
+        if self._stream.codec_context is None:
+            raise InputError(f"{path}: FFmpeg has no decoder for this video")
+        self._stream.codec_context.options = {"max_pixels": str(MAX_PIXELS)}
+        rate = self._stream.guessed_rate
+        self.period = float(1 / rate) if rate and rate < 1000 else USUAL_PERIOD
+        self.length = self._stream.frames  # 0 if it is not stated
+        self.faults: list[str] = []
 
-    def frames(self) -> Iterator[Image]:
-        count = 0
-        while (frame := self._capture.read()[1]) is not None:
-            count += 1
-            yield cv2.cvtColor(frame, cv2.COLOR_BGR2RGB)  # type: ignore[misc]
-        if not count:
+    def frames(self, scale: Scale) -> Iterator[Frame]:
+        damaged, number, time, start = [], -1, -self.period, None
+        for number, frame in enumerate(self._decoded()):
+            if frame is None:
+                damaged.append(number)
+                continue
+            # A raw stream has no times, and where two recordings were joined they begin again.
+            if frame.time is not None and (start is None or frame.time - start <= time):
+                start = frame.time - (time + self.period)
+            time = time + self.period if frame.time is None or start is None else frame.time - start
+            yield Frame(self._shown(frame, scale), number, round(time, 6))
+        if len(damaged) == number + 1:
             raise InputError(f"{self._path}: no frame of the video can be decoded")
-        if count < 0.95 * self.length - 1:
-            warnings.warn(f"{self._path} ends after {count:,} of its {self.length:,} frames", stacklevel=1)
+        if damaged:
+            self.faults.append(f"{self._path}: damaged frames left out: {abridged(list(map(str, damaged)))}")
+        stated = self._seconds()
+        if time + max(start or 0, 0) + 1 < 0.95 * stated:  # which some containers count from 0
+            self.faults.append(f"{self._path} ends after {time:.1f} of its {stated:.1f} seconds")
+
+    def close(self) -> None:
+        self._container.close()
+
+    def _decoded(self) -> Iterator[av.VideoFrame | None]:
+        """None stands for a frame that is damaged."""
+        try:
+            for packet in self._container.demux(self._stream):
+                try:
+                    yield from self._stream.decode(packet)
+                except av.FFmpegError:
+                    yield None
+        except av.FFmpegError as error:
+            self.faults.append(f"{self._path} cannot be read to its end: {error.strerror}")
+
+    def _seconds(self) -> float:
+        stream, container = self._stream, self._container
+        if stream.frames and container.format.name == "avi":  # whose duration is made up from what is left
+            return stream.frames * self.period
+        if stream.duration and stream.time_base:
+            return float(stream.duration * stream.time_base)
+        return (
+            (container.duration or 0) / av.time_base if len(container.streams) == 1 else 0
+        )  # sound may go on
+
+    def _shown(self, frame: av.VideoFrame, scale: Scale) -> Image:
+        image: Any
+        if frame.format.name.startswith("gray16"):  # as a thermal camera records
+            image = to_8_bits(np.dstack([frame.to_ndarray(format="gray16le")] * 3), scale)
+        else:
+            image = frame.to_ndarray(format="rgb24")
+        width = round(frame.width * (self._stream.sample_aspect_ratio or 1))
+        if width != frame.width and 0 < width * frame.height <= MAX_PIXELS:
+            image = cv2.resize(image, (width, frame.height), interpolation=cv2.INTER_CUBIC)
+        if (matrix := frame.side_data.get("DISPLAYMATRIX")) is not None:
+            # A pixel at (x, y) is shown at (a x + c y, b x + d y).
+            a, b, _, c, d = np.frombuffer(bytes(matrix), np.int32)[:5].tolist()
+            if abs(b) > abs(a):
+                image, a, d = image.swapaxes(0, 1), c, b
+            image = image[:: -1 if d < 0 else 1, :: -1 if a < 0 else 1]
+        return np.ascontiguousarray(image)
 
 
 @contextmanager
-def video_writer(path: Path, rate: float) -> Iterator[Callable[[Image], None]]:
-    """A function that appends a frame to an MP4 file. The frames so far are kept however the block ends.
-
-    If they could not be written, the end of the block says so.
-    """
-    partial = path.with_name(".partial.mp4")
-    writer, count = cv2.VideoWriter(), 0
-
-    def append(frame: Image) -> None:
-        nonlocal count
-        if not count:
-            codec = cv2.VideoWriter.fourcc(*"mp4v")  # OpenCV's wheels have no H.264 encoder
-            writer.open(_for_opencv(partial), cv2.CAP_FFMPEG, codec, rate, frame.shape[1::-1])
-        count += 1
-        if writer.isOpened():
-            writer.write(cv2.cvtColor(frame, cv2.COLOR_RGB2BGR))
-
-    whole = False
+def open_video(path: Path) -> Iterator[Video]:
+    """By its contents, whatever it is called."""
     try:
-        yield append
-    finally:
-        writer.release()
-        # OpenCV reports no failure to write, so the file is opened again and its frames are counted.
-        with suppress(InputError, OSError):
-            if count and Video(partial).length == count:
-                partial.replace(path)
-                whole = True
-        partial.unlink(missing_ok=True)
-    if count and not whole:
-        raise InputError(
-            f"{path} cannot be written: the disk is full, or the frames are too large for MPEG-4"
-        )
+        file = path.open("rb")  # here, or FFmpeg would take a name such as `take:2.mp4` for an address
+    except OSError as error:
+        raise InputError(f"{path}: {error.strerror}") from None
+    with file:
+        try:
+            video = Video(path, file)
+        except (av.FFmpegError, OSError):
+            raise InputError(f"{path}: not a video in a known format, or truncated") from None
+        with closing(video):
+            yield video
 
 
-def _for_opencv(path: Path) -> str:
-    """Absolute, or FFmpeg would take a name such as `take:2.mp4` for an address."""
-    name = str(path.absolute())
-    if os.fsencode(name) != name.encode(errors="replace"):  # OpenCV crashes on these
-        raise InputError(f"{name!a}: the path of a video must be UTF-8. Rename it")
-    return name
+def _is_cover(stream: av.VideoStream) -> bool:
+    return bool(stream.disposition & av.stream.Disposition.attached_pic)

@@ -13,6 +13,7 @@ from frcnn.data.images import pixels, read_image
 from frcnn.data.records import Split
 from frcnn.data.split_names import UNSPLIT
 from frcnn.data.splits import load_stored, load_training, read_annotations
+from frcnn.data.unused import unused_parts
 from frcnn.disk.outputs import claim_file
 from frcnn.display.drawing import draw_boxes, save_sheet
 from frcnn.errors import InputError
@@ -37,7 +38,7 @@ def check_data(
     if not stands_for_dataset(path):
         if sheet or split:
             raise InputError(f"{path} is one annotation file; --split and --sheet need the dataset's folder")
-        inventories = [survey.inventory_of_file(read_annotations(path, only=config.data.classes))]
+        inventories = [survey.inventory_of_file(read_annotations(path, config.data))]
         notes = ["No image was opened. Give the dataset's folder to check the images too."]
         training = inventories[0]
     else:
@@ -92,16 +93,14 @@ def _load(settings: DataSettings, name: str | None) -> tuple[list[Split], list[s
     if name is not None:
         split = load_stored(settings, name)
         return [split], _remarks(split)
-    stored = find_splits(Path(str(settings.root)).expanduser(), required=settings.train_annotations is None)
+    root = Path(str(settings.root)).expanduser()
+    stored = find_splits(root, required=settings.train_annotations is None)
     if len(stored) == 1 and settings.train_annotations is None and settings.val_annotations is None:
         note = f"This is the only split. Training on it holds out {settings.holdout:.0%} for validation."
         split = load_stored(settings, UNSPLIT)
-        return [split], [note, *_remarks(split)]
+        return [split], [note, *_remarks(split), *unused_parts(root, stored, stored.values())]
     train, val = load_training(settings, decode_all=True)
-    notes = [*_remarks(train), *_remarks(val)]
-    if others := sorted(stored.keys() - {train.name, val.name, UNSPLIT}):
-        notes.append(f"Not checked: {', '.join(others)}. Name one with --split.")
-    return [train, val], notes
+    return [train, val], [*_remarks(train), *_remarks(val)]
 
 
 def _remarks(split: Split) -> list[str]:

@@ -5,6 +5,7 @@ import json
 import math
 import sys
 from collections.abc import Sequence
+from contextlib import AbstractContextManager, nullcontext
 from pathlib import Path
 from typing import TYPE_CHECKING, NamedTuple
 
@@ -15,7 +16,7 @@ from frcnn.data.scenes import generate
 from frcnn.data.splits import load_split, load_training
 from frcnn.data.survey import inventory_of_split
 from frcnn.diagnostics.opened import open_together
-from frcnn.disk.outputs import claim_file
+from frcnn.disk.outputs import claim_file, claim_spare
 from frcnn.errors import InputError
 from frcnn.fitting.fit import fit
 from frcnn.inference.load import NETWORK, load_method, open_source
@@ -48,14 +49,14 @@ def show_gradients(request: Request, replay: bool) -> None:
     if RunFolder(request.source).has_begun or replay or request.checkpoint != "last":
         run = Run(request.source).changed(request.changes, request.data)
         config = run.settings
-        plot = _claim_plot(request, run.path / "gradients.png", config)
+        plot, writing = _claim_plot(request, run.path / "gradients.png", config)
     else:
         run = None
         stated = stated_settings(request.source, request.changes, request.data, request.trust_code)
         config = validate(stated)
         if not config.data.generated:
             config, _ = fit(config, left_open(stated), inventory_of_split(load_training(config.data)[0]))
-        plot = _claim_plot(request, Path("gradients.png"), config)
+        plot, writing = _claim_plot(request, Path("gradients.png"), config)
     with custom_code_errors(config.custom_code):
         method, batch, step = _replayed(run, request) if run and replay else _ordinary(run, config, request)
         from frcnn.diagnostics.gradient_report import draw_table, format_table
@@ -66,14 +67,15 @@ def show_gradients(request: Request, replay: bool) -> None:
     print(_as_json(table.norms) if request.as_json else format_table(table, reasons))
     if plot:
         title = f"Gradient norm of each loss for each part, rule {config.gradient.rule}"
-        draw_table(table, reasons, title, plot)
+        with writing:
+            draw_table(table, reasons, title, plot)
         print(f"Drawn in {plot}", file=sys.stderr)
 
 
 def show_diagnosis(request: Request, lenders: Sequence[Path], split: str | None, images: int) -> None:
     runs = open_together([Path(request.source), *lenders], request.data, split, request.changes)
     name, (run, _) = next(iter(runs.items()))
-    plot = _claim_plot(request, run.path / "diagnosis.png", run.settings)
+    plot, writing = _claim_plot(request, run.path / "diagnosis.png", run.settings)
     start_tensorflow()
     from frcnn.diagnostics.diagnose import diagnose
     from frcnn.diagnostics.diagnosis_report import draw_diagnosis, format_diagnosis
@@ -82,18 +84,21 @@ def show_diagnosis(request: Request, lenders: Sequence[Path], split: str | None,
     print(json.dumps(diagnosis) if request.as_json else format_diagnosis(diagnosis))
     if plot:
         plot.parent.mkdir(parents=True, exist_ok=True)
-        draw_diagnosis(diagnosis, f"{name}, checkpoint {request.checkpoint}", plot)
+        with writing:
+            draw_diagnosis(diagnosis, f"{name}, checkpoint {request.checkpoint}", plot)
         print(f"Drawn in {plot}", file=sys.stderr)
 
 
-def _claim_plot(request: Request, usual: Path, config: Config) -> Path | None:
-    if request.plot is None and request.as_json:
-        return None
-    plot = request.plot or usual
+def _claim_plot(
+    request: Request, usual: Path, config: Config
+) -> tuple[Path | None, AbstractContextManager[None]]:
+    plot = request.plot
+    if plot is None:
+        return (None, nullcontext()) if request.as_json else claim_spare(usual, by="gradients")
     if plot.suffix.lower() not in (".png", ".svg", ".pdf", ".jpg"):
         raise InputError(f"--plot {plot} must end in .png, .svg, .pdf or .jpg")
     claim_file(plot, inputs=[Path(config.data.root)] if config.data.root else [])
-    return plot
+    return plot, nullcontext()
 
 
 def _replayed(run: Run, request: Request) -> tuple["Method", "Batch", int]:

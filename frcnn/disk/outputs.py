@@ -1,23 +1,28 @@
 """The guard on everything that a command writes: no input, and no file of the user's, is replaced.
 
-`claim` is for files in a folder that may hold others, `claim_file` for a file that the user names, and
-`claim_new` for what must not exist yet. Each raises InputError at once, so call it before the work.
+`claim` is for files in a folder that may hold others, `claim_file` for a file that the user names,
+`claim_spare` for one that they do not name, and `claim_new` for what must not exist yet.
+Each raises InputError at once, so call it before the work.
 """
 
 import json
 import os
+import warnings
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import AbstractContextManager, contextmanager
 from functools import partial
+from itertools import count
 from pathlib import Path
 from typing import NamedTuple
 
+from filelock import FileLock, Timeout
 from pydantic import TypeAdapter
 
 from frcnn.disk.files import file_digest, write_text
 from frcnn.errors import InputError
 
 LEDGER = ".written_by_frcnn"
+_LOCK = ".frcnn_is_writing"
 
 
 class _Entry(NamedTuple):
@@ -29,17 +34,30 @@ _Ledger = dict[str, _Entry]
 
 
 def claim(
-    folder: Path, names: Iterable[str], *, by: str, inputs: Iterable[Path] = (), unlisted: Iterable[str] = ()
+    folder: Path,
+    names: Iterable[str],
+    *,
+    by: str,
+    inputs: Iterable[Path] = (),
+    unlisted: Iterable[str] = (),
+    in_part: bool = False,
 ) -> AbstractContextManager[None]:
     """Refuse unless each of `names` in `folder` is absent, or is as the command `by` left it.
 
     The call writes nothing. Write the files inside a `with` block on its result, which records them in the
     folder's ledger, however the block ends. `unlisted` names are the command's even if the ledger lacks them.
+    Unless the command writes its results `in_part`, those of an earlier call that these would not all
+    replace are moved to a subfolder, so that none is lost or passes for this call's.
     """
     names, inputs = list(names), list(inputs)
     check = partial(_check, folder, names, by, inputs, dict.fromkeys(unlisted, _Entry(by)))
     check()
-    return _recording(folder, names, by, check)
+
+    def prepare() -> _Ledger:
+        ledger = check()  # again, since hours may have passed
+        return ledger if in_part else _set_aside(folder, ledger, names, by, inputs)
+
+    return _recording(folder, names, by, prepare)
 
 
 def claim_file(
@@ -59,6 +77,16 @@ def claim_file(
     for folder in filter(Path.is_dir, inputs):
         if folder.resolve() in parents and not is_ours(path):
             raise InputError(f"{path} is part of the input {folder}, and would be lost. Choose another name")
+
+
+def claim_spare(usual: Path, *, by: str) -> tuple[Path, AbstractContextManager[None]]:
+    """`usual`, or if that is somebody else's, the same name with the first number that is free."""
+    ledger = _read_ledger(usual.parent)
+    for number in count(1):
+        path = usual if number == 1 else usual.with_stem(f"{usual.stem}-{number}")
+        if not os.path.lexists(path) or ledger.get(path.name) == _Entry(by, _digest(path) or ""):
+            break
+    return path, claim(path.parent, [path.name], by=by, in_part=True)
 
 
 def claim_new(path: Path, *, folder: bool = True) -> None:
@@ -88,16 +116,55 @@ def _check(folder: Path, names: list[str], command: str, inputs: list[Path], unl
     return ledger
 
 
+def _set_aside(folder: Path, ledger: _Ledger, names: list[str], command: str, inputs: list[Path]) -> _Ledger:
+    """Returns the ledger of what stays."""
+    earlier = {
+        name
+        for name, entry in ledger.items()
+        if entry.command == command and entry.digest and name == Path(name).name and (folder / name).is_file()
+    }
+    if earlier <= set(names):
+        return ledger
+    read = set(map(_identity, inputs))
+    earlier = {name for name in earlier if _identity(folder / name) not in read}
+    if earlier <= set(names):
+        return ledger
+    aside = next(path for number in count(1) if not os.path.lexists(path := folder / f"earlier-{number}"))
+    aside.mkdir()
+    for name in earlier:
+        (folder / name).rename(aside / name)
+    warnings.warn(f"{folder} held the results of another {command}. They are now in {aside}", stacklevel=1)
+    return {name: entry for name, entry in ledger.items() if name not in earlier}
+
+
 @contextmanager
-def _recording(folder: Path, names: list[str], command: str, check: Callable[[], _Ledger]) -> Iterator[None]:
-    # Checked again, since hours may have passed. Listed beforehand, so that the command works after a kill.
-    _write_ledger(folder, check() | dict.fromkeys(names, _Entry(command)))
+def _recording(
+    folder: Path, names: list[str], command: str, prepare: Callable[[], _Ledger]
+) -> Iterator[None]:
+    with _alone_in(folder):
+        # Listed beforehand, so that the command works after a kill.
+        _write_ledger(folder, prepare() | dict.fromkeys(names, _Entry(command)))
+        try:
+            yield
+        finally:
+            ledger = _read_ledger(folder) | {name: _Entry(command, _digest(folder / name)) for name in names}
+            present = {name: entry for name, entry in ledger.items() if os.path.lexists(folder / name)}
+            _write_ledger(folder, present)
+
+
+@contextmanager
+def _alone_in(folder: Path) -> Iterator[None]:
+    """The system lifts the lock however the process ends."""
+    folder.mkdir(parents=True, exist_ok=True)
     try:
-        yield
-    finally:
-        ledger = _read_ledger(folder) | {name: _Entry(command, _digest(folder / name)) for name in names}
-        present = {name: entry for name, entry in ledger.items() if os.path.lexists(folder / name)}
-        _write_ledger(folder, present)
+        held = FileLock(folder / _LOCK).acquire(timeout=1)
+    except Timeout:
+        raise InputError(f"Another command is writing to {folder}. Give each its own --out") from None
+    with held:
+        try:
+            yield
+        finally:
+            (folder / _LOCK).unlink(missing_ok=True)
 
 
 def _spare_inputs(paths: list[Path], inputs: list[Path]) -> None:

@@ -5,10 +5,11 @@ from typing import Any, NamedTuple
 import hotcoco
 import numpy as np
 from numpy.typing import NDArray
+from pycocotools.mask import iou
 
 from frcnn.data.annotations import Annotations
 from frcnn.evaluation.matching import evaluator, image_ranks
-from frcnn.evaluation.records import Results
+from frcnn.evaluation.records import Results, rows_by_image
 
 # By the names that the TIDE paper gives them (Bolya et al., 2020).
 ERRORS = {
@@ -35,7 +36,7 @@ class Mistakes(NamedTuple):
 
 def find_mistakes(truth: Annotations, results: Results, matched: hotcoco.COCOeval) -> Mistakes:
     """`matched` is their `evaluator`, evaluated."""
-    lost = matched.tide_errors()["delta_ap"]
+    tide = matched.tide_errors()
     # Doubts about the labels are not wanted, and no score reaches this threshold for them.
     diagnostics = matched.image_diagnostics(iou_thr=0.5, score_thr=np.inf)
     counted = np.zeros(len(results), bool)
@@ -43,6 +44,13 @@ def find_mistakes(truth: Annotations, results: Results, matched: hotcoco.COCOeva
     object_of = np.full(len(results), -1)
     pairs = np.array(list(diagnostics["dt_match"].items()), int).reshape(-1, 2) - 1
     object_of[pairs[:, 0]] = pairs[:, 1]
+
+    lost = dict(tide["delta_ap"])
+    if wholly_missed := _wholly_missed(truth, results[counted & (object_of < 0)], results["label"]):
+        # Mended, such a class has no objects, and leaves the mean. hotcoco keeps it there, at 0.
+        classes = len(np.unique(truth.objects["label"][~truth.objects["crowd"]]))
+        mended = (tide["ap_base"] + lost["Miss"]) * classes / max(classes - wholly_missed, 1)
+        lost["Miss"] = (mended if wholly_missed < classes else 1) - tide["ap_base"]
 
     missed = ~truth.objects["crowd"]
     threshold = _best_threshold(results["score"][counted], object_of[counted] >= 0, int(missed.sum()))
@@ -89,6 +97,24 @@ def worst_images(truth: Annotations, results: Results, mistakes: Mistakes) -> di
     total = np.add(missed, wrong)
     worst = np.argsort(-total, kind="stable")[:WORST_IMAGES].tolist()
     return {image: {"missed": missed[image], "wrong": wrong[image]} for image in worst if total[image]}
+
+
+def _wholly_missed(truth: Annotations, unmatched: Results, detected: NDArray[np.int32]) -> int:
+    """How many classes are never detected, and have no object that is taken for another class."""
+    objects = truth.objects[~truth.objects["crowd"]]
+    classes = set(np.setdiff1d(objects["label"], detected).tolist())
+    images = np.intersect1d(objects["image"][np.isin(objects["label"], list(classes))], unmatched["image"])
+    unmatched = unmatched[np.isin(unmatched["image"], images)]
+    objects_in, found_in = rows_by_image(objects), rows_by_image(unmatched)
+    for image in images.tolist():
+        here, found = objects[objects_in[image]], unmatched[found_in[image]]
+        overlap = iou(found["bbox"], here["bbox"], [0] * len(here))
+        same = found["label"][:, None] == here["label"]
+        own, other = (overlap * same).max(axis=1), overlap * ~same
+        # TIDE asks first whether a detection is misplaced on an object of its own class.
+        is_misnamed = ((own < 0.1) | (own > 0.5)) & (other.max(axis=1) >= 0.5)
+        classes -= set(here["label"][other.argmax(axis=1)[is_misnamed]].tolist())
+    return len(classes)
 
 
 def _best_threshold(scores: NDArray[np.float64], hits: NDArray[np.bool_], objects: int) -> float | None:

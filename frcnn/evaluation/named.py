@@ -5,11 +5,12 @@ ids were made up without sight of the annotations. Each error is a sentence that
 """
 
 import unicodedata
-from collections import defaultdict
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import Any
 
 from frcnn.data.annotations import class_name
+from frcnn.data.classes import spelt_as
+from frcnn.data.files import PathIndex
 from frcnn.data.formats.coco import CocoFile, IdIndex
 from frcnn.errors import InputError
 
@@ -20,18 +21,11 @@ class FileNames:
     """Finds files by name, wherever they lay when each list was written."""
 
     def __init__(self, paths: Iterable[str]) -> None:
-        self._by_name = defaultdict(list)
-        for position, parts in enumerate(map(_parts, paths)):
-            self._by_name[parts[0]].append((position, parts))
+        self._index = PathIndex(map(_parts, paths))
 
     def matches(self, path: str) -> list[int]:
         """The positions of the files of that name whose folders agree best."""
-        wanted = _parts(path)
-        depths = {
-            position: _common_start(wanted, parts) for position, parts in self._by_name.get(wanted[0], ())
-        }
-        best = max(depths.values(), default=0)
-        return [position for position, depth in depths.items() if depth == best]
+        return self._index.ending_in(self._index.closest(_parts(path)))
 
 
 def images_named(rows: Rows, file: CocoFile) -> list[int]:
@@ -47,8 +41,11 @@ def images_named(rows: Rows, file: CocoFile) -> list[int]:
 
 
 def classes_named(rows: Rows, file: CocoFile) -> list[int]:
+    names = [category.name for category in file.annotations.classes]
+
     def matches(name: str) -> list[int]:
-        return [label for label, (_, own) in enumerate(file.annotations.classes) if own == class_name(name)]
+        name = spelt_as(class_name(name), names)
+        return [label for label, own in enumerate(names) if own == name]
 
     return _positions(rows, "category_id", "category_name", file.class_index, matches)
 
@@ -77,10 +74,4 @@ def _positions(
 
 
 def _parts(path: str) -> list[str]:
-    """From the file's name outwards."""
-    return unicodedata.normalize("NFC", path).replace("\\", "/").split("/")[::-1]
-
-
-def _common_start(first: list[str], second: list[str]) -> int:
-    pairs = enumerate(zip(first, second, strict=False))
-    return next((depth for depth, (a, b) in pairs if a != b), min(len(first), len(second)))
+    return unicodedata.normalize("NFC", path).replace("\\", "/").split("/")

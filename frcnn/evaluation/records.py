@@ -1,5 +1,6 @@
 """Truth and detections in the form in which they are scored, and as COCO's JSON."""
 
+from collections import defaultdict
 from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
@@ -103,3 +104,10 @@ def _objects(example: Example) -> Objects:
 def to_bbox(boxes: NDArray[np.float32]) -> NDArray[np.float64]:
     exact = np.asarray(boxes, np.float64).reshape(-1, 4)
     return np.concatenate([exact[:, :2], exact[:, 2:] - exact[:, :2]], axis=1)
+
+
+def rows_by_image(rows: NDArray[np.void]) -> dict[int, list[int]]:
+    groups = defaultdict(list)
+    for position, image in enumerate(rows["image"].tolist()):
+        groups[image].append(position)
+    return groups

@@ -5,15 +5,19 @@ from pathlib import Path
 from typing import Annotated, Any, NotRequired
 
 import numpy as np
+from numpy.typing import NDArray
 from pydantic import Field, FiniteFloat, TypeAdapter
 from typing_extensions import TypedDict
 
-from frcnn.data.annotations import Annotations, Id, wrong_convention
+from frcnn.data.annotations import Annotations, Id, without_copies
+from frcnn.data.classes import spelt_as, with_cases_merged
+from frcnn.data.files import within_memory
 from frcnn.data.formats.coco import Bbox, CocoFile, read_coco, the_right_way_round
 from frcnn.data.formats.parsing import read_json
 from frcnn.data.records import Repair
-from frcnn.disk.outputs import claim, claim_file
+from frcnn.disk.outputs import claim, claim_spare
 from frcnn.errors import InputError
+from frcnn.evaluation.forms import wrong_form
 from frcnn.evaluation.named import classes_named, images_named
 from frcnn.evaluation.records import RESULT, Results, columns, truth_json
 from frcnn.evaluation.report import SCORE_FILES, Metrics, save_scores, score_results, write_json
@@ -40,16 +44,20 @@ def score_files(
     writing = (
         claim(out, SCORE_FILES, by="evaluate", inputs=[annotations, detections]) if out else nullcontext()
     )
-    file = read_coco(annotations)
+    with within_memory(annotations):
+        file = read_coco(annotations)
     truth = file.annotations
     if not truth.annotated:
         raise InputError(f"{annotations}: there are no annotations in it to score against")
-    results, copies = read_results(detections, file)
+    with within_memory(detections):
+        results, copies = read_results(detections, file)
+    if problem := wrong_form(results, truth):
+        raise InputError(f"{detections}: the boxes look like {problem}. Convert them, and score them again")
+    truth, labels = _merged(truth)
+    results["label"] = labels[results["label"]]
     notes = [f"{annotations.name}: {repair}" for repair in truth.repairs]
     if copies:
         notes.append(f"{detections.name}: {Repair('copies of the dropped boxes left out too', copies)}")
-    if problem := wrong_convention(results["bbox"], truth.sizes()[results["image"]]):
-        notes.append(f"{detections.name}: the boxes were scored as given, but look like {problem}")
 
     scored = score_results(truth, results, scorer)
     scored.metrics["notes"] += notes
@@ -61,12 +69,19 @@ def score_files(
     return scored.metrics
 
 
+def _merged(truth: Annotations) -> tuple[Annotations, NDArray[np.intp]]:
+    """Without duplicates, as a run's is; and the new label for each old one."""
+    merged = without_copies(with_cases_merged(truth, ()))
+    names = [category.name for category in merged.classes]
+    return merged, np.array([names.index(spelt_as(name, names)) for _, name in truth.classes], np.intp)
+
+
 def _save_beside(truth: Annotations, detections: Path) -> str:
-    path = detections.with_suffix(".scored-truth.json")
     try:
-        claim_file(path, inputs=[truth.path, detections])
-        write_json(path, truth_json(truth))
-    except InputError as error:  # a read-only folder is no reason to withhold the score
+        path, writing = claim_spare(detections.with_suffix(".scored-truth.json"), by="evaluate --detections")
+        with writing:
+            write_json(path, truth_json(truth))
+    except (InputError, OSError) as error:  # a read-only folder is no reason to withhold the score
         return f"{error}. Give --out to save the truth as it was scored."
     return f"The truth as it was scored is saved in {path}"
 

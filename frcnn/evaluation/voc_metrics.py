@@ -1,6 +1,5 @@
 """Pascal VOC's average precision, by the rules of its development kit."""
 
-from collections import defaultdict
 from typing import NamedTuple
 
 import numpy as np
@@ -8,7 +7,7 @@ from numpy.typing import NDArray
 from pycocotools.mask import iou
 
 from frcnn.data.records import Objects
-from frcnn.evaluation.records import Results
+from frcnn.evaluation.records import Results, rows_by_image
 
 IOU_THRESHOLD = 0.5
 
@@ -39,7 +38,7 @@ def _hits(objects: Objects, ranked: Results) -> NDArray[np.bool_]:
 
     Unlike COCO, VOC lets a detection claim only the object that it overlaps most, even if that one is taken.
     """
-    targets, candidates = _by_image(objects), _by_image(ranked)
+    targets, candidates = rows_by_image(objects), rows_by_image(ranked)
     claim = np.full(len(ranked), -1)
     for image in targets.keys() & candidates.keys():
         rows, among = candidates[image], np.array(targets[image])
@@ -49,10 +48,3 @@ def _hits(objects: Objects, ranked: Results) -> NDArray[np.bool_]:
     first[np.unique(claim, return_index=True)[1]] = True
     claimed = claim >= 0
     return (first & claimed)[~(claimed & objects["difficult"][claim])]
-
-
-def _by_image(rows: NDArray[np.void]) -> dict[int, list[int]]:
-    groups = defaultdict(list)
-    for position, image in enumerate(rows["image"].tolist()):
-        groups[image].append(position)
-    return groups

@@ -23,7 +23,7 @@ from frcnn.model.tiles import maps_by_tiles
 from frcnn.settings.inference import InferenceSettings
 from frcnn.settings.train import TrainSettings
 
-FORMAT = 2  # raise it when the same key would no longer give the same entry
+FORMAT = 3  # raise it when the same key would no longer give the same entry
 
 
 class FrozenFeatures:
@@ -74,7 +74,7 @@ class FrozenFeatures:
                 raise changed_since_read(source)
             return arrays
 
-        key = (self._identity, content, example.upright, example.bit_depth, how)
+        key = (self._identity, content, example.upright, example.scale, how)
         return self.store.get(hashlib.sha256(repr(key).encode()).hexdigest()[:32], of_that_content)
 
     @cached_property

@@ -5,36 +5,42 @@ from collections.abc import Callable, Iterator, Sequence
 from contextlib import closing, contextmanager
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from tqdm import tqdm
 
-from frcnn.data import video
-from frcnn.data.images import find_images, read_image
+from frcnn.data.images import read_frames, read_image
+from frcnn.data.media import ANIMATION_PERIOD, Medium, animation_frames, describe_others, find_media
 from frcnn.data.records import Image
+from frcnn.data.tones import scale_of
+from frcnn.data.video import Frame, open_video
 from frcnn.disk.files import replacing
 from frcnn.disk.outputs import claim
 from frcnn.display.drawing import save_image
 from frcnn.errors import InputError
 from frcnn.inference.load import load
+from frcnn.inference.video_writer import video_writer
 from frcnn.machine.signals import deferred_signals
 from frcnn.runs.run import Run
 
-RESULTS = "detections.json"
+if TYPE_CHECKING:
+    from frcnn.inference.predictor import Predictor
+
+RESULTS, NOT_READ = "detections.json", "not_read.txt"
 
 Record = dict[str, Any]
-Handler = Callable[[Image, Record], Callable[[], Image]]
 
 
 @dataclass
 class Tally:
     """What was done."""
 
-    images: int = 0
+    images: int = 0  # pages too
     frames: int = 0
     detections: int = 0
     drawn: int = 0
-    problems: list[str] = field(default_factory=list)  # files that could not be read or drawn
+    notes: list[str] = field(default_factory=list)  # on files that are neither images nor videos
+    problems: list[str] = field(default_factory=list)  # what could not be read or drawn
     signal: int | None = None  # the one that ended the work early
 
 
@@ -46,42 +52,91 @@ def detect_files(
         raise InputError(
             f"--out {out} holds the input images, which the drawn ones could replace. Choose another"
         )
-    paths = [path for path in find_images(inputs) if path.parent.resolve() != out.resolve()]
-    names = _drawing_names(paths)
-    writing = claim(out, [RESULTS, *names], by="detect", inputs=paths)
+    media, others = find_media(inputs, apart=out)
+    drawings = _drawing_names(media)
+    names = [RESULTS, NOT_READ, *(name for of_one in drawings for name in of_one)]
+    writing = claim(out, names, by="detect", inputs=[*(each.path for each in media), *others])
     predictor = load(run, checkpoint, trust_code=trust_code)
-    from frcnn.inference.split import draw_detections
 
-    tally = Tally()
+    with deferred_signals() as signals, writing, _json_list(out / RESULTS) as save:
+        job = _Job(run, predictor, draw_from, save, signals)
+        job.tally.notes = _list_others(others, out / NOT_READ)
+        for number, medium in enumerate(tqdm(media, "Detecting", unit="file", leave=False, disable=None)):
+            origin = {"image_id": number + 1, "file_name": str(medium.path)}
+            try:
+                job.process(medium, origin, [out / name for name in drawings[number]])
+            except InputError as error:  # one bad file must not cost the results of the rest
+                job.tally.problems.append(str(error))
+            if signals:
+                job.tally.signal = signals[0]
+                break
+    return job.tally
 
-    def handle(image: Image, origin: Record) -> Callable[[], Image]:
+
+class _Job:
+    def __init__(
+        self,
+        run: Run,
+        predictor: "Predictor",
+        draw_from: float,
+        save: Callable[[Record], None],
+        signals: Sequence[int],
+    ) -> None:
+        self._classes, self._predictor, self._draw_from = run.classes, predictor, draw_from
+        self._scale = scale_of(run.settings.data.bit_depth, run.settings.data.pixel_range)
+        self._save, self._signals = save, signals
+        self.tally = Tally()
+
+    def process(self, medium: Medium, origin: Record, drawings: Sequence[Path]) -> None:
+        path = medium.path
+        if medium.kind == "image":
+            self._still(read_image(path, scale=self._scale), origin, drawings[0])
+        elif medium.kind == "pages":
+            for page, (image, _) in enumerate(read_frames(path, self._scale)):
+                self._still(image, origin | {"page": page}, drawings[page])
+                if self._signals:
+                    break
+        elif medium.kind == "animation":
+            self._film(animation_frames(path, self._scale), 0, ANIMATION_PERIOD, origin, drawings[0])
+        else:
+            with open_video(path) as video:
+                self._film(video.frames(self._scale), video.length, video.period, origin, drawings[0])
+                self.tally.problems += video.faults
+
+    def _still(self, image: Image, origin: Record, drawing: Path) -> None:
+        draw = self._detect(image, origin)
+        self.tally.images += 1
+        try:
+            drawn = draw()
+        except (MemoryError, OSError, ValueError) as error:
+            raise InputError(f"{drawing} cannot be drawn: {error!r}") from None
+        save_image(drawn, drawing)
+
+    def _film(
+        self, frames: Iterator[Frame], length: int, period: float, origin: Record, drawing: Path
+    ) -> None:
+        shown = tqdm(frames, drawing.stem, length or None, unit="frame", leave=False, disable=None)
+        with closing(shown), video_writer(drawing, period) as append:
+            for image, number, time in shown:
+                append(self._detect(image, origin | {"frame": number, "time": time})(), time)
+                self.tally.frames += 1
+                if self._signals:
+                    break
+
+    def _detect(self, image: Image, origin: Record) -> Callable[[], Image]:
         """Save an image's detections. Drawing, which can fail, is left to a call of the result."""
-        found = predictor._detect_in(image, None if "frame" in origin else origin["file_name"])
+        from frcnn.inference.split import draw_detections
+
+        is_whole_file = "frame" not in origin and "page" not in origin
+        found = self._predictor._detect_in(image, origin["file_name"] if is_whole_file else None)
         for (x1, y1, x2, y2), score, label in zip(
             found.boxes.tolist(), found.scores.tolist(), found.labels, strict=True
         ):
-            category = {"category_id": run.classes[label].id, "category_name": run.classes[label].name}
-            save(origin | category | {"bbox": [x1, y1, x2 - x1, y2 - y1], "score": score})
-        tally.detections += len(found.scores)
-        tally.drawn += int((found.scores >= draw_from).sum())
-        return lambda: draw_detections(image, found, draw_from)
-
-    with deferred_signals() as signals, writing, _json_list(out / RESULTS) as save:
-        for number, path in enumerate(tqdm(paths, "Detecting", unit="file", leave=False, disable=None), 1):
-            origin, drawing = {"image_id": number, "file_name": str(path)}, out / names[number - 1]
-            try:
-                if _is_video(path):
-                    _detect_in_video(path, origin, drawing, handle, tally, signals)
-                else:
-                    draw = handle(read_image(path, bit_depth=run.settings.data.bit_depth), origin)
-                    tally.images += 1
-                    _save_drawing(draw, drawing)
-            except InputError as error:  # one bad file must not cost the results of the rest
-                tally.problems.append(str(error))
-            if signals:
-                tally.signal = signals[0]
-                break
-    return tally
+            category = {"category_id": self._classes[label].id, "category_name": self._classes[label].name}
+            self._save(origin | category | {"bbox": [x1, y1, x2 - x1, y2 - y1], "score": score})
+        self.tally.detections += len(found.scores)
+        self.tally.drawn += int((found.scores >= self._draw_from).sum())
+        return lambda: draw_detections(image, found, self._draw_from)
 
 
 def best_threshold(run: Run) -> float | None:
@@ -92,36 +147,26 @@ def best_threshold(run: Run) -> float | None:
         return None
 
 
-def _detect_in_video(
-    path: Path, origin: Record, drawing: Path, handle: Handler, tally: Tally, signals: Sequence[int]
-) -> None:
-    source = video.Video(path)
-    shown = tqdm(source.frames(), path.name, source.length or None, unit="frame", leave=False, disable=None)
-    with closing(shown), video.video_writer(drawing, source.rate) as append:
-        for number, frame in enumerate(shown):
-            append(handle(frame, origin | {"frame": number})())
-            tally.frames += 1
-            if signals:
-                break
+def _list_others(files: Sequence[Path], listing: Path) -> list[str]:
+    listing.unlink(missing_ok=True)
+    if not files:
+        return []
+    with replacing(listing) as file:
+        file.writelines(bytes(path) + b"\n" for path in files)
+    return [*describe_others(files), f"{listing} lists the {len(files):,} file(s) that were not read"]
 
 
-def _save_drawing(draw: Callable[[], Image], path: Path) -> None:
-    try:
-        image = draw()
-    except (MemoryError, OSError, ValueError) as error:
-        raise InputError(f"{path} cannot be drawn: {error!r}") from None
-    save_image(image, path)
-
-
-def _is_video(path: Path) -> bool:
-    return path.suffix.lower() in video.SUFFIXES
-
-
-def _drawing_names(paths: Sequence[Path]) -> list[str]:
+def _drawing_names(media: Sequence[Medium]) -> list[list[str]]:
     """Each file's name as a JPEG or an MP4; with its number in front, if any two would be the same."""
-    names = [path.stem + (".mp4" if _is_video(path) else ".jpg") for path in paths]
-    distinct = len({name.casefold() for name in names}) == len(names)
-    return names if distinct else [f"{number}_{name}" for number, name in enumerate(names, 1)]
+    names = []
+    for path, kind, pages in media:
+        if kind == "pages":
+            names.append([f"{path.stem}-page{page}.jpg" for page in range(pages)])
+        else:
+            names.append([path.stem + (".jpg" if kind == "image" else ".mp4")])
+    if len({name.casefold() for of_one in names for name in of_one}) == sum(map(len, names)):
+        return names
+    return [[f"{number}_{name}" for name in of_one] for number, of_one in enumerate(names, 1)]
 
 
 @contextmanager

@@ -1,8 +1,10 @@
 """A detector ready for use on images."""
 
 import os
+import warnings
 import zlib
 from collections.abc import Callable, Sequence
+from pathlib import Path
 from typing import Any, overload
 
 import numpy as np
@@ -11,8 +13,10 @@ from numpy.typing import NDArray
 
 from frcnn.custom_code.errors import custom_code_errors
 from frcnn.custom_code.tracing import run_or_explain
+from frcnn.data.headers import read_header
 from frcnn.data.images import read_image
-from frcnn.data.records import Category, Example, Image
+from frcnn.data.records import Category, Example, Image, Scale
+from frcnn.data.tones import scale_of
 from frcnn.detections import Detections, Proposed
 from frcnn.errors import InputError, input_errors
 from frcnn.inference.graph import ABOUT_SPEC, IMAGE_SPEC, NOTHING_KNOWN, About, find, propose
@@ -34,6 +38,7 @@ class Predictor:
         resolve_backend(method.settings.proposals.backend)  # to raise here, and not inside a PyFunc
         self.class_names = [category.name for category in classes]
         self._method = method
+        self._scale = scale_of(method.settings.data.bit_depth, method.settings.data.pixel_range)
         signature = [IMAGE_SPEC, ABOUT_SPEC]
         self._find = tf.function(lambda image, about: find(method, image, about), signature, autograph=False)
         self._propose = tf.function(
@@ -50,7 +55,7 @@ class Predictor:
     def detect(self, rgb_image: list[Picture]) -> list[Detections]: ...
     def detect(self, rgb_image: Any) -> Any:
         """The objects in an image, best first, in that image's pixels."""
-        return _for_each(rgb_image, self._detect_in)
+        return _for_each(rgb_image, self._detect_in, self._scale)
 
     @overload
     def propose(self, rgb_image: Picture) -> Proposed: ...
@@ -63,7 +68,7 @@ class Predictor:
             boxes, logits = self._run(self._propose, image, about(self._method, image, path))
             return Proposed(boxes, tf.sigmoid(logits).numpy())
 
-        return _for_each(rgb_image, of_one)
+        return _for_each(rgb_image, of_one, self._scale)
 
     def _detect_in(self, image: Image, path: str | None) -> Detections:
         return self._detect_and_propose(image, about(self._method, image, path))[0]
@@ -102,13 +107,17 @@ def about(method: Method, image: Image, origin: Example | str | None) -> About:
     return known._replace(image_id=tf.constant(known.image_id))
 
 
-def _for_each(images: Any, function: Callable[[Image, str | None], Any]) -> Any:
+def _for_each(images: Any, function: Callable[[Image, str | None], Any], scale: Scale) -> Any:
     # Nested lists of numbers are one image, as they are to NumPy.
     if isinstance(images, list | tuple) and not any(isinstance(item, list | tuple) for item in images[:1]):
-        return [_for_each(image, function) for image in images]
+        return [_for_each(image, function, scale) for image in images]
     path = os.fspath(images) if isinstance(images, str | os.PathLike) else None
     with input_errors():
-        image = np.asarray(images) if path is None else read_image(path)
+        image = np.asarray(images) if path is None else read_image(path, scale=scale)
+        if path is not None and read_header(Path(path)).has_more:
+            warnings.warn(
+                f"Only the first frame or page of {path} is read. `frcnn detect` reads all", stacklevel=3
+            )
     if image.dtype != np.uint8 or image.shape[2:] != (3,) or not image.size:
         raise InputError(
             f"detect takes a uint8 RGB array of shape (height, width, 3), or a path, "

@@ -26,7 +26,12 @@ FREE_SETTINGS = (
     "train.images_per_pass",
 )
 # These values leave the choice to a run, which makes it once, when it begins.
-_LEFT_OPEN = {"data.bit_depth": None, "train.steps": None, "model.precision": "auto"}
+_LEFT_OPEN = {
+    "data.bit_depth": None,
+    "data.pixel_range": None,
+    "train.steps": None,
+    "model.precision": "auto",
+}
 
 
 def settings_for(stated: Flat, run: Run | None) -> Config:

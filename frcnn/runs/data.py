@@ -35,7 +35,7 @@ def load_for_training(config: Config, run: Run | None, planned: Planned = NONE_P
     recorded = run.trained_on() if run and run.has_work else None
     # The runs that it builds on may be gone by now.
     earlier = recorded if recorded and config.builds_on else _inherited(config, run, planned)
-    train, val = load_training(config.data, seen=earlier.pictures, measure_depth=run is None)
+    train, val = load_training(config.data, seen=earlier.pictures, measure_range=run is None)
     fingerprints = {"train": fingerprint(train), "val": fingerprint(val)}
     trained = recorded or Trained(pictures(train, config.data)).joined(earlier)
     scored = _noted(without_seen(val, trained.pictures, config.data), trained)
@@ -72,7 +72,7 @@ def trained_on(run: Run, elsewhere: DataSettings) -> Trained:
         return earlier
     for data in dict.fromkeys([moved, own.data]):
         with suppress(InputError):
-            train = load_training(data, measure_depth=False)[0]
+            train = load_training(data, measure_range=False)[0]
             if fingerprint(train) == run.inputs.data["train"]:
                 return Trained(pictures(train, data)).joined(earlier)
     return Trained(unknown=(str(run),)).joined(earlier)

@@ -39,6 +39,7 @@ def upgrade(record: dict[str, Any], settings_file: Path) -> tuple[dict[str, Any]
     if record["format"] == FORMAT:
         return record, settings
     settings = as_meant(settings, record["format"])
+    settings["data.bit_depth"] = settings.get("data.bit_depth") or "brightest"
     data = record["data"]
     added = {
         "format": FORMAT,
@@ -61,7 +62,7 @@ def as_meant(stated: Flat, began_in: int, like: Flat | None = None) -> Flat:
     if began_in == FORMAT:
         return stated
     values = {key: _renamed(value) for key, value in stated.items()}
-    defaults: Flat = {"data.split_by": "id"}
+    defaults: Flat = {"data.split_by": "id", "data.merge_duplicates": False}
     for group in {key.rpartition(".")[0] for key in values if re.match(r"gradient\.|cuts\.", key)}:
         old: Flat = {f"{group}.paths": ("sampling",)}
         if group == "gradient":

@@ -91,7 +91,8 @@ def _settled(
         config, fitted = fit(settings_for(stated, None), left_open(stated), inventory)
         decisions += fitted
     config, length = with_steps(config, len(dataset.train.examples))
-    config = with_settings(config, {"data.bit_depth": dataset.train.bit_depth})
+    if dataset.train.pixel_range:
+        config = with_settings(config, {"data.pixel_range": dataset.train.pixel_range})
     return config, dataset, run.decisions if run else decisions + length
 
 

@@ -46,7 +46,12 @@ def test_a_folder_reports_both_splits(root):
     assert valid["repairs"][0]["records"] == ["b2.jpg"]  # training keeps its only cat
 
     text = run(root)
-    for line in ("train: 3 images, 3 boxes", "boxes dropped: 1", "each is trained on", "Not checked: test"):
+    for line in (
+        "train: 3 images, 3 boxes",
+        "boxes dropped: 1",
+        "each is trained on",
+        "Not trained on or scored: test",
+    ):
         assert line in text
     assert ["dog", "2", "2"] in [line.split() for line in text.splitlines()]
 

@@ -110,7 +110,7 @@ def test_labelme_shapes_become_their_boxes(tmp_path):
     cats = [("cat", *box) for box in ((5, 8, 20, 30), (4, 2, 30, 20), (15, 15, 25, 25), (1, 1, 50, 44))]
     assert contents(split) == [[*cats, ("dog", 2, 2, 6, 5)]]
     assert repairs(split)["images without a JSON file left out"] == ["b.jpg"]
-    assert repairs(split)["points, lines and __ignore__ regions left out"] == ["shapes[6] of a.json"]
+    assert repairs(split)["points, lines and _background_ regions left out"] == ["shapes[6] of a.json"]
     assert len(read_annotations(tmp_path / "a.json").objects) == 5
     write_text(tmp_path / "b.json", "{")
     with pytest.raises(InputError, match=r"b\.json: not valid JSON"):
@@ -221,8 +221,8 @@ def test_thousands_that_can_mean_nothing_else(tmp_path, written):
 
 
 def test_names_that_look_alike_are_pointed_out(load_table):
-    split = load_table(TABLE.replace("dog", "Dog", 1))
-    assert repairs(split) == {"classes whose names look alike kept apart": ["'Dog' and 'dog'"]}
+    split = load_table(TABLE.replace("dog", "dog.", 1))
+    assert repairs(split) == {"classes whose names look alike kept apart": ["'dog' and 'dog.'"]}
 
 
 def test_the_tables_of_tensorflows_tutorial(tmp_path):

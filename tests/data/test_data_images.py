@@ -12,7 +12,8 @@ import pytest
 
 from dataset_files import coco, load_all, names, repairs, write_coco, write_image, write_json
 from frcnn.data import examples
-from frcnn.data.images import find_images, pixels, read_header, read_image
+from frcnn.data.headers import read_header
+from frcnn.data.images import pixels, read_image
 from frcnn.data.splits import load_training
 from frcnn.errors import InputError
 from frcnn.settings.data import DataSettings
@@ -49,28 +50,6 @@ def test_16_bit_files_use_the_range_whatever_the_depth_of_the_camera(tmp_path, f
     assert difference(read_image(path), PICTURE) == 0
     cv2.imwrite(str(path), deep[..., 0])
     assert difference(read_image(path), PICTURE[..., [0, 0, 0]]) == 0
-
-
-def test_a_16_bit_dataset_has_one_scale(tmp_path):
-    for split, brightest in (("train", 1000), ("val", 4000)):
-        images = [{"id": 10, "file_name": f"{split}.png"}]
-        write_json(tmp_path / f"{split}.json", coco(boxes=[[("cat", 1, 1, 9, 9)]]) | {"images": images})
-        cv2.imwrite(str(tmp_path / f"{split}.png"), np.full((48, 64), brightest, np.uint16))
-
-    def greys(bit_depth=None, **options):
-        splits = load_training(DataSettings(str(tmp_path), bit_depth=bit_depth), **options)
-        return [pixels(split.examples[0]).max() for split in splits], splits[1].notes[-1]
-
-    assert greys() == (
-        [1000 // 16, 4000 // 16],
-        "The 16-bit images of 'val' are scaled as 12-bit ones (data.bit_depth)",
-    )
-    assert greys(16)[0] == [1000 // 256, 4000 // 256]
-    assert greys(10)[0] == [250, 255] and "some need 12 bits" in greys(10)[1]
-    assert greys(measure_depth=False)[0] == [250, 250]
-    with pytest.MonkeyPatch.context() as patch:
-        patch.setattr(examples, "DECODE_LIMIT", 0)
-        assert greys()[0] == [1000 // 16, 4000 // 16]
 
 
 @pytest.mark.parametrize(
@@ -213,18 +192,3 @@ def test_namesakes_are_told_apart_by_their_folders_or_refused(tmp_path):
     (tmp_path / "images/night/1.jpg").unlink()
     with pytest.raises(InputError, match="both lead to"):
         load("day/1.jpg", "night/1.jpg")
-
-
-def test_find_images_keeps_the_order_given_and_sorts_folders(tmp_path):
-    files = [write_image(tmp_path / name) for name in ("z.jpg", "in/a.PNG", "in/b.jpg", "in/sub/a.jpg")]
-    (tmp_path / "in/._a.jpg").write_text("macOS")
-    (tmp_path / "in/notes.txt").write_text("text")
-    (tmp_path / "in/sub/loop").symlink_to(tmp_path / "in")
-    assert find_images([files[0], tmp_path / "in", files[2]]) == files
-
-
-def test_find_images_names_what_it_cannot_use(tmp_path):
-    with pytest.raises(InputError, match="nowhere: no such file"):
-        find_images([tmp_path / "nowhere"])
-    with pytest.raises(InputError, match="no images in this folder"):
-        find_images([tmp_path])

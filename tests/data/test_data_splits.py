@@ -197,9 +197,9 @@ def test_a_voc_split_that_lacks_a_class_keeps_the_labels_of_training(tmp_path):
 def test_a_class_that_the_run_lacks_is_kept_and_named(tmp_path):
     write(tmp_path, "val.json", "images", "b")
     settings = DataSettings(str(tmp_path))
-    split = load_split(settings, None, [Category(1, "dog"), Category(2, "Cat")])
-    assert split.classes == (Category(7, "dog"), Category(2, "Cat"), Category(3, "cat"))
-    assert list(repairs(split).values()) == [["'cat' (the nearest is 'Cat')"]]
+    split = load_split(settings, None, [Category(1, "dog"), Category(2, "cats")])
+    assert split.classes == (Category(7, "dog"), Category(2, "cats"), Category(3, "cat"))
+    assert list(repairs(split).values()) == [["'cat' (the nearest is 'cats')"]]
     with pytest.raises(InputError, match=r"none of its classes \(cat, dog\) is one of the run's \(eel\)"):
         load_split(settings, None, [Category(1, "eel")])
 

@@ -137,7 +137,7 @@ REFUSED = {
     "cut short": (voc_xml("a.jpg", [CAT])[:-9], "not valid XML.*line"),
     "another tool's XML": ("<dataset><image/></dataset>", "holds <dataset>"),
     "no name": (voc_xml("a.jpg", [CAT, voc_object("", 1, 1, 5, 5)]), "object 2 has no <name>"),
-    "no box": (voc_xml("a.jpg", ["<object><name>cat</name></object>"]), "object 1: <bndbox/xmin> is missing"),
+    "no box": (voc_xml("a.jpg", ["<object><name>cat</name></object>"]), "object 1: <bndbox> is missing"),
     "decimal comma": (
         voc_xml("a.jpg", [voc_object("cat", "1,500", 1, 5, 5)]),
         "object 1: .*'1,500', not a number",

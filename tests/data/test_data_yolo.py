@@ -88,7 +88,7 @@ def test_each_layout_reads_the_same(tmp_path, layout):
         "b2",
     ]
     assert train.classes == val.classes == (Category(0, "cat"), Category(1, "dog"))
-    assert train.notes == val.notes == ()
+    assert train.notes == () and set(val.notes) <= {"Not trained on or scored: test. --split names one."}
 
 
 def test_a_copy_is_not_read_from_the_original_that_its_path_names(tmp_path, monkeypatch):

@@ -6,7 +6,7 @@ from pathlib import Path
 import pytest
 
 from frcnn.disk.files import creating
-from frcnn.disk.outputs import LEDGER, claim, claim_file, claim_new
+from frcnn.disk.outputs import LEDGER, claim, claim_file, claim_new, claim_spare
 from frcnn.errors import InputError
 
 
@@ -105,3 +105,15 @@ def test_a_folder_is_created_whole_or_not_at_all(tmp_path, name):
     with creating(tmp_path / name) as folder:
         (folder / "a").touch()
     assert [path.name for path in (tmp_path / name).iterdir()] == ["a"]
+
+
+def test_a_file_that_the_user_did_not_name_gives_way_to_theirs(tmp_path):
+    (tmp_path / "plot.png").write_text("mine")
+    for _ in range(2):
+        path, writing = claim_spare(tmp_path / "plot.png", by="gradients")
+        with writing:
+            path.write_text("drawn")
+    assert {path.name: path.read_text() for path in tmp_path.glob("*.png")} == {
+        "plot.png": "mine",
+        "plot-2.png": "drawn",
+    }

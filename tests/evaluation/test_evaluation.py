@@ -157,11 +157,9 @@ def test_only_a_repaired_truth_is_saved_unasked(score_json, tmp_path):
     data["annotations"][0]["id"] = 0
     assert str(saved) in score_json(data, perfect(data))["notes"][-1]
     assert json.loads(saved.read_text()) == coco()
-    saved.unlink()
-    saved.mkdir()  # so that it cannot be written
-    metrics = score_json(data, perfect(data))
-    assert metrics["AP"] == 1
-    assert "Give --out" in metrics["notes"][-1]
+    saved.write_text("edited by hand")
+    assert "r.scored-truth-2.json" in score_json(data, perfect(data))["notes"][-1]
+    assert saved.read_text() == "edited by hand"
 
 
 def test_a_true_box_without_area_costs_nothing_whether_or_not_it_is_copied(score_json):
@@ -196,12 +194,6 @@ def test_a_bad_detection_is_refused_by_number(score_json, change, cause):
 def test_swapped_files_are_refused(score_json):
     with pytest.raises(InputError, match="expected COCO results"):
         score_json(coco(), coco())
-
-
-def test_detections_that_look_like_fractions_get_a_note(score_json):
-    metrics = score_json(coco(), [row | {"bbox": [0.1, 0.1, 0.5, 0.5]} for row in perfect(coco())])
-    assert metrics["AP"] == 0
-    assert "look like fractions" in metrics["notes"][0]
 
 
 def test_the_users_truth_is_never_overwritten(tmp_path):
@@ -327,3 +319,30 @@ def test_in_voc_a_duplicate_cannot_fall_back_on_a_second_object(tmp_path):
 def test_a_recall_of_three_tenths_reaches_the_fourth_point(tmp_path):
     boxes = [[x, 0, x + 5, 5] for x in range(0, 60, 6)]
     assert score(voc_split(tmp_path, boxes), [found(boxes[:3])], None)["VOC_11point"] == pytest.approx(4 / 11)
+
+
+@pytest.mark.parametrize("has_sizes", [True, False])
+def test_results_in_another_form_get_no_score(score_json, has_sizes):
+    data = coco(boxes=[[("cat", 8, 6, 24, 16), ("dog", 20, 10, 30, 20)]])  # which fit their image either way
+    for image in data["images"] if not has_sizes else []:
+        del image["width"], image["height"]
+    corners = [row | {"bbox": [x, y, x + w, y + h]} for row in perfect(data) for x, y, w, h in [row["bbox"]]]
+    with pytest.raises(InputError, match=r"look like corners .* 2 of the best 2 lie on an object"):
+        score_json(data, corners)
+    with pytest.raises(InputError, match="look like fractions"):
+        score_json(data, [row | {"bbox": [0.1, 0.1, 0.5, 0.5]} for row in perfect(data)])
+
+
+def test_large_detections_that_overhang_their_image_are_not_taken_for_corners(score_json):
+    data = coco(boxes=[[("cat", 20, 2, 64, 48)], [("cat", 22, 4, 64, 48)]])
+    overhanging = [row | {"bbox": [*row["bbox"][:2], 48, 46]} for row in perfect(data)]
+    assert score_json(data, overhanging)["AP75"] == 1
+
+
+def test_a_box_that_is_written_twice_need_be_found_once(score_json):
+    data = coco()
+    found = perfect(data)
+    data["annotations"].append(data["annotations"][0] | {"id": 99, "category_id": 11})
+    data["categories"].append({"id": 11, "name": "CAT"})
+    metrics = score_json(data, found)
+    assert metrics["AP"] == 1 and list(metrics["per_class"]) == ["cat", "dog"]

@@ -58,6 +58,20 @@ def test_each_kind_of_error_is_charged_alone(kind, detections, lost):
     assert metrics["AP50"] == pytest.approx(1 - lost)
 
 
+@pytest.mark.parametrize(
+    ("detections", "lost"),
+    [
+        ([(A, CAT, 0.9)], {"Miss": 0.5}),
+        ([(NOWHERE, CAT, 0.9), (A, CAT, 0.8)], {"Miss": 0.25, "Bkg": 0.25}),
+        ([(A, CAT, 0.9), (B, CAT, 0.8)], {"Cls": 0.5}),  # the dog is found, under another name
+        ([], {"Miss": 1}),
+    ],
+)
+def test_a_class_that_is_never_detected_is_missed(detections, lost):
+    errors = report.score(split_of([(A, CAT), (B, DOG)]), [found(*detections)])["errors"]
+    assert {kind: value for kind, value in errors.items() if value} == pytest.approx(lost)
+
+
 def test_a_misplaced_box_of_the_wrong_class_is_both():
     detections = found((SHIFTED_B, CAT, 0.9), (A, CAT, 0.8), (B, DOG, 0.7))
     errors = report.score(split_of([(A, CAT), (B, DOG)]), [detections])["errors"]

@@ -114,4 +114,30 @@ def as_csv(root, images):
     write_text(root / "_annotations.csv", csv_text(images))
 
 
-WRITERS = [as_coco, as_voc, as_yolo, as_ultralytics, as_labelme, as_cvat, as_csv]
+def studio_region(size, kind, **value):
+    sizes = {"original_width": size[1], "original_height": size[0], "image_rotation": 0}
+    return sizes | {"value": value, "from_name": "label", "to_name": "image", "type": kind}
+
+
+def studio_task(file, regions, **more):
+    annotation = {"result": regions, "was_cancelled": False, "ground_truth": False} | more
+    return {
+        "annotations": [annotation],
+        "predictions": [],
+        "data": {"image": f"/data/upload/3/0a1b2c3d-{file}"},
+    }
+
+
+def as_label_studio(root, images):
+    tasks = []
+    for file, (h, w), boxes in images:
+        regions = []
+        for name, x1, y1, x2, y2 in boxes:
+            box = {"x": x1 / w, "y": y1 / h, "width": (x2 - x1) / w, "height": (y2 - y1) / h}
+            percent = {key: 100 * value for key, value in box.items()}
+            regions.append(studio_region((h, w), "rectanglelabels", **percent, rectanglelabels=[name]))
+        tasks.append(studio_task(file, regions))
+    write_json(root / "project-3-at-2024-05-01.json", tasks)
+
+
+WRITERS = [as_coco, as_voc, as_yolo, as_ultralytics, as_labelme, as_cvat, as_csv, as_label_studio]

@@ -162,3 +162,50 @@ def test_ctrl_c_ends_any_command_with_130(monkeypatch, ctrl_c, wrapped):
     monkeypatch.setitem(cli.frcnn.commands, "work", click.Command("work", callback=work))
     assert frcnn("work")[::2] == (130, "Stopped.\n")
     assert signal.getsignal(signal.SIGINT) is signal.default_int_handler
+
+
+def test_everything_in_a_folder_is_processed_or_named(detect, loaded, frames, tmp_path):
+    folder, pictures = tmp_path / "in", [PIL.Image.fromarray(frame[..., ::-1]) for frame in frames]
+    (folder / "deep").mkdir(parents=True)
+    (folder / "deep/loop").symlink_to(folder)
+    pictures[0].save(folder / "moving.png", save_all=True, append_images=pictures[1:], duration=[50, 200, 50])
+    pictures[0].save(folder / "pages.tif", save_all=True, append_images=pictures[1:])
+    pictures[0].save(folder / "unnamed", "PNG")
+    write_video(folder / "deep/clip.avi", frames)
+    for name in ("IMG_1.HEIC", "labels.json", "._pages.tif"):
+        (folder / name).write_text("{}")
+    ended = detect(folder, folder / "unnamed")
+    assert ended.status == 0 and "4 image(s) and 6 frame(s)" in ended.out and "IMG_1.HEIC" in ended.out
+    assert (tmp_path / "out/not_read.txt").read_text() == f"{folder}/IMG_1.HEIC\n{folder}/labels.json\n"
+    assert {"moving.mp4", "pages-page2.jpg", "unnamed.jpg", "clip.mp4"} <= {
+        path.name for path in (tmp_path / "out").iterdir()
+    }
+    last = loaded.detect(frames[2][..., ::-1]).scores.tolist()
+    for key, value in (("page", 2), ("time", 0.25)):
+        assert [row["score"] for row in saved(tmp_path / "out") if row.get(key) == value] == last
+    with pytest.warns(UserWarning, match="Only the first frame or page"):
+        loaded.detect(folder / "pages.tif")
+    (tmp_path / "empty").mkdir()
+    assert "no images or videos" in detect(tmp_path / "empty").err
+
+
+def test_two_commands_do_not_mix_their_results(detect, scenes, tmp_path):
+    second = []
+    detect(scenes / "val/1.png", before=lambda _: second.append(detect(scenes / "val/2.png")))
+    assert second[0].status == 2 and "Another command is writing" in second[0].err
+    first = saved(tmp_path / "out")
+    assert "They are now in" in detect(scenes / "val/2.png").err
+    assert saved(tmp_path / "out/earlier-1") == first != saved(tmp_path / "out")
+    assert sorted(path.relative_to(tmp_path / "out").as_posix() for path in tmp_path.rglob("*.jpg")) == [
+        "2.jpg",
+        "earlier-1/1.jpg",
+    ]
+
+
+def test_python_and_the_command_scale_16_bits_as_the_run_does(detect, trained_run, frames, tmp_path):
+    cv2.imwrite(str(tmp_path / "deep.png"), frames[0].astype(np.uint16) * 8 + 30_000)
+    detector = package.load(trained_run, settings={"data.pixel_range": [30_000, 32_048]})
+    expected = detector.detect(frames[0][..., ::-1]).scores.tolist()
+    assert detector.detect(tmp_path / "deep.png").scores.tolist() == expected
+    detect(tmp_path / "deep.png", "--set", "data.pixel_range=[30000, 32048]")
+    assert [row["score"] for row in saved(tmp_path / "out")] == expected

@@ -4,25 +4,39 @@
 opening an image, `locate` finds the images, and the draft's boxes are then turned into pixels.
 """
 
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import suppress
 from pathlib import Path
 
-from frcnn.data.annotations import Annotations
+from frcnn.data.annotations import Annotations, ImageFile
+from frcnn.data.files import within_memory
 from frcnn.data.formats.draft import Source
 from frcnn.data.formats.layouts import explicit_source, find_splits, stands_for_dataset
 from frcnn.data.formats.lists import listed
 from frcnn.data.formats.locate import locate_images
+from frcnn.data.formats.rotation import with_rotations_settled
+from frcnn.errors import InputError
 
 __all__ = ["Source", "explicit_source", "find_splits", "read_file", "read_source", "stands_for_dataset"]
 
 
-def read_source(source: Source) -> Annotations:
-    """One split's annotations, with the file and the size of each image."""
-    draft = source.read(source)
-    return listed(draft.to_pixels(locate_images(draft, source.images)), source)
+def read_source(source: Source, siblings: Callable[[], Iterable[Source]] = tuple) -> Annotations:
+    """One split's annotations, with the file and the size of each image. `siblings` are the other splits."""
+
+    def other_files() -> Iterator[ImageFile]:
+        for other in siblings():
+            with suppress(InputError):  # which is for the command that uses that split to report
+                yield from locate_images(other.read(other), other.images).files
+
+    with within_memory(source.annotations):
+        draft = source.read(source)
+        located = with_rotations_settled(locate_images(draft, source.images), other_files)
+        return listed(draft.to_pixels(located), source)
 
 
 def read_file(path: Path) -> Annotations:
     """The annotations in one file. No image is looked for."""
-    source = explicit_source(path)
-    draft = source.read(source)
-    return draft.to_pixels(draft.annotations)
+    with within_memory(path):
+        source = explicit_source(path)
+        draft = source.read(source)
+        return draft.to_pixels(draft.annotations)

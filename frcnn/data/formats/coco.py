@@ -6,12 +6,14 @@ from pathlib import Path
 from typing import Annotated, Any, NamedTuple, NotRequired
 
 import numpy as np
+from numpy.typing import NDArray
 from pydantic import BeforeValidator, ConfigDict, Field, FiniteFloat, TypeAdapter, with_config
 from typing_extensions import TypedDict
 
 from frcnn.data.annotations import (
     IGNORED,
     TURNED,
+    WRONG_ORDER,
     Annotations,
     Id,
     ImageRecord,
@@ -21,8 +23,8 @@ from frcnn.data.annotations import (
     wrong_convention,
 )
 from frcnn.data.classes import without_placeholders
-from frcnn.data.formats.draft import Draft, Found, Source
-from frcnn.data.formats.parsing import head, read_json, stated_size
+from frcnn.data.formats.draft import Draft, Found, Source, around_turned
+from frcnn.data.formats.parsing import head, number, read_json, stated_size
 from frcnn.data.records import OBJECT, Category, Objects
 from frcnn.errors import InputError
 
@@ -42,6 +44,9 @@ class _Image(TypedDict):
     file_name: NotRequired[str]
     width: NotRequired[FiniteFloat | None]
     height: NotRequired[FiniteFloat | None]
+    coco_url: NotRequired[Any]
+    neg_category_ids: NotRequired[list[Id]]
+    not_exhaustive_category_ids: NotRequired[list[Id]]
 
 
 @with_config(ConfigDict(coerce_numbers_to_str=True))
@@ -59,6 +64,9 @@ class _Annotation(TypedDict):
     area: NotRequired[Annotated[FiniteFloat | None, BeforeValidator(_unwrapped)]]
     iscrowd: NotRequired[bool | None]
     ignore: NotRequired[Any]
+    attributes: NotRequired[Any]
+    rotation: NotRequired[Any]
+    angle: NotRequired[Any]
 
 
 class _File(TypedDict):
@@ -112,10 +120,12 @@ def read_coco(path: Path) -> CocoFile:
     records, categories = file.get("annotations") or [], file.get("categories", [])
     images, image_index = _images(path, file["images"], found)
     classes, class_index = _classes(path, categories, {str(row["category_id"]) for row in records}, found)
-    objects = _objects(path, records, images, image_index, class_index, found)
+    objects, was_turned = _objects(path, records, images, image_index, class_index, found)
     annotations = Annotations(path, images, classes, objects, repairs_from(found), annotated=bool(records))
     _check_convention(annotations)
     _check_areas(annotations)
+    _check_complete(annotations, file["images"], image_index, class_index)
+    annotations.refuse_many(was_turned, "have a negative width or height", WRONG_ORDER)
     parents = frozenset(
         class_name(parent)
         for row in categories
@@ -127,17 +137,17 @@ def read_coco(path: Path) -> CocoFile:
 
 def _images(path: Path, rows: list[_Image], found: Found) -> tuple[list[ImageRecord], IdIndex]:
     images: dict[str, ImageRecord] = {}
-    for number, row in enumerate(rows):
+    for position, row in enumerate(rows):
         size = stated_size(row.get("height"), row.get("width"))
-        image = ImageRecord(row["id"], row.get("file_name", str(row["id"])), size)
+        image = ImageRecord(row["id"], row.get("file_name", str(row.get("coco_url") or row["id"])), size)
         first = images.setdefault(str(image.id), image)
         if first.file_name != image.file_name:
             raise InputError(
-                f"{path}: images[{number}] repeats id {image.id!r}, so its annotations could belong to "
+                f"{path}: images[{position}] repeats id {image.id!r}, so its annotations could belong to "
                 f"'{first.file_name}' or to '{image.file_name}'. Give each image its own id."
             )
         if first is not image:
-            found["repeated images merged"].append(f"images[{number}]")
+            found["repeated images merged"].append(f"images[{position}]")
         elif image.size is None:
             found["images without a stated size accepted"].append(image.file_name)
     return list(images.values()), IdIndex((id_, position) for position, id_ in enumerate(images))
@@ -148,13 +158,13 @@ def _classes(
 ) -> tuple[tuple[Category, ...], IdIndex]:
     by_name: dict[str, Category] = {}
     names: dict[str, str] = {}
-    for number, row in enumerate(rows):
+    for position, row in enumerate(rows):
         category = Category(row["id"], class_name(row["name"]))
         if not category.name:
-            raise InputError(f"{path}: categories[{number}].name is empty")
+            raise InputError(f"{path}: categories[{position}].name is empty")
         if names.setdefault(str(category.id), category.name) != category.name:
             raise InputError(
-                f"{path}: categories[{number}] repeats id {category.id!r}, which could mean "
+                f"{path}: categories[{position}] repeats id {category.id!r}, which could mean "
                 f"'{names[str(category.id)]}' or '{category.name}'. Give each category its own id."
             )
         first = by_name.setdefault(category.name, category)
@@ -174,11 +184,12 @@ def _objects(
     image_index: IdIndex,
     class_index: IdIndex,
     found: Found,
-) -> Objects:
-    objects = []
+) -> tuple[Objects, NDArray[np.bool_]]:
+    """And which of them were written from another corner."""
+    objects, was_turned = [], np.zeros(len(rows), bool)
     ids: set[Id | None] = set()
-    for number, row in enumerate(rows):
-        where = f"annotations[{number}]"
+    for position, row in enumerate(rows):
+        where = f"annotations[{position}]"
         image, label = image_index.find(row["image_id"]), class_index.find(row["category_id"])
         if image is None:
             raise InputError(f"{path}: {where} has image_id {row['image_id']!r}, which is not in 'images'")
@@ -193,19 +204,35 @@ def _objects(
             found["annotation ids that are missing, 0, text or repeated renumbered"].append(where)
         ids.add(id_)
         if (turned := the_right_way_round(bbox)) != bbox:
-            bbox = turned
+            bbox, was_turned[position] = turned, True
             found[TURNED].append(where)
         if area is None or area <= 0:  # some tools write 0 for want of a mask
             area = bbox[2] * bbox[3]
             if min(bbox[2:]) > 0:
                 found["missing areas taken from the box"].append(where)
+        if "attributes" in row or "rotation" in row or "angle" in row:
+            bbox = _upright(bbox, area, row, f"{path}: {where}")
         if crowd is None:
             found["missing iscrowd taken as 0"].append(where)
         if not crowd and str(row.get("ignore")).lower() in ("1", "1.0", "true"):
             crowd = True
             found[IGNORED].append(where)
-        objects.append((image, label, bbox, area, bool(crowd), False, number))
-    return np.array(objects, OBJECT)
+        objects.append((image, label, bbox, area, bool(crowd), False, position))
+    return np.array(objects, OBJECT), was_turned
+
+
+def _upright(bbox: list[float], area: float, row: _Annotation, where: str) -> list[float]:
+    """CVAT writes a box as it was before it was turned, but an ellipse as its mask, with the right box."""
+    for key in ("rotation", "angle"):
+        if row.get(key) not in (None, 0, "0", ""):
+            raise InputError(f"{where} has a {key}, which COCO does not define. Export upright boxes")
+    attributes = row.get("attributes")
+    turn = attributes.get("rotation") if isinstance(attributes, dict) else None
+    x, y, width, height = bbox
+    if not turn or area < 0.9 * width * height:
+        return bbox
+    x1, y1, x2, y2 = around_turned([x, y, x + width, y + height], number(str(turn), f"{where}: rotation"))
+    return [x1, y1, x2 - x1, y2 - y1]
 
 
 def the_right_way_round(bbox: list[float]) -> list[float]:
@@ -226,15 +253,37 @@ def _check_convention(annotations: Annotations) -> Annotations:
     return annotations
 
 
+def _check_complete(
+    annotations: Annotations, rows: list[_Image], image_index: IdIndex, class_index: IdIndex
+) -> None:
+    """In LVIS, an image is labelled only for the classes that it has, or that it lists as absent."""
+    if not any("neg_category_ids" in row or "not_exhaustive_category_ids" in row for row in rows):
+        return
+    present = defaultdict(set)
+    for image, label in annotations.objects[["image", "label"]].tolist():
+        present[image].add(label)
+    for row in rows:
+        known = present[image_index.find(row["id"])] | set(
+            map(class_index.find, row.get("neg_category_ids", ()))
+        )
+        is_unknown = "neg_category_ids" in row and len(known - {None}) < len(annotations.classes)
+        if is_unknown or row.get("not_exhaustive_category_ids"):
+            raise InputError(
+                f"{annotations.path}: its labels are incomplete, as LVIS's are. Image {row['id']!r} was "
+                "not labelled for every class, so a right detection could count as wrong. Use LVIS's API; "
+                "or if they are complete after all, remove neg_category_ids and not_exhaustive_category_ids"
+            )
+
+
 def _check_areas(annotations: Annotations) -> None:
     """Areas give corners away even where the boxes fit their images, or the images' sizes are unknown."""
     bbox, area = annotations.objects["bbox"], annotations.objects["area"]
     as_corners = np.isclose(area, (bbox[:, 2:] - bbox[:, :2]).prod(axis=1), rtol=1e-3)
     as_sides = np.isclose(area, bbox[:, 2:].prod(axis=1), rtol=1e-3)
     if as_corners.all() and (~as_sides).sum() >= 2:
-        number = int(np.argmin(as_sides))
+        position = int(np.argmin(as_sides))
         raise InputError(
             f"{annotations.path}: the boxes look like corners (xyxy), not [x, y, width, height]: every area "
-            f"fits that reading. For example, annotations[{number}] has bbox {bbox[number].tolist()} "
-            f"and area {area[number]:g}."
+            f"fits that reading. For example, annotations[{position}] has bbox {bbox[position].tolist()} "
+            f"and area {area[position]:g}."
         )

@@ -1,6 +1,5 @@
 """CVAT's own XML, "CVAT for images": one file for a task, or for a project with its subsets."""
 
-import math
 import re
 from collections import Counter, defaultdict
 from pathlib import Path
@@ -8,7 +7,17 @@ from pathlib import Path
 from lxml import etree
 
 from frcnn.data.annotations import ImageRecord, class_name
-from frcnn.data.formats.draft import Draft, Found, Shape, Source, enclosing, from_corners, from_shapes, joined
+from frcnn.data.formats.draft import (
+    Draft,
+    Found,
+    Shape,
+    Source,
+    around_turned,
+    enclosing,
+    from_corners,
+    from_shapes,
+    joined,
+)
 from frcnn.data.formats.parsing import MAX_TABLE_BYTES, head, number, read_xml, stated_size
 from frcnn.errors import InputError
 
@@ -54,19 +63,21 @@ def _images(path: Path) -> list[etree._Element]:
 
 
 def _shapes(image: etree._Element, path: Path, found: Found) -> list[Shape]:
-    shapes, groups = [], []
+    shapes, groups, is_box = [], [], []
     for record, element in enumerate(image):
         where = f"{path}, line {element.sourceline}"
         box, name = _box(element, where), class_name(element.get("label", ""))
         if box is None:
-            found["tags, points, lines, skeletons and cuboids left out"].append(f"line {element.sourceline}")
+            found["tags, points, lines and skeletons left out"].append(f"line {element.sourceline}")
             continue
         if not name:
             raise InputError(f"{where}: <{element.tag}> has no label")
-        shapes.append(Shape(name, box, record))
+        crowd = element.findtext("attribute[@name='is_crowd']", "").lower() == "true"
+        shapes.append(Shape(name, box, record, crowd=crowd))
         group = element.get("group_id", "0")
-        groups.append(group if element.tag in ("polygon", "mask") and group != "0" else None)
-    return joined(shapes, groups)
+        groups.append(None if group == "0" else group)
+        is_box.append(element.tag not in ("polygon", "mask"))
+    return joined(shapes, groups, is_box)
 
 
 def _box(element: etree._Element, where: str) -> list[float] | None:
@@ -81,17 +92,15 @@ def _box(element: etree._Element, where: str) -> list[float] | None:
     if element.tag == "mask":
         left, top, width, height = numbers("left", "top", "width", "height")
         return [left, top, left + width, top + height]
-    angle = math.radians(number(element.get("rotation") or "0", f"{where}: rotation"))  # about the centre
-    cos, sin = abs(math.cos(angle)), abs(math.sin(angle))
+    if element.tag == "cuboid":
+        corners = ("tl", "bl", "tr", "br")
+        return enclosing(
+            [numbers(f"x{corner}{face}", f"y{corner}{face}") for corner in corners for face in "12"]
+        )
+    degrees = number(element.get("rotation") or "0", f"{where}: rotation")
     if element.tag == "box":
-        x1, y1, x2, y2 = numbers("xtl", "ytl", "xbr", "ybr")
-        if not angle:
-            return [x1, y1, x2, y2]
-        x, y, a, b = (x1 + x2) / 2, (y1 + y2) / 2, abs(x2 - x1) / 2, abs(y2 - y1) / 2
-        across, down = a * cos + b * sin, a * sin + b * cos
-    elif element.tag == "ellipse":
+        return around_turned(numbers("xtl", "ytl", "xbr", "ybr"), degrees)
+    if element.tag == "ellipse":
         x, y, a, b = numbers("cx", "cy", "rx", "ry")
-        across, down = math.hypot(a * cos, b * sin), math.hypot(a * sin, b * cos)
-    else:
-        return None
-    return [x - across, y - down, x + across, y + down]
+        return around_turned([x - a, y - b, x + a, y + b], degrees, ellipse=True)
+    return None

@@ -1,5 +1,7 @@
 """What a reader is given and what it returns, and the parts of reading that several formats share."""
 
+import math
+from collections import Counter
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
 from pathlib import Path
@@ -11,6 +13,7 @@ from numpy.typing import NDArray
 from frcnn.data.annotations import (
     SLACK,
     TURNED,
+    WRONG_ORDER,
     Annotations,
     ImageRecord,
     looks_fractional,
@@ -24,6 +27,8 @@ from frcnn.errors import InputError
 
 Found = dict[str, list[str]]  # the records that needed each kind of repair
 Point = Sequence[float]
+
+ANY_CLASS = ""  # the name of a region in which nothing was labelled
 
 
 class Source(NamedTuple):
@@ -43,6 +48,7 @@ class Draft(NamedTuple):
     annotations: Annotations
     to_pixels: Callable[[Annotations], Annotations]  # called once the images' sizes are known, if ever
     files: Sequence[Path] | None = None  # each image's file, where the reader has found it
+    spare_files: Mapping[str, Path] = {}  # by id, what holds an image whose own file is missing
     named_after_images: bool = False  # each image has an annotation file, whose name is the image's id
     unlabelled: str | None = None  # what to call the images in the folder that the annotations do not mention
 
@@ -50,10 +56,11 @@ class Draft(NamedTuple):
 class Shape(NamedTuple):
     """An object in a format that knows classes by name."""
 
-    name: str
+    name: str  # or ANY_CLASS
     numbers: Sequence[float]  # four
     record: int  # its position or line in the file
     difficult: bool = False
+    crowd: bool = False
 
 
 def from_shapes(
@@ -65,13 +72,14 @@ def from_shapes(
     classes: Sequence[Category] | None = None,
 ) -> Annotations:
     """Annotations from each image's shapes. Without a table of `classes`, the names are numbered in order."""
-    names = sorted({shape.name for on_image in shapes for shape in on_image})
+    names = sorted({shape.name for on_image in shapes for shape in on_image} - {ANY_CLASS})
     table = tuple(Category(*row) for row in enumerate(names, 1)) if classes is None else tuple(classes)
     labels = {category.name: label for label, category in enumerate(table)}
     rows = [
-        (image, labels[shape.name], shape.numbers, 0, False, shape.difficult, shape.record)
+        (image, label, shape.numbers, 0, shape.crowd, shape.difficult, shape.record)
         for image, on_image in enumerate(shapes)
         for shape in on_image
+        for label in (range(len(table)) if shape.name == ANY_CLASS else [labels[shape.name]])
     ]
     objects, repairs = np.array(rows, OBJECT), repairs_from(found)
     return Annotations(path, images, table, objects, repairs, own_ids=classes is not None, place=describe)
@@ -82,11 +90,28 @@ def enclosing(points: Sequence[Point]) -> list[float]:
     return [*np.min(points, axis=0), *np.max(points, axis=0)]
 
 
-def joined(shapes: Sequence[Shape], groups: Sequence[object]) -> list[Shape]:
-    """One shape for those of a name and a group: the visible pieces of an object. None is no group."""
+def around_turned(box: Sequence[float], degrees: float, *, ellipse: bool = False) -> list[float]:
+    """The upright box around (x1, y1, x2, y2), or the ellipse in it, once that is turned about its centre."""
+    if not degrees:
+        return list(box)
+    x1, y1, x2, y2 = box
+    x, y, a, b = (x1 + x2) / 2, (y1 + y2) / 2, abs(x2 - x1) / 2, abs(y2 - y1) / 2
+    cos, sin = abs(math.cos(math.radians(degrees))), abs(math.sin(math.radians(degrees)))
+    across = math.hypot(a * cos, b * sin) if ellipse else a * cos + b * sin
+    down = math.hypot(a * sin, b * cos) if ellipse else a * sin + b * cos
+    return [x - across, y - down, x + across, y + down]
+
+
+def joined(shapes: Sequence[Shape], groups: Sequence[object], is_box: Sequence[bool]) -> list[Shape]:
+    """One shape for those of a name and a group: the visible pieces of an object. None is no group.
+
+    A box is around a whole object, so the boxes of a group that has several stay apart.
+    """
+    keys = [(shape.name, group) for shape, group in zip(shapes, groups, strict=True)]
+    boxes = Counter(key for key, box in zip(keys, is_box, strict=True) if box)
     whole: dict[object, Shape] = {}
-    for shape, group in zip(shapes, groups, strict=True):
-        key = shape.record if group is None else (shape.name, group)
+    for shape, (name, group), box in zip(shapes, keys, is_box, strict=True):
+        key = shape.record if group is None or (box and boxes[name, group] > 1) else (name, group)
         if key in whole:
             corners = np.reshape([whole[key].numbers, shape.numbers], (4, 2)).tolist()
             shape = whole[key]._replace(numbers=enclosing(corners))
@@ -140,7 +165,9 @@ def ordered_corners(annotations: Annotations) -> Annotations:
         )
     objects["bbox"] = np.concatenate([np.minimum(first, second), np.maximum(first, second)], axis=1)
     turned = inverted & (first != second).all(axis=1)
-    return replace(annotations.repaired(TURNED, turned), objects=objects)
+    return replace(
+        annotations.repaired_if_few(TURNED, turned, "end before they begin", WRONG_ORDER), objects=objects
+    )
 
 
 def with_boxes(

@@ -6,9 +6,10 @@ from collections.abc import Callable
 from functools import partial
 from pathlib import Path
 
-from frcnn.data.files import abridged, walk
-from frcnn.data.formats import coco, cvat, labelme, table, voc, yolo, yolo_index
+from frcnn.data.files import abridged, walk, within_memory
+from frcnn.data.formats import coco, cvat, label_studio, labelme, table, voc, yolo, yolo_index
 from frcnn.data.formats.draft import Draft, Source
+from frcnn.data.formats.other_kinds import files_seen, refuse_other_kinds
 from frcnn.data.images import SUFFIXES
 from frcnn.data.split_names import UNSPLIT, canonical, is_usual, match_split, role
 from frcnn.errors import InputError
@@ -29,26 +30,31 @@ _MOST_SPLITS = 100
 def find_splits(root: Path, *, required: bool = True) -> Splits:
     """The splits under a folder, by the names that they have on disk."""
     if root.is_file():
-        return _in_index(root) if stands_for_dataset(root) else _in_file(explicit_source(root), UNSPLIT)
+        if stands_for_dataset(root):  # an index that names no splits leaves them to the folders beside it
+            return _in_index(root) or find_splits(root.parent, required=required)
+        return _in_file(explicit_source(root), UNSPLIT)
     if not root.is_dir():
         raise InputError(f"{root}: no such file or folder")
     splits = _search(root, _coco_and_voc)
     # Datasets often keep a converted copy, so the order matters. If nothing is recognised, the readers of
-    # COCO and VOC are left to say what is wrong with the JSON or XML that is there.
+    # COCO, VOC and CSV are left to say what is wrong with the files that are there.
     if not any(map(_is_coco_or_voc, splits.values())):
         others = (
             _indexed,
             partial(_one_file_each_split, cvat.read, ".xml", cvat.recognises),
+            partial(_one_file_each_split, label_studio.read, ".json", label_studio.recognises),
             partial(_one_file_each_image, labelme.read, ".json", labelme.recognises),
             partial(_one_file_each_split, table.read, ".csv", table.recognises),
             partial(_one_file_each_image, yolo.read, ".txt", yolo.recognises),
         )
         splits = next(filter(None, (_search(root, look) for look in others)), splits)
+        splits = splits or _search(root, partial(_one_file_each_split, table.read, ".csv", Path.is_file))
     if required and not splits:
         raise InputError(
-            f"{root}: found no annotations. Expected COCO, Pascal VOC, YOLO, LabelMe, CVAT or CSV files in "
-            "this folder, in annotations/, or in a folder for each split. For another layout, set "
-            "data.train_annotations and data.train_images."
+            f"{root}: found no annotations. Expected COCO, Pascal VOC, YOLO, LabelMe, CVAT, Label Studio "
+            "or CSV files in this folder, in annotations/, or in a folder for each split. For another "
+            "layout, set data.train_annotations and data.train_images."
+            + "".join(f"\n  {line}" for line in files_seen(root)[:10])
         )
     return _by_lists(root, splits)
 
@@ -86,6 +92,7 @@ def _reader(path: Path) -> Reader:
             if any(map(module.recognises, walk(path, {suffix}))):
                 return module.read
         return voc.read
+    refuse_other_kinds(path)
     suffix = path.suffix.lower()
     if suffix in yolo_index.SUFFIXES:
         return yolo.read_indexed
@@ -95,6 +102,8 @@ def _reader(path: Path) -> Reader:
         return table.read
     if suffix == ".txt" and yolo.recognises(path):
         return yolo.read
+    if label_studio.recognises(path):
+        return label_studio.read
     return labelme.read if labelme.recognises(path) else coco.read
 
 
@@ -162,7 +171,8 @@ def _may_be_coco(file: Path) -> bool:
 
 def _is_coco_or_voc(source: Source) -> bool:
     if source.read is coco.read:
-        return coco.recognises(source.annotations) and not labelme.recognises(source.annotations)
+        is_other = labelme.recognises(source.annotations) or label_studio.recognises(source.annotations)
+        return coco.recognises(source.annotations) and not is_other
     return any(map(voc.recognises, _files(source.annotations, ".xml")))
 
 
@@ -186,7 +196,11 @@ def _one_file_each_split(read: Reader, suffix: str, recognises: Test, root: Path
     files = list(filter(recognises, candidates))
     if files:  # a damaged val.csv is then an error, and not a missing split
         files = [file for file in candidates if file in files or is_usual(_split_name(file))]
-    names = [_split_name(file) for file in files]
+    # Beside other subsets, CVAT's `default` is one of them and not the whole.
+    names = [
+        "default" if len(files) > 1 and file.stem == "instances_default" else _split_name(file)
+        for file in files
+    ]
     splits: Splits = {}
     for name, file in zip(names, files, strict=True):
         # Of several files for one split none may win in silence, so each goes by its full name.
@@ -196,9 +210,17 @@ def _one_file_each_split(read: Reader, suffix: str, recognises: Test, root: Path
 
 
 def _in_file(source: Source, name: str) -> Splits:
-    """The subsets of a CVAT project, or else the whole file under this name."""
-    subsets = cvat.subsets(source.annotations) if source.read is cvat.read else []
-    parts = {part: source._replace(part=part, images=_image_folder(source.images, part)) for part in subsets}
+    """The subsets of a CVAT project or a table, or else the whole file under this name."""
+    subsets = []
+    with within_memory(source.annotations):
+        if source.read is cvat.read:
+            subsets = cvat.subsets(source.annotations)
+        elif source.read is table.read:
+            subsets = table.subsets(source.annotations)
+    parts = {
+        part or name: source._replace(part=part, images=_image_folder(source.images, part))
+        for part in subsets
+    }
     return parts if len(parts) > 1 else {name: source}
 
 

@@ -61,15 +61,8 @@ def listed(annotations: Annotations, source: Source) -> Annotations:
     if source.only:
         unknown = named.keys() - set(files)
         found["listed images without annotations left out"] = sorted(named[file].name for file in unknown)
-    objects = annotations.objects[keep[annotations.objects["image"]]]
-    objects["image"] = (np.cumsum(keep) - 1)[objects["image"]]
-    rows = np.flatnonzero(keep).tolist()
     return replace(
-        annotations,
-        images=[annotations.images[row] for row in rows],
-        files=[annotations.files[row] for row in rows],
-        objects=objects,
-        repairs=annotations.repairs + repairs_from(found),
+        annotations.of_images(keep), repairs=annotations.repairs + repairs_from(found), gathered=False
     )
 
 

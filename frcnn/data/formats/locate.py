@@ -1,5 +1,6 @@
 """Finding each annotated image, and checking its size against its record."""
 
+import re
 from collections import defaultdict
 from dataclasses import replace
 from pathlib import Path
@@ -9,8 +10,11 @@ from tqdm import tqdm
 from frcnn.data.annotations import Annotations, ImageFile, ImageRecord, refuse_images, repairs_from
 from frcnn.data.files import FileFinder, walk
 from frcnn.data.formats.draft import Draft, Found
-from frcnn.data.images import SUFFIXES, dimensions, read_header
+from frcnn.data.headers import Header, read_header
+from frcnn.data.images import SUFFIXES, dimensions
 from frcnn.errors import InputError
+
+_UPLOADED = re.compile(r"(?<![^/\\])[0-9a-f]{8}-(?=[^/\\]+$)")  # what Label Studio puts before a file's name
 
 
 def locate_images(draft: Draft, folder: Path) -> Annotations:
@@ -25,13 +29,14 @@ def locate_images(draft: Draft, folder: Path) -> Annotations:
         tqdm(annotations.images, "Finding images", leave=False, disable=None, delay=2)
     ):
         try:
-            path = draft.files[row] if draft.files else _find(record, finder, draft.named_after_images)
-            size, upright = _measure(path, record.size)
+            path = draft.files[row] if draft.files else _find(record, finder, draft)
+            header = read_header(path)
+            upright = _is_upright(path, header, record.size)
         except InputError as error:
             problems.append(f"image {record.id!r}: {error}")
             continue
-        images.append(record._replace(size=size))
-        files.append(ImageFile(path, upright))
+        images.append(record._replace(size=header.stored if upright is False else header.upright))
+        files.append(ImageFile(path, upright, header.orientation > 1))
         owner = owners.setdefault(path, record)
         if owner is not record and (draft.named_after_images or owner.file_name != record.file_name):
             problems.append(
@@ -40,39 +45,41 @@ def locate_images(draft: Draft, folder: Path) -> Annotations:
             )
         elif owner is not record:
             found["files listed under several ids kept as separate images"].append(record.file_name)
-        if record.file_name != record.id and not path.as_posix().endswith(record.file_name):
+        if path == draft.spare_files.get(str(record.id)):
+            found["images read from the imageData of their JSON files"].append(path.name)
+        elif record.file_name != record.id and not path.as_posix().endswith(record.file_name):
             found["images found under another name or folder"].append(f"'{record.file_name}' as {path.name}")
-        if not upright:
+        if upright is False:
             found["EXIF rotations ignored, since the annotated size is the unrotated one"].append(path.name)
+        if header.has_more:
+            found["later frames or pages of an image left out"].append(path.name)
     refuse_images(annotations.path, problems, len(annotations.images))
     if draft.unlabelled:
         # Such an image may be empty or just not labelled yet. To train on it as background would be a guess.
-        labelled = {path.name for path in owners}
-        others = [file.name for file in walk(folder, SUFFIXES) if file.name not in labelled]
+        others = [file.name for file in walk(folder, SUFFIXES) if file not in owners]
         found[f"{draft.unlabelled} left out"] = others
     return replace(annotations, images=images, files=files, repairs=annotations.repairs + repairs_from(found))
 
 
-def _find(record: ImageRecord, finder: FileFinder, by_id: bool) -> Path:
+def _find(record: ImageRecord, finder: FileFinder, draft: Draft) -> Path:
     path = None
-    if (
-        by_id
-    ):  # the annotation file's name is the better guide: the name inside goes stale when a pair is renamed
+    # The annotation file's name is the better guide: the name inside goes stale when a pair is renamed.
+    if draft.named_after_images:
         suffix = Path(record.file_name).suffix
         path = finder.find(f"{record.id}{suffix if suffix.lower() in SUFFIXES else ''}")
-    path = path or finder.find(record.file_name)
+    path = path or finder.find(record.file_name) or draft.spare_files.get(str(record.id))
+    path = path or finder.find(_UPLOADED.sub("", record.file_name))
     if path is None:
         raise InputError(f"'{record.file_name}' is missing from {finder.folder}")
     return path
 
 
-def _measure(path: Path, stated: tuple[int, int] | None) -> tuple[tuple[int, int], bool]:
-    """An image's size as it was annotated, and whether that is with its EXIF rotation."""
-    header = read_header(path)
-    if stated is None or stated == header.upright:
-        return header.upright, True
-    if stated == header.stored:
-        return header.stored, False
+def _is_upright(path: Path, header: Header, stated: tuple[int, int] | None) -> bool | None:
+    """Whether an image was labelled with its EXIF rotation. None if its stated size cannot tell."""
+    if stated is None or stated == header.upright == header.stored:
+        return None
+    if stated in (header.upright, header.stored):
+        return stated == header.upright
     raise InputError(
         f"{path} is {dimensions(header.upright)} but is annotated as {dimensions(stated)}. "
         "If the image was resized or turned after labelling, its boxes no longer fit; "

@@ -11,12 +11,12 @@ from typing import Any, TypeVar
 from lxml import etree
 from pydantic import TypeAdapter, ValidationError
 
-from frcnn.data.files import read_bytes
+from frcnn.data.files import MAX_FILE_BYTES, read_bytes, within_memory
+from frcnn.data.formats.other_kinds import refuse_other_kinds
 from frcnn.errors import InputError
 
 MAX_JSON_BYTES = 8 << 30  # COCO's train2017 is under 0.5 GiB
-MAX_TABLE_BYTES = 1 << 30  # of a CSV or CVAT file; a million boxes take about 0.15 GiB
-MAX_BYTES = 64 << 20  # of one image's file, or of a list; 2,000 objects take under 1 MiB
+MAX_TABLE_BYTES = 1 << 30  # of a CSV, CVAT or Label Studio file; a million boxes take about 0.15 GiB
 
 Record = TypeVar("Record")
 
@@ -30,19 +30,21 @@ def head(path: Path, length: int = 1 << 14) -> bytes:
         return b""
 
 
-def read_text(path: Path, limit: int = MAX_BYTES) -> str:
+def read_text(path: Path, limit: int = MAX_FILE_BYTES) -> str:
     try:
         return read_bytes(path, limit, may_be_empty=True).decode("utf-8-sig")
     except UnicodeDecodeError as error:
         raise InputError(f"{path}: not UTF-8 text ({error}). Save it as UTF-8") from None
 
 
-def read_xml(path: Path, limit: int = MAX_BYTES) -> etree._Element:
+def read_xml(path: Path, limit: int = MAX_FILE_BYTES) -> etree._Element:
     """The root of an XML file, read in the encoding that it declares."""
     parser = etree.XMLParser(resolve_entities=False, no_network=True, remove_comments=True, remove_pis=True)
     try:
         root = etree.fromstring(read_bytes(path, limit), parser)
     except etree.XMLSyntaxError as error:
+        if error.code == etree.ErrorTypes.ERR_NO_MEMORY:
+            raise MemoryError from None
         raise InputError(f"{path}: not valid XML: {error.msg}") from None
     declarations = root.getroottree().docinfo.internalDTD
     if declarations is not None and (declarations.entities() or list(root.iter(etree.Entity))):
@@ -81,11 +83,13 @@ def _uncollected() -> Iterator[None]:
 
 
 @_uncollected()
-def read_json(path: Path, schema: TypeAdapter[Record], expected: str) -> Record:
+def read_json(path: Path, schema: TypeAdapter[Record], expected: str, limit: int = MAX_JSON_BYTES) -> Record:
     """A JSON file that fits `schema`, or an error that names the first record that does not."""
-    contents = read_bytes(path, MAX_JSON_BYTES)
+    refuse_other_kinds(path)
+    contents = read_bytes(path, limit)
     try:
-        parsed = json.loads(contents, object_hook=_without_mask)
+        with within_memory(path):
+            parsed = json.loads(contents, object_hook=_without_mask)
     except (ValueError, RecursionError) as error:
         raise InputError(f"{path}: not valid JSON in UTF-8: {error}") from None
     del contents  # half a gigabyte for COCO, and validation makes a copy of its own
@@ -96,11 +100,19 @@ def read_json(path: Path, schema: TypeAdapter[Record], expected: str) -> Record:
     # The rest of pydantic's location names the members of a union.
     steps = [step for step in first["loc"] if step not in ("int", "str")]
     if not steps or (first["type"] == "missing" and len(steps) == 1):
-        raise InputError(f"{path}: expected {expected}")
+        raise InputError(f"{path}: expected {expected}, and found {_outline(parsed)}")
     where = "".join(f"[{step}]" if isinstance(step, int) else f".{step}" for step in steps).lstrip(".")
     if first["type"] == "missing":
         raise InputError(f"{path}: {where} is missing")
     raise InputError(f"{path}: {where} is {first['input']!r:.80}: {first['msg']}")
+
+
+def _outline(parsed: Any) -> str:
+    if isinstance(parsed, dict):
+        return f"an object with {', '.join(map(repr, list(parsed)[:6])) or 'no keys':.200}"
+    if isinstance(parsed, list) and parsed and isinstance(parsed[0], dict):
+        return f"a list that begins with {_outline(parsed[0])}"
+    return "a list" if isinstance(parsed, list) else "a single value"
 
 
 def _without_mask(record: dict[str, Any]) -> dict[str, Any]:

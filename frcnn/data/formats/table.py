@@ -1,4 +1,4 @@
-"""CSV with a row for each box, as TensorFlow's detection tutorials, Roboflow and spreadsheets write it."""
+"""CSV with a row for each box, as Roboflow, VoTT, DeepForest, tutorials and spreadsheets write it."""
 
 import csv
 import io
@@ -10,18 +10,42 @@ from frcnn.data.annotations import ImageRecord, class_name
 from frcnn.data.formats.draft import Draft, Shape, Source, from_corners, from_shapes
 from frcnn.data.formats.parsing import MAX_TABLE_BYTES, head, number, read_text, stated_size
 from frcnn.data.images import dimensions
+from frcnn.data.split_names import is_usual
 from frcnn.errors import InputError
 
 _EDGES = ("xmin", "ymin", "xmax", "ymax")
 _REQUIRED = ("filename", "class", *_EDGES)
-_SYNONYMS = {"file": "filename", "imagename": "filename", "label": "class", "classname": "class"}
+# Each column's spellings, without case or punctuation. Of several in one header, the first here counts.
+_SPELLINGS = {
+    "filename": "filename file imagename imagepath filepath imgpath imgname imagefile image img path imageid",
+    "class": "class label classname labelname category categoryname species name classid categoryid",
+    "xmin": "xmin x1 left xtl bboxxmin",
+    "ymin": "ymin y1 top ytl bboxymin",
+    "xmax": "xmax x2 right xbr bboxxmax",
+    "ymax": "ymax y2 bottom ybr bboxymax",
+    "width": "imagewidth imgwidth width",
+    "height": "imageheight imgheight height",
+    "split": "split subset set",
+    "crowd": "iscrowd isgroupof",
+    "rotation": "rotation angle theta",
+}
 _DELIMITERS = ",;\t|"
 _GROUPED = re.compile(r"[1-9]\d{0,2}[.,\s]\d{3}")
 _SURELY_GROUPED = re.compile(r"\d{1,3}(\s\d{3}([.,]\d+)?|,\d{3}\.\d+|\.\d{3},\d+)")
 
 
 def recognises(path: Path) -> bool:
-    return bool(re.search(rb"x[ _-]?min", head(path), re.I))
+    words = set(re.findall(rb"[a-z\d]+", re.sub(rb"[ _-]", b"", head(path).lower())))
+    return all(words & set(_SPELLINGS[edge].encode().split()) for edge in ("xmin", "ymin"))
+
+
+def subsets(path: Path) -> list[str]:
+    """The splits that a column names. A file without one has none."""
+    if not re.search(rb"(?i)split|set", head(path)):
+        return []
+    text = read_text(path, MAX_TABLE_BYTES)
+    names = dict.fromkeys(row.get("split", "") for _, row in _rows(text, _delimiter(text, path), path))
+    return list(names) if any(map(is_usual, names)) else []
 
 
 def read(source: Source) -> Draft:
@@ -32,6 +56,8 @@ def read(source: Source) -> Draft:
     delimiter = _delimiter(text, path)
     for line, row in _rows(text, delimiter, path):
         where, name = f"{path}, line {line}", row["filename"]
+        if source.part not in (None, row.get("split")):
+            continue
         if not name:
             raise InputError(f"{where}: filename is missing")
         size = stated_size(*(_side(row.get(side, ""), f"{where}: {side}") for side in ("height", "width")))
@@ -48,19 +74,28 @@ def read(source: Source) -> Draft:
             raise InputError(f"{where}: class is missing")
         longest = max(size or (1 << 16,))
         box = [_coordinate(row[edge], delimiter, longest, f"{where}: {edge}") for edge in _EDGES]
-        on_image.append(Shape(class_name(row["class"]), box, line))
+        if row.get("rotation", "").strip("0.,"):
+            raise InputError(f"{where}: the box has a rotation, whose unit and centre are not known")
+        if any(box):  # DeepForest marks an image without objects by a box of zeros
+            crowd = row.get("crowd", "").lower() in ("1", "1.0", "true")
+            on_image.append(Shape(class_name(row["class"]), box, line, crowd=crowd))
     if not images:
         raise InputError(f"{path}: there are no rows under the header")
     annotations = from_shapes(
         path, list(images.values()), list(shapes.values()), {}, lambda _, line: f"line {line} of {path.name}"
     )
-    alone = len(list(path.parent.glob("*.csv"))) == 1  # or the other images are another split's
+    alone = (
+        len(list(path.parent.glob("*.csv"))) == 1 and source.part is None
+    )  # or the other images are another split's
     return Draft(annotations, from_corners, unlabelled="images without a row" if alone else None)
 
 
 def _columns(cells: list[str]) -> list[str]:
     names = [re.sub(r"[\W_]", "", cell).lower() for cell in cells]
-    return [name if _SYNONYMS.get(name) in names else _SYNONYMS.get(name, name) for name in names]
+    meanings = {}
+    for column, spellings in _SPELLINGS.items():
+        meanings[next((name for name in spellings.split() if name in names), None)] = column
+    return [meanings.get(name, "") for name in names]
 
 
 def _delimiter(text: str, path: Path) -> str:
@@ -69,7 +104,10 @@ def _delimiter(text: str, path: Path) -> str:
         for delimiter in _DELIMITERS:
             if set(_REQUIRED) <= set(_columns(line.split(delimiter))):
                 return delimiter
-    raise InputError(f"{path}: found no header with the columns {', '.join(_REQUIRED)}")
+    first = text[: 1 << 14].strip().partition("\n")[0].strip()
+    raise InputError(
+        f"{path}: found no header with the columns {', '.join(_REQUIRED)}. Its first line is {first!r:.160}"
+    )
 
 
 def _rows(text: str, delimiter: str, path: Path) -> Iterator[tuple[int, dict[str, str]]]:

@@ -1,5 +1,6 @@
 """Pascal VOC's XML, a file for each image, which LabelImg writes too."""
 
+import math
 import re
 from collections import defaultdict
 from dataclasses import replace
@@ -15,6 +16,7 @@ from frcnn.data.formats.draft import (
     Found,
     Shape,
     Source,
+    around_turned,
     from_shapes,
     id_of,
     ordered_corners,
@@ -55,7 +57,9 @@ def read(source: Source) -> Draft:
 
     images, shapes = zip(*(_image(file, id_of(file, source)) for file in files), strict=True)
     return Draft(
-        replace(from_shapes(path, images, shapes, found, _place), marks_difficult=True),
+        replace(
+            from_shapes(path, images, shapes, found, _place), marks_difficult=True, gathered=not source.part
+        ),
         _to_pixel_edges,
         named_after_images=True,
         unlabelled=None if source.part else "images without an XML file",
@@ -85,20 +89,41 @@ def _image(path: Path, id_: str) -> tuple[ImageRecord, list[Shape]]:
         raise InputError(f"{path}: expected Pascal VOC's <annotation>, but the file holds <{root.tag}>")
     sides = (number(_text(root, tag) or "0", f"{path}: <{tag}>") for tag in ("size/height", "size/width"))
     # Only direct children are read: a <part>, such as a hand, has a name and a box of its own.
-    shapes = [_object(element, path, record) for record, element in enumerate(root.findall("object"))]
+    objects = enumerate(root.findall("object"))
+    shapes = [shape for record, element in objects for shape in _object(element, path, record)]
     return ImageRecord(id_, _text(root, "filename") or id_, stated_size(*sides)), shapes
 
 
-def _object(element: etree._Element, path: Path, record: int) -> Shape:
+def _object(element: etree._Element, path: Path, record: int) -> list[Shape]:
     where = f"{path}: object {record + 1}"
     name, difficult = class_name(_text(element, "name")), _text(element, "difficult")
     if not name:
         raise InputError(f"{where} has no <name>")
     if difficult.lower() not in _FLAGS:
         raise InputError(f"{where}: <difficult> is '{difficult}', not 0 or 1")
-    tags = (f"bndbox/{edge}" for edge in ("xmin", "ymin", "xmax", "ymax"))
-    box = [number(_text(element, tag), f"{where}: <{tag}>") for tag in tags]
-    return Shape(name, box, record, _FLAGS[difficult.lower()])
+    # CVAT writes a box as it was before it was turned.
+    turn = element.findtext("attributes/attribute[name='rotation']/value")
+    degrees = number(turn or "0", f"{where}: rotation")
+    boxes = [_box(child, degrees, where) for child in element.iterchildren("bndbox", "robndbox")]
+    if not boxes:
+        raise InputError(f"{where}: <bndbox> is missing")
+    return [Shape(name, box, record, _FLAGS[difficult.lower()]) for box in boxes]
+
+
+def _box(element: etree._Element, degrees: float, where: str) -> list[float]:
+    def numbers(*tags: str) -> list[float]:
+        return [number(_text(element, tag), f"{where}: <{element.tag}/{tag}>") for tag in tags]
+
+    if element.tag == "robndbox":  # roLabelImg's
+        x, y, width, height, radians = numbers("cx", "cy", "w", "h", "angle")
+        box, degrees = [x - width / 2, y - height / 2, x + width / 2, y + height / 2], math.degrees(radians)
+    else:
+        box = numbers("xmin", "ymin", "xmax", "ymax")
+        if not degrees:
+            return box
+    # Both tools count from 0.
+    x1, y1, x2, y2 = around_turned(box, degrees)
+    return [x1 + 1, y1 + 1, x2, y2]
 
 
 def _text(element: etree._Element, tag: str) -> str:

@@ -5,12 +5,13 @@ import re
 from collections import Counter, defaultdict
 from collections.abc import Sequence
 from dataclasses import replace
+from functools import cache
 from pathlib import Path
 
 import numpy as np
 
-from frcnn.data.annotations import TURNED, Annotations, ImageRecord
-from frcnn.data.files import FileFinder, walk
+from frcnn.data.annotations import TURNED, WRONG_ORDER, Annotations, ImageRecord, is_many
+from frcnn.data.files import FileFinder, abridged, folded, walk
 from frcnn.data.formats.draft import (
     Draft,
     Found,
@@ -22,8 +23,9 @@ from frcnn.data.formats.draft import (
     with_boxes,
 )
 from frcnn.data.formats.lists import images_in_list
-from frcnn.data.formats.parsing import head, number, read_text
-from frcnn.data.formats.yolo_index import find_entry, names_near, read_index
+from frcnn.data.formats.parsing import head
+from frcnn.data.formats.yolo_index import Index, class_lists, find_entry, index_near, read_index
+from frcnn.data.formats.yolo_lines import boxes_of, read_lines
 from frcnn.data.images import SUFFIXES
 from frcnn.data.records import Category
 from frcnn.errors import InputError
@@ -41,27 +43,25 @@ def read_indexed(source: Source) -> Draft:
     if source.images == index.path.parent:
         entries = [find_entry(index, entry) for entry in index.splits[source.part or ""]]
     files = list(dict.fromkeys(file for entry in entries for file in _images_of(entry, source.images, found)))
-    labels = [_label_file(file) for file in files]
-    found["images without a label file taken as empty"] = [
-        file.name for file, label in zip(files, labels, strict=True) if label is None
-    ]
-    used = set(labels)
-    for entry in filter(Path.is_dir, entries):
-        folder = _label_folder(entry)
-        stray = [path.name for path in walk(folder, {".txt"}) if path not in used and recognises(path)]
-        found["label files without an image left out"] += stray
+    labels = _label_files(files, index.path, found)
     images = [ImageRecord(id_, file.name, None) for id_, file in zip(_ids(files), files, strict=True)]
-    annotations = _annotations(index.path, images, labels, index.names, found, index.has_keypoints)
-    return Draft(replace(annotations, annotated=any(labels)), _to_pixels, files)
+    annotations = _annotations(index.path, images, labels, index, found)
+    gathered = any(map(Path.is_dir, entries))
+    return Draft(replace(annotations, annotated=any(labels), gathered=gathered), _to_pixels, files)
 
 
 def read(source: Source) -> Draft:
     """A folder of label files that no index describes. As in LabelImg, an image may not be labelled yet."""
     labels = files_for_images(source, ".txt", recognises)
     images = [ImageRecord(id_of(file, source), id_of(file, source), None) for file in labels]
-    names = names_near(source.annotations)
-    annotations = _annotations(source.annotations, images, labels, names, defaultdict(list))
-    return Draft(annotations, _to_pixels, named_after_images=True, unlabelled="images without a label file")
+    index = index_near(source.annotations)
+    annotations = _annotations(source.annotations, images, labels, index, defaultdict(list))
+    return Draft(
+        replace(annotations, gathered=True),
+        _to_pixels,
+        named_after_images=True,
+        unlabelled="images without a label file",
+    )
 
 
 def _images_of(entry: Path, folder: Path, found: Found) -> list[Path]:
@@ -81,11 +81,36 @@ def _label_folder(images: Path) -> Path:
     return images
 
 
-def _label_file(image: Path) -> Path | None:
-    folders = (_label_folder(image.parent), image.parent)
-    return next(
-        filter(Path.is_file, (f / (image.stem + end) for f in folders for end in (".txt", ".TXT"))), None
-    )
+def _label_files(images: Sequence[Path], index: Path, found: Found) -> list[Path | None]:
+    """Each image's, whatever its case, and with or without the image's extension before its own."""
+    places = cache(lambda folder: list(dict.fromkeys([_label_folder(folder), folder])))
+
+    @cache
+    def texts_in(folder: Path) -> dict[str, Path]:
+        texts = sorted(folder.glob("[!.]*.[tT][xX][tT]"))
+        return {folded(path.stem).name: path for path in texts} | {path.stem: path for path in texts}
+
+    def label_of(image: Path) -> Path | None:
+        stems = (image.stem, folded(image.stem).name, folded(image.name).name)
+        tables = map(texts_in, places(image.parent))
+        return next((table[stem] for table in tables for stem in stems if stem in table), None)
+
+    labels = list(map(label_of, images))
+    bare = [image.name for image, label in zip(images, labels, strict=True) if label is None]
+    strays = []
+    for folder in dict.fromkeys(image.parent for image in images):
+        # Not those of the images that lie here and are another split's.
+        used = {label_of(path) for path in folder.iterdir() if path.suffix.lower() in SUFFIXES}
+        texts = dict.fromkeys(texts_in(places(folder)[0]).values())
+        strays += [path.name for path in texts if path not in used and recognises(path)]
+    if is_many(min(len(bare), len(strays)), len(images)):
+        raise InputError(
+            f"{index}: {len(bare):,} images have no label file ({abridged(bare, 3)}), and {len(strays):,} "
+            f"label files have no image ({abridged(strays, 3)}). Name each label file after its image"
+        )
+    found["images without a label file taken as empty"] = bare
+    found["label files without an image left out"] = strays
+    return labels
 
 
 def _ids(files: Sequence[Path]) -> list[str]:
@@ -98,58 +123,51 @@ def _ids(files: Sequence[Path]) -> list[str]:
 
 
 def _annotations(
-    path: Path,
-    images: Sequence[ImageRecord],
-    labels: Sequence[Path | None],
-    names: dict[int, str] | None,
-    found: Found,
-    has_keypoints: bool = False,
+    path: Path, images: Sequence[ImageRecord], labels: Sequence[Path | None], index: Index, found: Found
 ) -> Annotations:
-    shapes = [_shapes(file, names, has_keypoints) if file else [] for file in labels]
-    if not names:
-        names = {id_: str(id_) for id_ in sorted({int(shape.name) for one in shapes for shape in one})}
-        found["classes named by their numbers, for want of a data.yaml or classes.txt"] = list(names.values())
+    files = [(file, read_lines(file) if file else []) for file in labels]
+    lists = class_lists({file.parent for file in labels if file}, path, index)
+    numbers = sorted({line.class_id for _, lines in files for line in lines})
+    by_number = {
+        id_: str(id_) for id_ in numbers if index.stated_classes is None or id_ < index.stated_classes
+    }
+    tables = list(filter(None, [index.names, *lists.values()]))
+    if not tables:
+        found["classes named by their numbers, for want of a data.yaml or classes.txt"] = [
+            *by_number.values()
+        ]
+    shapes = []
+    for (file, lines), boxes in zip(files, boxes_of(files, index.has_keypoints), strict=True):
+        names = (lists[file.parent] if file else None) or by_number
+        for line in lines:
+            if line.class_id not in names:
+                known = f"there are {index.stated_classes} classes, from 0"
+                if names is not by_number:
+                    known = f"the named classes run from {min(names)} to {max(names)}"
+                raise InputError(f"{file}, line {line.number}: the class is {line.class_id}, but {known}")
+        shapes.append(
+            [Shape(names[line.class_id], box, line.number) for line, box in zip(lines, boxes, strict=True)]
+        )
+    classes = _class_table(tables or [by_number], path, found)
+    annotations = from_shapes(path, images, shapes, found, _place, classes)
+    return replace(annotations, states_sizes=False)
+
+
+def _place(image: ImageRecord, line: int) -> str:
+    return f"line {line} of {image.id}.txt"
+
+
+def _class_table(tables: Sequence[dict[int, str]], path: Path, found: Found) -> list[Category]:
+    """The first list's, and then the names that only other folders have."""
     classes: dict[str, Category] = {}
-    for id_, name in names.items():
+    for id_, name in tables[0].items():
         if not name:
             raise InputError(f"{path}: the name of class {id_} is empty")
         if classes.setdefault(name, Category(id_, name)).id != id_:
             found["repeated categories merged by name"].append(f"'{name}' with id {id_}")
-    return from_shapes(
-        path,
-        images,
-        shapes,
-        found,
-        lambda image, line: f"line {line} of {image.id}.txt",
-        list(classes.values()),
-    )
-
-
-def _shapes(path: Path, names: dict[int, str] | None, has_keypoints: bool) -> list[Shape]:
-    """Each line's box as (centre x, centre y, width, height), in fractions."""
-    shapes = []
-    for line, text in enumerate(read_text(path).splitlines(), 1):
-        where, cells = f"{path}, line {line}", text.split()
-        if not cells:
-            continue
-        id_, *values = (number(cell, f"{where}: a value") for cell in cells[: 5 if has_keypoints else None])
-        if id_ < 0 or id_ != int(id_) or (names and int(id_) not in names):
-            known = (
-                f"the named classes run from {min(names)} to {max(names)}" if names else "not a count from 0"
-            )
-            raise InputError(f"{where}: the class is {cells[0]}, but {known}")
-        if len(values) < 4 or len(values) % 2:
-            raise InputError(
-                f"{where}: has {len(cells)} values. Expected a class and then a box's centre x, centre y, "
-                "width and height, or a polygon's points"
-            )
-        if max(map(abs, values)) > 2:
-            raise InputError(f"{where}: '{text.strip():.80}' looks like pixels, not fractions from 0 to 1")
-        if len(values) > 4:
-            xs, ys = values[::2], values[1::2]
-            values = [(min(xs) + max(xs)) / 2, (min(ys) + max(ys)) / 2, max(xs) - min(xs), max(ys) - min(ys)]
-        shapes.append(Shape(names[int(id_)] if names else str(int(id_)), values, line))
-    return shapes
+    others = dict.fromkeys(name for table in tables for name in table.values() if name not in classes)
+    first_free = max(tables[0], default=0) + 1
+    return [*classes.values(), *(Category(*row) for row in enumerate(others, first_free))]
 
 
 def _to_pixels(annotations: Annotations) -> Annotations:
@@ -158,7 +176,8 @@ def _to_pixels(annotations: Annotations) -> Annotations:
         raise InputError(f"{annotations.path}: YOLO's boxes need their images. Give the dataset's folder")
     centres, sides = np.split(annotations.objects["bbox"], 2, axis=1)
     _check_centres(annotations)
-    annotations = annotations.repaired(TURNED, (sides.min(axis=1) < 0) & (abs(sides).min(axis=1) > 0))
+    turned = (sides.min(axis=1) < 0) & (abs(sides).min(axis=1) > 0)
+    annotations = annotations.repaired_if_few(TURNED, turned, "have a negative width or height", WRONG_ORDER)
     return with_boxes(annotations, (centres - abs(sides) / 2) * scale, abs(sides) * scale)
 
 

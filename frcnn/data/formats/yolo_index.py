@@ -2,17 +2,21 @@
 
 import os
 import re
+from collections.abc import Iterable
+from functools import cache
 from pathlib import Path, PurePosixPath
 from typing import Any, NamedTuple
 
 from frcnn.data.annotations import class_name
 from frcnn.data.formats.parsing import head, read_text
+from frcnn.data.split_names import is_usual
 from frcnn.disk.yaml_files import MAX_BYTES, read_yaml
 from frcnn.errors import InputError
 
 SUFFIXES = (".yaml", ".yml", ".data")
-_SPLITS = ("train", "val", "valid", "validation", "test")
-_NAME_FILES = ("data.yaml", "dataset.yaml", "classes.txt", "*.names", "_darknet.labels")
+_NOT_SPLITS = ("path", "names", "labels", "backup", "results", "download")
+_LISTS_OF_NAMES = ("classes.txt", "*.names", "_darknet.labels")
+_SOME_SPLIT = rb"\b(train|val|test)(ing|id|idation)?\W?\s*[:=]|(?m:^(?!names).*[:=].*\.txt)"
 _NULLS = ("", "~", "null", "Null", "NULL", "None")
 
 
@@ -22,11 +26,12 @@ class Index(NamedTuple):
     splits: dict[str, list[str]]  # each one's folders and lists of images, as written
     names: dict[int, str] | None
     has_keypoints: bool = False
+    stated_classes: int | None = None
 
 
 def recognises(path: Path) -> bool:
     text = head(path, MAX_BYTES)
-    return all(re.search(rb"\b(%s)\W?\s*[:=]" % keys, text) for keys in (b"train|val|test", b"names|nc"))
+    return all(re.search(pattern, text, re.I) for pattern in (_SOME_SPLIT, rb"\b(names|nc)\W?\s*[:=]"))
 
 
 def read_index(path: Path) -> Index:
@@ -36,24 +41,80 @@ def read_index(path: Path) -> Index:
     else:
         tree = read_yaml(path, as_text=True)
     tree = {key: value for key, value in tree.items() if value and value not in _NULLS}
-    splits = {name: _texts(tree[name], f"{path}: {name}") for name in _SPLITS if name in tree}
+    splits = {name: _texts(tree[name], f"{path}: {name}") for name in tree if _is_split(name, tree[name])}
     base = _texts(tree.get("path", ""), f"{path}: path")[0]
     index = Index(path, base, splits, None, "kpt_shape" in tree)
     names = _names(index, tree.get("names"))
     count = tree.get("nc", tree.get("classes"))
-    if names and isinstance(count, str) and count.isdecimal() and int(count) != len(names):
+    count = int(count) if isinstance(count, str) and count.isdecimal() and len(count) < 10 else None
+    if names and count not in (None, len(names)):
         raise InputError(f"{path}: says that there are {count} classes, and names {len(names)}")
-    return index._replace(names=names)
+    return index._replace(names=names, stated_classes=count)
 
 
-def names_near(labels: Path) -> dict[int, str] | None:
-    """The class names in a folder of labels, or in one of the two around it."""
+def index_near(labels: Path) -> Index:
+    """What a data.yaml in a folder of labels, or in one of the two around it, says of them."""
     for folder in (labels, *labels.absolute().parents[:2]):
-        for pattern in _NAME_FILES:
-            for path in sorted(folder.glob(pattern)):
-                if not path.name.startswith("."):
-                    return read_index(path).names if path.suffix == ".yaml" else _names_in(path)
-    return None
+        for path in (folder / "data.yaml", folder / "dataset.yaml"):
+            if path.is_file():
+                return read_index(path)
+        if _list_in(folder):
+            break
+    return Index(labels, "", {}, None)
+
+
+def class_lists(folders: Iterable[Path], top: Path, index: Index) -> dict[Path, dict[int, str] | None]:
+    """The names for each folder of labels: the index's, or else those of the nearest list.
+
+    LabelImg writes a list in each folder, in the order in which the classes came up there.
+    """
+    list_in, names_in = cache(_list_in), cache(_names_in)
+    outermost = (
+        top.absolute().parents[:2][-1:] if top.suffix.lower() not in SUFFIXES else [top.absolute().parent]
+    )
+    lists = {}
+    for folder in sorted(folders):
+        around = [folder.absolute(), *folder.absolute().parents]
+        around = [each for each in around if any(map(each.is_relative_to, outermost))] or around[:1]
+        lists[folder] = next(filter(None, map(list_in, around)), None)
+    if index.names:
+        _check_agreement(index, {path: names_in(path) for path in lists.values() if path})
+        return dict.fromkeys(lists, index.names)
+    if any(lists.values()) and not all(lists.values()):
+        bare = next(folder for folder, path in lists.items() if path is None)
+        raise InputError(f"{bare} has no classes.txt, though other folders have. Put one there")
+    return {folder: names_in(path) if path else None for folder, path in lists.items()}
+
+
+def _check_agreement(index: Index, lists: dict[Path, dict[int, str]]) -> None:
+    """An index may rename the classes. But labels may follow either of two lists that number them apart."""
+    stated = index.names or {}
+    numbers = {name: id_ for id_, name in stated.items()}
+    seen: dict[int, tuple[str, Path]] = {}
+    for path, names in lists.items():
+        for id_, name in names.items():
+            other, where = seen.setdefault(id_, (name, path))
+            if name in numbers and stated.get(id_) != name:
+                problem = f"'{name}' is class {id_} in {path}, and {numbers[name]} in {index.path}"
+            elif other != name:
+                problem = f"Class {id_} is '{name}' in {path}, and '{other}' in {where}"
+            else:
+                continue
+            raise InputError(
+                f"{problem}. If each folder's labels follow its own list, remove the names from "
+                f"{index.path.name}; if not, remove those lists"
+            )
+
+
+def _list_in(folder: Path) -> Path | None:
+    paths = (path for pattern in _LISTS_OF_NAMES for path in sorted(folder.glob(pattern)))
+    return next((path for path in paths if not path.name.startswith(".")), None)
+
+
+def _is_split(key: object, value: object) -> bool:
+    """CVAT gives a subset any name, and a list of its own."""
+    is_list = isinstance(value, str) and value.lower().endswith(".txt")
+    return isinstance(key, str) and (is_usual(key) or (is_list and key not in _NOT_SPLITS))
 
 
 def find_entry(index: Index, entry: str) -> Path:

@@ -1,0 +1,35 @@
+"""Every package that the product imports is one that it declares."""
+
+import ast
+import sys
+import tomllib
+from importlib.metadata import packages_distributions
+from pathlib import Path
+
+from packaging.requirements import Requirement
+from packaging.utils import canonicalize_name
+
+ROOT = Path(__file__).parents[1]
+
+
+def imported_by(path):
+    for node in ast.walk(ast.parse(path.read_bytes())):
+        if isinstance(node, ast.Import):
+            yield from (alias.name.partition(".")[0] for alias in node.names)
+        elif isinstance(node, ast.ImportFrom) and not node.level:
+            yield node.module.partition(".")[0]
+
+
+def test_every_imported_package_is_declared():
+    project = tomllib.loads((ROOT / "pyproject.toml").read_text())["project"]
+    extras = project["optional-dependencies"]
+    lines = project["dependencies"] + extras["onnx"] + extras["pth"]
+    declared = {canonicalize_name(Requirement(line).name) for line in lines}
+    files = [path for folder in ("frcnn", "lib", "experiments") for path in (ROOT / folder).rglob("*.py")]
+    modules = {module for path in files for module in imported_by(path)}
+    modules -= {"frcnn", "proposal", *sys.stdlib_module_names}
+    providers = packages_distributions()
+    assert "av" in modules
+    assert not {
+        name for name in modules if not declared & set(map(canonicalize_name, providers.get(name, [name])))
+    }
