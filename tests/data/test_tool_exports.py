@@ -267,6 +267,9 @@ def test_label_studios_shapes(tmp_path):
     tasks[0]["annotations"] *= 2
     with pytest.raises(InputError, match="has 2 annotations"):
         one_image(tmp_path, "project.json", tasks)
+    del regions[0]["value"]["x"]
+    with pytest.raises(InputError, match="region 1 lacks its x"):
+        one_image(tmp_path, "project.json", [studio_task("a.jpg", regions)])
     brush = studio_region(SIZE, "brushlabels", format="rle", rle=[0], brushlabels=["cat"])
     with pytest.raises(InputError, match="brush"):
         one_image(tmp_path, "project.json", [studio_task("a.jpg", [brush])])

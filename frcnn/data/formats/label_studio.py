@@ -79,7 +79,10 @@ def read(source: Source) -> Draft:
             if name in images:
                 raise InputError(f"{where}: {name} is labelled more than once. Keep one of its annotations")
             on_image, size = _shapes(regions, where, found)
-        except (ValidationError, AttributeError, LookupError, TypeError) as error:
+        except ValidationError as error:
+            first = error.errors()[0]
+            raise InputError(f"{where}: a region's {first['loc'][0]}: {first['msg']}") from None
+        except (AttributeError, LookupError, TypeError) as error:
             raise InputError(f"{where} is not as Label Studio writes one ({error!r:.200})") from None
         images[name] = ImageRecord(name, name, size)
         shapes.append(on_image)
@@ -134,6 +137,8 @@ def _shapes(regions: list[Record], where: str, found: Found) -> tuple[list[Shape
         region = _Region.model_validate(row)
         size, box = stated_size(region.original_height, region.original_width), region.box()
         if any(map(math.isnan, box)):
+            if any(key in row for key in ("height", "rotation", "rectanglelabels")):
+                raise InputError(f"{where}: region {record + 1} lacks its x, y, width or height")
             found["keypoints and choices left out"].append(
                 f"region {record + 1} of {where.rpartition(': ')[2]}"
             )
