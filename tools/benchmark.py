@@ -17,8 +17,10 @@ MODULES = {
     "nms": "nms",
     "optimizers": "optimizers",
     "roi-align": "roi_align",
+    "sharing": "sharing",
     "soak": "soak",
     "speed": "speed",
+    "study-report": "study_report",
 }
 
 

@@ -7,13 +7,12 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 import numpy as np
-from tqdm import tqdm
 
-from frcnn.ablation.metrics import Metric, resampled
+from frcnn.ablation.metrics import Metric
 from frcnn.ablation.results import Result, scores_by_seed
-from frcnn.ablation.statistics import DRAWS, Effect, Redrawn, paired_effect, verdict
+from frcnn.ablation.statistics import ALPHA, MIN_SEEDS, Effect, Redrawn, joint_level, paired_effect, verdict
 from frcnn.ablation.study import Study
-from frcnn.evaluation.resampling import Scores, draw_images, read_evidence
+from frcnn.ablation.variance import Spread, shared_spreads
 
 
 class Comparison(NamedTuple):
@@ -21,6 +20,7 @@ class Comparison(NamedTuple):
     metric: Metric
     kind: str  # planned, exploratory, or secondary
     effect: Effect
+    shared: Spread | None  # the variance across seeds, where it is shared with other arms
     verdict: str | None  # None on a secondary metric
 
     def row(self) -> dict[str, Any]:
@@ -30,74 +30,76 @@ class Comparison(NamedTuple):
             for name, value in zip(Effect._fields[1:], self.effect[1:], strict=True)
         }
         start = {"arm": self.arm, "metric": self.metric.name, "comparison": self.kind}
-        return start | {"pairs": len(self.effect.differences)} | numbers | {"verdict": self.verdict}
-
-
-class _Drawn(NamedTuple):
-    """One run's metric on each draw of its images."""
-
-    images: tuple[Any, ...] | None  # None for a diverged run, which scores the same on any
-    scores: Scores
+        joint = {name: numbers.pop(name) for name in ("joint_low", "joint_high")}
+        end = {"verdict": self.verdict} | joint | {"variance": "shared" if self.shared else "own"}
+        return start | {"pairs": len(self.effect.differences)} | numbers | end
 
 
 def compare(study: Study, results: Sequence[Result], out: Path) -> list[Comparison]:
     """Metric by metric, from the primary one."""
-    drawn = {
-        (result.trial.arm, result.trial.seed, metric): each
-        for result in tqdm(results, "Resampling the images", unit="run", leave=False, disable=None)
-        for metric, each in _drawn(study, result, out)
-    }
+    results = [_with_sound_draws(result, out) for result in results]
+    return [each for metric in study.metrics for each in _on_metric(study, results, metric)]
+
+
+def level_of(study: Study, arm: str) -> float:
+    """The chance of a false verdict that is allowed to this arm."""
+    planned = len(study.planned)
+    return joint_level(arm in study.planned, planned, len(study.arms) - 1 - planned)
+
+
+def _on_metric(study: Study, results: Sequence[Result], metric: Metric) -> Iterator[Comparison]:
+    runs = {(result.trial.arm, result.trial.seed): result for result in results}
+    scores = {arm: scores_by_seed(results, arm, metric) for arm in study.arms}
+    baseline = scores[study.baseline]
     unfinished = {result.trial.arm for result in results if result.status == "incomplete"}
-    comparisons = []
-    for metric in study.metrics:
-        baseline = scores_by_seed(results, study.baseline, metric)
-        for arm in list(study.arms)[1:]:
-            own = scores_by_seed(results, arm, metric)
-            seeds = [seed for seed in own if seed in baseline]
-            pairs = [[drawn.get((each, seed, metric)) for each in (arm, study.baseline)] for seed in seeds]
-            primary = metric == study.metrics[0]
-            kind = ("planned" if arm in study.planned else "exploratory") if primary else "secondary"
-            effect = paired_effect(
-                np.array([own[seed] - baseline[seed] for seed in seeds]),
-                _redrawn(pairs),
-                len(study.planned) if kind == "planned" else 1,
-            )
-            # Whoever could stop at the first verdict that pleased them would find far too many.
-            waiting = unfinished & {arm, study.baseline}
-            said = "pending" if waiting else verdict(effect, study.margin, metric.lower_is_better)
-            comparisons.append(Comparison(arm, metric, kind, effect, said if primary else None))
-    return comparisons
-
-
-def _drawn(study: Study, result: Result, out: Path) -> Iterator[tuple[Metric, _Drawn]]:
-    if result.status == "diverged":
-        yield from ((metric, _Drawn(None, np.full(DRAWS, metric.worst))) for metric in study.metrics)
-    scored = [metric for metric in study.metrics if result.scores[metric] is not None]
-    for evaluation in dict.fromkeys(metric.evaluation for metric in scored):
-        folder = result.trial.evaluation(out, evaluation).path
-        if (evidence := read_evidence(folder)) is None:
+    diverged = {result.trial.arm for result in results if result.status == "diverged"}
+    whole = {
+        arm: np.array([own[seed] for seed in baseline])
+        for arm, own in scores.items()
+        if arm not in diverged and own.keys() >= baseline.keys()
+    }
+    shared = shared_spreads(whole, study.baseline, len(baseline) >= MIN_SEEDS)
+    for arm in list(study.arms)[1:]:
+        seeds, both = [seed for seed in scores[arm] if seed in baseline], {arm, study.baseline}
+        differences = np.array([scores[arm][seed] - baseline[seed] for seed in seeds])
+        redrawn = _redrawn([runs[each, seed] for seed in seeds for each in (arm, study.baseline)], metric)
+        if metric != study.metrics[0]:
+            effect = paired_effect(differences, redrawn, shared.get(arm))
+            effect = effect._replace(joint_low=math.nan, joint_high=math.nan)
+            yield Comparison(arm, metric, "secondary", effect, shared.get(arm), None)
             continue
-        images = tuple(image[:2] for image in evidence.truth.images)
-        # The first draw is the split itself, which has to give the recorded score.
-        weights = np.insert(draw_images(len(images), DRAWS), 0, 1, axis=1)
-        for metric in scored:
-            if metric.evaluation != evaluation or (scores := resampled(metric, evidence, weights)) is None:
-                continue
-            if abs(scores[0] - result.scores[metric]) < 1e-6:
-                yield metric, _Drawn(images, scores[1:])
-            else:
-                warnings.warn(
-                    f"The detections in {folder} no longer give its {metric.name}, "
-                    "so intervals with this run cover the seeds alone.",
-                    stacklevel=1,
-                )
+        level, is_planned = level_of(study, arm), arm in study.planned
+        effect = paired_effect(differences, redrawn, shared.get(arm), level if is_planned else ALPHA, level)
+        said = verdict(effect, study.margin, metric.lower_is_better, bool(diverged & both))
+        # Whoever could stop at the first verdict that pleased them would find far too many.
+        said = "pending" if unfinished & both else said
+        yield Comparison(
+            arm, metric, "planned" if is_planned else "exploratory", effect, shared.get(arm), said
+        )
 
 
-def _redrawn(pairs: Sequence[Sequence[_Drawn | None]]) -> Redrawn | None:
-    """None unless every run has its evidence, and on the same images."""
-    runs = [run for pair in pairs for run in pair if run]
-    images = {run.images for run in runs if run.images}
-    if len(runs) < 2 * len(pairs) or len(images) != 1:
+def _with_sound_draws(result: Result, out: Path) -> Result:
+    """The evidence has to give the recorded score."""
+    sound = {}
+    for metric, drawn in result.drawn.items():
+        score = result.scores[metric]
+        if score is not None and abs(drawn.whole - score) < 1e-6:
+            sound[metric] = drawn
+        elif score is not None:
+            warnings.warn(
+                f"The detections in {result.trial.evaluation(out, metric.evaluation).path} no longer give "
+                f"its {metric.name}, so intervals with this run cover the seeds alone.",
+                stacklevel=1,
+            )
+    return result._replace(drawn=sound)
+
+
+def _redrawn(runs: Sequence[Result], metric: Metric) -> Redrawn | None:
+    """Of an arm's runs and the baseline's in turn. None unless all have evidence, on the same images."""
+    drawn = [run.drawn.get(metric) for run in runs if run.status != "diverged"]
+    known = list(filter(None, drawn))
+    if len(known) < len(drawn) or len({each.split for each in known}) != 1:
         return None
-    scores = np.array([run.scores for run in runs])
-    return Redrawn(scores[::2] - scores[1::2], len(images.pop()))
+    worst = np.full_like(known[0].scores, metric.worst)
+    scores = np.array([worst if run.status == "diverged" else run.drawn[metric].scores for run in runs])
+    return Redrawn(scores[::2] - scores[1::2], known[0].images)

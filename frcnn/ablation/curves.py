@@ -1,7 +1,7 @@
 """Whatever a study's runs logged, over training."""
 
 from collections import defaultdict
-from pathlib import Path
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
@@ -11,10 +11,9 @@ from matplotlib.lines import Line2D
 from numpy.typing import NDArray
 
 from frcnn.ablation.plots import arm_colour
+from frcnn.ablation.results import Result
 from frcnn.ablation.study import Study
 from frcnn.display.fonts import show_literally
-from frcnn.runs.folder import RunFolder
-from frcnn.runs.run import Run
 
 # These come first. Losses, and figures of the user's own, follow under the names that they have in the log.
 _TITLES = {
@@ -27,18 +26,18 @@ _TITLES = {
 }
 _LEFT_OUT = ("step", "seconds", "learning_rate", "val_AP50", "val_AP75")
 _LOGARITHMIC = ("carried_norm", "carried_ratio", "gradient_norm")
-_STRETCHES = 25
 _MOST_PANELS = 24
 
 Curve = dict[int, NDArray[np.float64]]  # the mean step and the mean value in each stretch of a run
 
 
-def training_figure(study: Study, out: Path) -> Figure | None:
+def training_figure(study: Study, results: Sequence[Result]) -> Figure | None:
     """Each arm's mean over its seeds, a band from its lowest seed to its highest, and each seed's end."""
     curves: dict[str, dict[str, list[Curve]]] = defaultdict(lambda: defaultdict(list))
-    for trial in study.trials:
-        for key, curve in _curves(trial.folder(out), trial.config.train.steps).items():
-            curves[key][trial.arm].append(curve)
+    for result in results:
+        for key, stretches in result.log.curves.items():
+            if key not in _LEFT_OUT:
+                curves[key][result.trial.arm].append({int(at): np.array(point) for at, *point in stretches})
     keys = [key for key in dict.fromkeys([*_TITLES, *curves]) if key in curves][:_MOST_PANELS]
     if not keys:
         return None
@@ -62,20 +61,6 @@ def training_figure(study: Study, out: Path) -> Figure | None:
     )
     figure.legend(handles, list(styles), loc="outside upper center", ncols=4, frameon=False, title=title)
     return figure
-
-
-def _curves(run: RunFolder, steps: int | None) -> dict[str, Curve]:
-    points, steps = defaultdict(list), steps or (Run(run).settings.train.length if run.has_begun else 1)
-    for line in run.log() + run.validation_log():
-        for key, value in line.items():
-            if isinstance(value, int | float) and key not in _LEFT_OUT:
-                points[key].append((line["step"], value))
-    curves = {}
-    for key, rows in points.items():
-        pairs = np.array(rows, np.float64)
-        stretch = (pairs[:, 0].astype(int) - 1) * _STRETCHES // steps
-        curves[key] = {index: pairs[stretch == index].mean(axis=0) for index in np.unique(stretch).tolist()}
-    return curves
 
 
 def _draw(axes: Axes, seeds: list[Curve], colour: str, dashes: str) -> None:

@@ -36,7 +36,9 @@ def latex_table(study: Study, results: Sequence[Result], comparisons: Sequence[C
             scores = list(scores_by_seed(results, arm, metric).values())
             row = [escape(metric.name) * (arm == study.baseline), escape(arm), len(scores), _spread(scores)]
             if comparison := effects.get((arm, metric)):
-                _, mean, low, high, *_ = comparison.effect
+                _, mean, low, high, *_ = effect = comparison.effect
+                if comparison.verdict:  # the interval on which that rests
+                    low, high = effect.joint_low, effect.joint_high
                 interval = "" if math.isnan(low) else f"$[{low:+.3f}, {high:+.3f}]$"
                 said = comparison.verdict or ""
                 said += " (exploratory)" * (comparison.kind == "exploratory")

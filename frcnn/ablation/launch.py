@@ -10,11 +10,13 @@ from contextlib import closing
 from pathlib import Path
 from typing import NamedTuple
 
-from frcnn.ablation.devices import least_busy, share_of_machine, visible_gpus
+from frcnn.ablation.devices import least_busy, share_of_machine
+from frcnn.ablation.machines import other_kind
 from frcnn.ablation.progress import Progress
 from frcnn.ablation.results import due_evaluations, status_of
 from frcnn.ablation.study import Trial
 from frcnn.errors import StoppedError
+from frcnn.machine.hardware import machine_kind, visible_gpus
 from frcnn.machine.signals import deferred_signals
 from frcnn.runs.folder import RunFolder
 from frcnn.settings.data import LOCATION_FIELDS
@@ -27,15 +29,30 @@ class Ended(NamedTuple):
     failure: str | None  # where to look, and the last thing that it said
 
 
+class Launch(NamedTuple):
+    """How runs are started, here or on another machine."""
+
+    jobs: int  # at a time
+    pool_machines: bool
+    folder: str  # the caller's working folder
+    modules: str  # and its import path: a trainer must find the very modules that the caller would
+
+    @classmethod
+    def as_here(cls, jobs: int = 1, pool_machines: bool = False) -> "Launch":
+        modules = os.pathsep.join(str(Path(entry).absolute()) for entry in sys.path)
+        return cls(jobs, pool_machines, str(Path.cwd()), modules)
+
+
 class _Running(NamedTuple):
     trial: Trial
     gpus: list[str]
 
 
-def run_trials(trials: Sequence[Trial], out: Path, jobs: int) -> Generator[Ended, None, None]:
-    """Run `jobs` at a time, and yield each as it ends. Closing the generator stops those that are running."""
+def run_trials(trials: Sequence[Trial], out: Path, launch: Launch) -> Generator[Ended, None, None]:
+    """Yields each as it ends. Closing the generator stops those that are running."""
     if not trials:
         return
+    jobs, kind = launch.jobs, machine_kind()
     waiting, gpus = list(trials), visible_gpus() if jobs > 1 else []
     running: dict[subprocess.Popen, _Running] = {}
     with deferred_signals() as signals, closing(Progress(trials, out)) as progress:
@@ -46,11 +63,15 @@ def run_trials(trials: Sequence[Trial], out: Path, jobs: int) -> Generator[Ended
                     if len(running) < jobs
                     else None
                 )
-                if trial:
+                if trial and not launch.pool_machines and (refusal := other_kind(trial, out, kind)):
+                    waiting.remove(trial)
+                    progress.ended(trial, "refused", (each.trial for each in running.values()))
+                    yield Ended(trial, refusal)
+                elif trial:
                     waiting.remove(trial)
                     in_use = [gpu for each in running.values() for gpu in each.gpus]
                     own = least_busy(gpus, in_use, trial.config.train.devices)
-                    running[_start(trial, out, jobs, own)] = _Running(trial, own)
+                    running[_start(trial, out, launch, own)] = _Running(trial, own)
                 elif not running:
                     trial = waiting.pop(0)
                     needed = _awaited(trial, out)[0]
@@ -86,12 +107,11 @@ def _was_put_off(trial: Trial, out: Path) -> bool:
     return trial.folder(out).status == "finished" and any(each.links for each in due_evaluations(trial, out))
 
 
-def _start(trial: Trial, out: Path, jobs: int, gpus: list[str]) -> subprocess.Popen:
+def _start(trial: Trial, out: Path, launch: Launch, gpus: list[str]) -> subprocess.Popen:
     folder = trial.folder(out)
-    # The trainer must find the very modules that the caller would: its own rules and methods, and frcnn.
-    environment = os.environ | {"PYTHONPATH": os.pathsep.join(str(Path(p).absolute()) for p in sys.path)}
-    if jobs > 1:
-        environment |= share_of_machine(jobs, gpus)
+    environment = os.environ | {"PYTHONPATH": launch.modules}
+    if launch.jobs > 1:
+        environment |= share_of_machine(launch.jobs, gpus)
     evaluations = [
         {
             "split": each.split,
@@ -105,11 +125,17 @@ def _start(trial: Trial, out: Path, jobs: int, gpus: list[str]) -> subprocess.Po
         if all(other.path == folder.path for other in trial.unfinished(each.links, out))
     ]
     command = [*WORKER, str(folder), json.dumps(evaluations, default=str)]
-    with folder.prepare(trial.config, shares_its_machine=jobs > 1) as output:
+    with folder.prepare(trial.config, shares_its_machine=launch.jobs > 1) as output:
         # In a group of its own, so that Ctrl-C reaches it once, through us. Nothing is sent down the pipe:
         # the system closes it however this process ends, and the worker then stops.
         return subprocess.Popen(
-            command, env=environment, stdin=subprocess.PIPE, stdout=output, stderr=output, process_group=0
+            command,
+            cwd=launch.folder,
+            env=environment,
+            stdin=subprocess.PIPE,
+            stdout=output,
+            stderr=output,
+            process_group=0,
         )
 
 

@@ -1,7 +1,7 @@
 """A metric as a study file names it, and its value in an evaluation."""
 
 import re
-from collections.abc import Collection
+from collections.abc import Collection, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -9,11 +9,12 @@ import numpy as np
 from frcnn.data.records import Split
 from frcnn.detections import Detections
 from frcnn.errors import InputError
+from frcnn.evaluation.evidence import Evidence
 from frcnn.evaluation.mistakes import ERRORS
 from frcnn.evaluation.proposal_recall import LIMITS, proposal_coverage
 from frcnn.evaluation.records import results_of, truth_of
 from frcnn.evaluation.report import Metrics, score
-from frcnn.evaluation.resampling import COCO_METRICS, Evidence, Scores, Weights, coco_scores, proposal_scores
+from frcnn.evaluation.resampling import COCO_METRICS, CocoDraws, Scores, Weights, proposal_scores
 
 EVALUATION_NAME = r"[A-Za-z0-9][A-Za-z0-9_-]*"
 
@@ -72,32 +73,32 @@ def stated_value(metric: Metric, metrics: Metrics) -> float | None:
     return value
 
 
-def computed_value(metric: Metric, evidence: Evidence | None) -> float | None:
-    """For those that metrics.json leaves out, such as one size of one class."""
-    if evidence is None:
-        return None
-    scores = resampled(metric, evidence, np.ones((len(evidence.truth.images), 1), np.int32))
-    return None if scores is None or np.isnan(scores[0]) else float(scores[0])
+def can_be_resampled(metric: Metric) -> bool:
+    return metric.path[-1] in COCO_METRICS or metric.path[0] in ("proposal_recall", "proposal_AR")
 
 
-def resampled(metric: Metric, evidence: Evidence, weights: Weights) -> Scores | None:
-    """The metric on each draw of the images; None if it cannot be had from this evidence."""
-    first, last = metric.path[0], metric.path[-1]
-    if last in COCO_METRICS:
-        return coco_scores(evidence, last, weights, metric.path[1] if first == "per_class" else None)
-    if first in ("proposal_recall", "proposal_AR") and evidence.coverage:
-        return proposal_scores(evidence.coverage, first, int(last), weights)
-    return None
+def resampled(metrics: Sequence[Metric], evidence: Evidence, weights: Weights) -> list[Scores | None]:
+    """Each metric on each draw of the images; None if it cannot be had from this evidence."""
+    scorer, found = CocoDraws(evidence, weights), []
+    for metric in metrics:
+        first, last, scores = metric.path[0], metric.path[-1], None
+        if last in COCO_METRICS:
+            scores = scorer.scores(last, metric.path[1] if first == "per_class" else None)
+        elif can_be_resampled(metric) and evidence.coverage:
+            scores = proposal_scores(evidence.coverage, first, int(last), weights)
+        found.append(scores)
+    return found
 
 
-def check_defined(metrics: Collection[Metric], split: Split) -> None:
+def check_defined(metrics: Sequence[Metric], split: Split) -> None:
     """Before anything is trained: refuse a metric that no detector would get on this split."""
     boxes = [np.zeros((0, 4), np.float32)] * len(split.examples)
     nothing = [Detections(none, np.zeros(0, np.float32), np.zeros(0, np.int64), []) for none in boxes]
     stated = score(split, nothing, boxes)
     evidence = Evidence(truth_of(split), results_of(split, nothing), proposal_coverage(split.examples, boxes))
-    for metric in metrics:
-        if stated_value(metric, stated) is None and computed_value(metric, evidence) is None:
+    computed = resampled(metrics, evidence, np.ones((len(split.examples), 1), np.int32))
+    for metric, scores in zip(metrics, computed, strict=True):
+        if stated_value(metric, stated) is None and (scores is None or np.isnan(scores[0])):
             names = [name for name, row in stated["per_class"].items() if row["boxes"]]
             raise InputError(
                 f"the metric {metric.name} is undefined on the split '{split.name}', "

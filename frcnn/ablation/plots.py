@@ -37,7 +37,9 @@ def effects_figure(study: Study, results: Sequence[Result], comparisons: Sequenc
         right.axvspan(-study.margin, study.margin, color="0.92", zorder=0)
         label += f"; the margin of ±{study.margin:g} is grey"
     _rows(left, arms)
-    title = figure.suptitle(f"{_short(study.name)}: each seed, the mean, and its 95% interval", fontsize=11)
+    title = figure.suptitle(
+        f"{_short(study.name)}: each seed, the mean, its 95% interval, and thinly the joint one", fontsize=11
+    )
     show_literally([title, left.set_xlabel(_short(metric.name)), right.set_xlabel(label)])
     return figure
 
@@ -82,6 +84,7 @@ def _differences(axes: Axes, study: Study, comparisons: Sequence[Comparison], ar
     axes.axvline(0, color="black", linewidth=0.8)
     for each in comparisons:
         row, colour, effect = arms.index(each.arm), arm_colour(study, each.arm), each.effect
+        axes.plot([effect.joint_low, effect.joint_high], [row, row], color=colour, linewidth=0.8)
         axes.plot([effect.low, effect.high], [row, row], color=colour, linewidth=2.5)
         axes.plot(effect.mean, row, "D", color=colour)
         _seeds(axes, effect.differences.tolist(), row, colour)

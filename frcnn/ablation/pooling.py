@@ -1,6 +1,5 @@
 """Refusing to pool runs that differ in more than their arm and their seed."""
 
-import math
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import replace
 from pathlib import Path
@@ -86,7 +85,7 @@ def recorded(started: Started, out: Path) -> list[Seen]:
         where = f"in {run}"
         # Code that failed before it saved anything can be mended.
         sightings += (run.inputs if run.has_work else Inputs(run.inputs.data)).seen(where, trial.config)
-        sightings += [_frcnn(start["code"], where) for start in _lasting_starts(run) if "code" in start]
+        sightings += [_frcnn(start["code"], where) for start in run.lasting_starts() if "code" in start]
         for evaluation in trial.evaluations:
             if record := evaluation_record(trial, evaluation, out):
                 sightings.append(_split_of(evaluation, record["data"], where))
@@ -196,10 +195,3 @@ def _frcnn(digest: str, where: str, evaluation: Evaluation | None = None) -> See
     return Seen(
         "code", f"frcnn, for the evaluation {evaluation.name}," if evaluation else "frcnn", digest, where
     )
-
-
-def _lasting_starts(run: Run) -> Iterator[dict[str, Any]]:
-    """Not those that saved nothing."""
-    steps = [start.get("step", 0) for start in run.starts]
-    steps.append(run.checkpoints.last_step() if run.status == "incomplete" else math.inf)
-    return (start for number, start in enumerate(run.starts) if steps[number + 1] > steps[number])

@@ -1,20 +1,23 @@
 """A study's tables and plots."""
 
 import csv
+import hashlib
 import io
 import json
 import math
 import re
 from collections.abc import Iterable, Sequence
+from itertools import chain, count
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 
-from frcnn.ablation.comparisons import Comparison, compare
+from frcnn.ablation.comparisons import Comparison
 from frcnn.ablation.curves import training_figure
 from frcnn.ablation.latex import latex_table
 from frcnn.ablation.links import as_written
+from frcnn.ablation.memo import Memo
 from frcnn.ablation.plots import effects_figure, save_figure, secondary_figure
 from frcnn.ablation.results import Result, scores_by_seed
 from frcnn.ablation.statistics import MIN_SEEDS, POWER
@@ -29,32 +32,63 @@ REPORT_FILES = (
 )
 
 
-class Report(NamedTuple):
-    text: str
-    comparisons: list[Comparison]
+def report_folder(study: Study, out: Path, has_a_name: bool, other_baseline: bool) -> Path:
+    """`out`, unless another study's report is there. A study from a dict is known by what it compares."""
+
+    def is_free(folder: Path) -> bool:
+        if not (folder / "report.md").exists():
+            return True
+        title = (folder / "report.md").read_text(encoding="utf-8", errors="replace").partition("\n")[0]
+        if has_a_name or not (folder / "effects.csv").exists():
+            return title == _title(study) or not title.startswith("# Study ")  # which `claim` will refuse
+        rows = csv.DictReader((folder / "effects.csv").read_text(encoding="utf-8").splitlines())
+        return title == _title(study) and {row.get("arm") for row in rows} <= set(list(study.arms)[1:])
+
+    name = re.sub(r"[^\w-]+", "_", study.name)[:100] + (
+        f"-against-{study.baseline}" if other_baseline else ""
+    )
+    beside = (out / "reports" / (name if number == 1 else f"{name}-{number}") for number in count(1))
+    return next(filter(is_free, beside if other_baseline else chain([out], beside)))
 
 
-def write_report(study: Study, results: Sequence[Result], pooled: Sequence[str], out: Path) -> Report:
-    """Write REPORT_FILES. `pooled` names the code of which the runs had several versions."""
+def write_report(
+    study: Study,
+    results: Sequence[Result],
+    comparisons: Sequence[Comparison],
+    pooled: Sequence[str],
+    out: Path,
+    memo: Memo,
+) -> str:
+    """Write REPORT_FILES. `pooled` names the code, and the machines, of which the runs had several."""
     write_rows([result.row() for result in results], out / "results.csv")
-    comparisons = compare(study, results, out)
     write_rows([comparison.row() for comparison in comparisons], out / "effects.csv")
     write_text(out / "table.tex", latex_table(study, results, comparisons))
+    text = _markdown(study, results, comparisons, pooled)
+    # Drawing takes longer than all the rest, once the memo has the runs.
+    shown = text, [each.row() for each in comparisons], [(each.row(), each.log.curves) for each in results]
+    digest = hashlib.sha256(repr(shown).encode()).hexdigest()
+    files = [out / f"{name}.{kind}" for name in _FIGURES for kind in ("png", "pdf")]
+    if memo.get("figures", files, lambda: None) != digest:
+        _draw(study, results, comparisons, out)
+        memo.put("figures", files, digest)
+    links = [
+        f"\n![{title}]({name}.png)\n" for name, title in _FIGURES.items() if (out / f"{name}.png").exists()
+    ]
+    write_text(out / "report.md", text + "".join(links))
+    return text
+
+
+def _draw(study: Study, results: Sequence[Result], comparisons: Sequence[Comparison], out: Path) -> None:
     figures = {
         "effects": effects_figure(study, results, comparisons),
         "secondary": secondary_figure(study, comparisons),
-        "training": training_figure(study, out),
+        "training": training_figure(study, results),
     }
-    links = ""
     for name, figure in figures.items():
         for path in (out / f"{name}.png", out / f"{name}.pdf"):
             path.unlink(missing_ok=True)
             if figure:
                 save_figure(figure, path)
-        links += f"\n![{_FIGURES[name]}]({name}.png)\n" * bool(figure)
-    text = _markdown(study, results, comparisons, pooled)
-    write_text(out / "report.md", text + links)
-    return Report(text, comparisons)
 
 
 def write_rows(rows: Sequence[dict[str, Any]], path: Path) -> None:
@@ -66,15 +100,22 @@ def write_rows(rows: Sequence[dict[str, Any]], path: Path) -> None:
     write_text(path, text.getvalue())
 
 
+def _title(study: Study) -> str:
+    return f"# Study {_code(study.name)}"
+
+
 def _markdown(
     study: Study, results: Sequence[Result], comparisons: Sequence[Comparison], pooled: Sequence[str]
 ) -> str:
     incomplete = sum(result.status == "incomplete" for result in results)
-    paragraphs = [f"# Study {_code(study.name)}"]
+    paragraphs = [_title(study)]
     if incomplete:
         paragraphs += [f"**{incomplete} of {len(results)} runs have not ended, so this is provisional.**"]
     if pooled:
-        paragraphs += ["**Several versions of the code are pooled:**", _listed(map(_code, pooled))]
+        paragraphs += [
+            "**Several versions of the code, or kinds of machine, are pooled:**",
+            _listed(map(_code, pooled)),
+        ]
     paragraphs += _primary(study, [each for each in comparisons if each.kind != "secondary"])
     paragraphs += _secondary([each for each in comparisons if each.kind == "secondary"])
     paragraphs += _arms(study, results)
@@ -92,20 +133,28 @@ def _markdown(
 
 def _primary(study: Study, comparisons: Sequence[Comparison]) -> list[str]:
     metric = study.metrics[0]
-    titles = ["Arm", "Comparison", *_EFFECT_TITLES, "Smallest detectable", "Verdict"]
+    titles = ["Arm", "Comparison", *_EFFECT_TITLES, "Joint interval", "Smallest detectable", "Verdict"]
     rows = [
-        [_cell(each.arm), each.kind, *_effect(each), _number(each.effect.detectable, ".4f"), each.verdict]
+        [
+            *(_cell(each.arm), each.kind, *_effect(each)),
+            _interval(each.effect.joint_low, each.effect.joint_high),
+            _number(each.effect.detectable, ".4f"),
+            each.verdict,
+        ]
         for each in comparisons
     ]
     method = (
         "Runs are paired by seed. An interval allows for the luck of what it covers: the seeds, and the "
-        "choice of the scored images. Those of planned comparisons are corrected to hold together; "
-        "exploratory ones are not, and only suggest what to test next. The smallest detectable effect is "
-        f"the one that a study like this would show {POWER:.0%} of the time. "
-        f"A verdict needs at least {MIN_SEEDS} seeds, with all their runs ended. "
+        "choice of the scored images. The joint intervals hold together at 95% over all the arms, and give "
+        "the verdicts. An exploratory comparison's own interval is not corrected, and only suggests what to "
+        "test next. The smallest detectable effect is the one that would get a verdict "
+        f"{POWER:.0%} of the time. A verdict needs at least {MIN_SEEDS} seeds, with all their runs ended. "
     )
+    if any(each.shared for each in comparisons):
+        apart = ", ".join(_code(each.arm) for each in comparisons if not each.shared)
+        method += "The arms share their variance across seeds" + (f", but for {apart}. " if apart else ". ")
     if study.margin:
-        method += f"An arm is equivalent if its whole interval lies within ±{study.margin:g}. "
+        method += f"An arm is equivalent if its joint interval lies within ±{study.margin:g}. "
     method += "Lower is better. " * metric.lower_is_better + f"A diverged run counts as {metric.worst:g}."
     return [f"## {_code(metric.name)} against {_code(study.baseline)}", table(titles, rows, "pipe"), method]
 
@@ -127,7 +176,9 @@ def _arms(study: Study, results: Sequence[Result]) -> list[str]:
         scores = [
             _spread(list(scores_by_seed(runs, arm, metric).values()), ".4f") for metric in study.metrics
         ]
-        clipped = _spread([run.clipped_steps for run in finished if run.clipped_steps is not None], ".2f")
+        clipped = _spread(
+            [run.log.clipped_steps for run in finished if run.log.clipped_steps is not None], ".2f"
+        )
         times = _spread([1000 * run.step_seconds for run in finished if run.step_seconds], ".0f")
         diverged = sum(run.status == "diverged" for run in runs)
         rows.append([_cell(arm), len(finished), diverged, *scores, clipped, times])
@@ -151,7 +202,11 @@ def _effect(comparison: Comparison) -> list[object]:
     if math.isnan(effect.low):
         return [*start, "-", "-"]
     covers = "seeds only" if math.isnan(effect.image_error) else "seeds, images"
-    return [*start, f"{effect.low:+.4f} to {effect.high:+.4f}", covers]
+    return [*start, _interval(effect.low, effect.high), covers]
+
+
+def _interval(low: float, high: float) -> str:
+    return "-" if math.isnan(low) else f"{low:+.4f} to {high:+.4f}"
 
 
 def _described(name: str, settings: dict[str, Any]) -> str:

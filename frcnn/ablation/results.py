@@ -1,18 +1,19 @@
 """What each run of a study came to, read from its folder."""
 
 import json
+import math
 from collections.abc import Iterable
 from pathlib import Path
 from typing import Any, NamedTuple
 
-import numpy as np
-
-from frcnn.ablation.metrics import Metric, computed_value, stated_value
+from frcnn.ablation.logs import LogSummary, summary_of
+from frcnn.ablation.memo import Memo
+from frcnn.ablation.metrics import Metric, stated_value
+from frcnn.ablation.redraws import Drawn, redrawn_metrics
 from frcnn.ablation.study import Evaluation, Study, Trial
 from frcnn.errors import InputError
-from frcnn.evaluation.resampling import read_evidence
+from frcnn.evaluation.report import Metrics
 from frcnn.runs.continuation import FREE_SETTINGS
-from frcnn.runs.evaluations import EvaluationFolder
 from frcnn.settings.config import Flat
 
 # The columns that every results.csv has, from the evaluation that ends training.
@@ -28,16 +29,20 @@ class Result(NamedTuple):
     trial: Trial
     status: str  # finished, diverged or incomplete
     scores: dict[Metric, float | None]  # all None unless it has finished
-    step_seconds: float | None  # the median
-    clipped_steps: float | None  # the share on which train.clip_norm acted
-    steps: int
+    drawn: dict[Metric, Drawn]  # those of the study's metrics whose evidence is there
+    log: LogSummary
+    step_seconds: float | None  # unless it shared its machine
 
     def row(self) -> dict[str, Any]:
         """Its line of results.csv."""
         return (
             {"arm": self.trial.arm, "seed": self.trial.seed, "status": self.status}
             | {column: self.scores[metric] for column, metric in _COLUMNS.items()}
-            | {"step_seconds": self.step_seconds, "clipped_steps": self.clipped_steps, "steps": self.steps}
+            | {
+                "step_seconds": self.step_seconds,
+                "clipped_steps": self.log.clipped_steps,
+                "steps": self.log.steps,
+            }
             | {metric.name: score for metric, score in self.scores.items() if metric not in _COLUMNS.values()}
         )
 
@@ -62,20 +67,25 @@ def evaluation_record(trial: Trial, evaluation: Evaluation, out: Path) -> dict[s
     )
 
 
-def read_result(study: Study, trial: Trial, out: Path) -> Result:
-    status, log = status_of(trial, out), trial.folder(out).log()
+def read_result(study: Study, trial: Trial, out: Path, memo: Memo) -> Result:
+    status, folder = status_of(trial, out), trial.folder(out)
     scores: dict[Metric, float | None] = dict.fromkeys([*_COLUMNS.values(), *study.metrics])
+    drawn: dict[Metric, Drawn] = {}
     if status == "finished":
-        scores = {metric: _score(metric, trial.evaluation(out, metric.evaluation)) for metric in scores}
+        for name in dict.fromkeys(metric.evaluation for metric in scores):
+            evaluation = trial.evaluation(out, name)
+            stated = evaluation.metrics()
+            drawn |= redrawn_metrics(
+                evaluation.path, [m for m in study.metrics if m.evaluation == name], memo
+            )
+            scores |= {m: _score(m, stated, drawn.get(m)) for m in scores if m.evaluation == name}
         if scores[study.metrics[0]] is None:
             raise InputError(
                 f"{trial.folder(out)} has no {study.metrics[0].name}. "
                 "Its split has no objects of that kind, or it was scored before frcnn had that metric"
             )
-    alone = log and not trial.folder(out).shared_its_machine
-    seconds = float(np.median([line["seconds"] for line in log])) if alone else None
-    clipped = float(np.mean([line["gradient_clipped"] for line in log])) if log else None
-    return Result(trial, status, scores, seconds, clipped, log[-1]["step"] if log else 0)
+    log = summary_of(folder, trial.config.train.steps, memo)
+    return Result(trial, status, scores, drawn, log, None if folder.shared_its_machine else log.step_seconds)
 
 
 def scores_by_seed(results: Iterable[Result], arm: str, metric: Metric) -> dict[int, float]:
@@ -88,9 +98,10 @@ def scores_by_seed(results: Iterable[Result], arm: str, metric: Metric) -> dict[
     return {seed: score for seed, score in scores.items() if score is not None}
 
 
-def _score(metric: Metric, folder: EvaluationFolder) -> float | None:
-    stated = stated_value(metric, folder.metrics())
-    return computed_value(metric, read_evidence(folder.path)) if stated is None else stated
+def _score(metric: Metric, metrics: Metrics, drawn: Drawn | None) -> float | None:
+    """metrics.json leaves some out, such as one size of one class."""
+    stated = stated_value(metric, metrics)
+    return drawn.whole if stated is None and drawn and not math.isnan(drawn.whole) else stated
 
 
 def _decisive(settings: Flat) -> str:

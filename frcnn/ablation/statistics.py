@@ -1,17 +1,20 @@
 """Paired differences between an arm and the baseline, with an interval that covers seeds and images."""
 
 import math
+from collections.abc import Sequence
 from functools import cache
 from typing import NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
-from scipy import optimize, stats
+from scipy import special
+
+from frcnn.ablation.variance import Spread
 
 ALPHA = 0.05
+PLANNED_SHARE = 0.8
 POWER = 0.8
 MIN_SEEDS = 5  # with fewer, an interval rests on the seeds' being normal, which they cannot show
-DRAWS = 500  # of the images; they give the standard error to 3%
 
 
 class Effect(NamedTuple):
@@ -24,6 +27,10 @@ class Effect(NamedTuple):
     detectable: float = math.nan  # the smallest true effect that a study this noisy would show with POWER
     seed_error: float = math.nan  # the standard error that more seeds would shrink
     image_error: float = math.nan  # and that which only more images would
+    joint_low: float = (
+        math.nan
+    )  # the interval that holds together with the other arms', and gives the verdict
+    joint_high: float = math.nan
 
 
 class Redrawn(NamedTuple):
@@ -33,32 +40,76 @@ class Redrawn(NamedTuple):
     images: int
 
 
-def paired_effect(differences: NDArray[np.float64], redrawn: Redrawn | None, comparisons: int = 1) -> Effect:
-    """The interval is widened by Bonferroni's rule, so that all `comparisons` hold together at 95%.
+def draws_for(images: int) -> int:
+    """500 give the images' standard error to 3%. For a large split, where it is small, 200 give it to 5%."""
+    return 500 if images <= 2000 else 200
+
+
+def joint_level(is_planned: bool, planned: int, exploratory: int) -> float:
+    """One comparison's part of ALPHA, by Bonferroni's rule. The planned ones get most of it."""
+    if not (planned and exploratory):
+        return ALPHA / (planned + exploratory)
+    share = max(PLANNED_SHARE, planned / (planned + exploratory))
+    return ALPHA * (share / planned if is_planned else (1 - share) / exploratory)
+
+
+def paired_effect(
+    differences: NDArray[np.float64],
+    redrawn: Redrawn | None,
+    shared: Spread | None = None,
+    alpha: float = ALPHA,
+    joint_alpha: float = ALPHA,
+) -> Effect:
+    """Without a `shared` variance across seeds, that of the differences is used.
 
     A bootstrap over both seeds and images has a variance of two parts. That of the seeds has a closed form,
     and that of the images is drawn. Taking them apart avoids two faults of the plain bootstrap: it takes a
     few seeds' spread as known, and it counts three times the noise of one run on one image.
     """
-    pairs, alpha = len(differences), ALPHA / comparisons
+    pairs = len(differences)
     if pairs < 2:
         return Effect(differences, float(differences[0]) if pairs else math.nan)
-    mean, seed_error = float(differences.mean()), float(differences.std(ddof=1) / math.sqrt(pairs))
-    parts, image_error = [seed_error * _multiples(pairs, alpha)], math.nan
+    mean, spread = float(differences.mean()), shared or Spread(float(differences.var(ddof=1)), pairs - 1)
+    seed_error, image_error = math.sqrt(spread.variance / pairs), math.nan
+    parts = [(seed_error, spread.freedom)]
     if redrawn and not math.isnan(image_error := _image_error(redrawn)):
-        parts.append(image_error * _multiples(redrawn.images, alpha))
-    # Each part has its own Student's t (Banerjee's rule), so the whole is never narrower than either.
-    half, detectable = np.linalg.norm(parts, axis=0).tolist()
-    return Effect(differences, mean, mean - half, mean + half, detectable, seed_error, image_error)
+        parts.append((image_error, redrawn.images - 1))
+    half, _ = widths(parts, alpha)
+    joint, detectable = widths(parts, joint_alpha)
+    return Effect(
+        differences,
+        mean,
+        mean - half,
+        mean + half,
+        detectable,
+        seed_error,
+        image_error,
+        mean - joint,
+        mean + joint,
+    )
 
 
-def verdict(effect: Effect, margin: float | None = None, lower_is_better: bool = False) -> str:
+def widths(parts: Sequence[tuple[float, int]], alpha: float) -> tuple[float, float]:
+    """Half the interval, and the effect that would show with POWER, from standard errors and their freedom.
+
+    Each part has its own Student's t (Banerjee's rule), so the whole is never narrower than either.
+    """
+    half, detectable = np.linalg.norm(
+        [error * _multiples(freedom, alpha) for error, freedom in parts], axis=0
+    )
+    return float(half), float(detectable)
+
+
+def verdict(
+    effect: Effect, margin: float | None = None, lower_is_better: bool = False, diverged: bool = False
+) -> str:
+    """Where a run has `diverged`, a difference near 0 is no sign that the arms are alike."""
     if len(effect.differences) < MIN_SEEDS:
         return "too few seeds"
-    if margin and -margin < effect.low and effect.high < margin:
-        return "equivalent"
-    if effect.low <= 0 <= effect.high:
-        return "no detectable difference"
+    if margin and -margin < effect.joint_low and effect.joint_high < margin:
+        return "diverged" if diverged else "equivalent"
+    if effect.joint_low <= 0 <= effect.joint_high:
+        return "diverged" if diverged else "no detectable difference"
     return "better" if (effect.mean > 0) != lower_is_better else "worse"
 
 
@@ -72,10 +123,7 @@ def _image_error(redrawn: Redrawn) -> float:
 
 
 @cache
-def _multiples(samples: int, alpha: float) -> NDArray[np.float64]:
+def _multiples(freedom: int, alpha: float) -> NDArray[np.float64]:
     """In standard errors: half the interval, and the effect that would show with POWER."""
-    critical = stats.t.ppf(1 - alpha / 2, samples - 1)
-    shift = optimize.brentq(
-        lambda shift: stats.nct.sf(critical, samples - 1, shift) - POWER, 0, 2 * critical + 2
-    )
-    return np.array([critical, shift])
+    critical = -special.stdtrit(freedom, alpha / 2)
+    return np.array([critical, special.nctdtrinc(freedom, 1 - POWER, critical)])

@@ -128,20 +128,22 @@ class Study(NamedTuple):
     def baseline(self) -> str:
         return next(iter(self.arms))
 
+    @property
+    def seeds(self) -> list[int]:
+        return list(dict.fromkeys(trial.seed for trial in self.trials))
+
     def shard(self, index: int, count: int) -> list[Trial]:
-        """Runs that need one another are in the same one."""
-        group = {arm: arm for arm in self.arms}
-        for trial in self.trials[: len(self.arms)]:
-            for links in (trial.links, *(each.links for each in trial.evaluations)):
-                for arm in links.values():
-                    old, new = group[trial.arm], group[arm]
-                    group = {key: new if value == old else value for key, value in group.items()}
-        numbers: dict[tuple[int, str], int] = {}
-        return [
-            trial
-            for trial in self.trials
-            if numbers.setdefault((trial.seed, group[trial.arm]), len(numbers)) % count == index
-        ]
+        """Whole seeds. With a machine for each arm, the machines' differences would pass for the arms'."""
+        seeds = set(self.seeds[index::count])
+        return [trial for trial in self.trials if trial.seed in seeds]
+
+    def against(self, baseline: str) -> "Study":
+        """Comparisons with another baseline than the study's own were not planned."""
+        if baseline not in self.arms:
+            raise InputError(f"--baseline {baseline} is not one of the arms {', '.join(self.arms)}")
+        if baseline == self.baseline:
+            return self
+        return self._replace(arms={baseline: self.arms[baseline]} | self.arms, planned=())
 
 
 def load_study(

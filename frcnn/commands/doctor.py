@@ -1,6 +1,5 @@
 """`frcnn doctor`: what is installed, and what can run here."""
 
-import os
 import platform
 from collections.abc import Iterable
 from importlib.metadata import PackageNotFoundError, version
@@ -8,6 +7,7 @@ from importlib.metadata import PackageNotFoundError, version
 import click
 
 from frcnn.errors import InputError
+from frcnn.machine import hardware
 from frcnn.machine.gpus import library_clash, why_unused
 from frcnn.machine.requirements import unmet_requirements
 from frcnn.machine.runtime import start_tensorflow
@@ -49,7 +49,7 @@ def _versions() -> Lines:
 def _devices() -> Lines:
     import tensorflow as tf
 
-    cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count()
+    cores = hardware.cores()
     yield "CPU", f"{platform.machine()}, {cores} cores"
     gpus = tf.config.list_physical_devices("GPU")
     for number, gpu in enumerate(gpus):

@@ -1,6 +1,5 @@
 """From annotations to a split: clip the boxes, and make sure that the images decode."""
 
-import os
 from collections.abc import Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
@@ -14,6 +13,7 @@ from frcnn.data.images import check_size, decode
 from frcnn.data.records import Example, PixelRange, Split
 from frcnn.data.tones import common_range, robust_range, scale_of
 from frcnn.errors import InputError
+from frcnn.machine.hardware import cores
 from frcnn.settings.data import DataSettings
 
 DECODE_LIMIT = 2000  # a split with more images has only their headers read before training
@@ -103,7 +103,7 @@ def _decode(split: Split, decode_all: bool) -> tuple[list[str], list[PixelRange]
         )
         examples = [example for example in examples if example.name.lower().endswith(_MAY_BE_DEEP)]
         examples = examples[:: len(examples) // _SAMPLE + 1]
-    with ThreadPoolExecutor(min(os.cpu_count() or 1, 8)) as pool:
+    with ThreadPoolExecutor(min(cores(), 8)) as pool:
         found = list(
             tqdm(pool.map(_range, examples), "Decoding", len(examples), leave=False, disable=None, delay=2)
         )

@@ -60,9 +60,14 @@ def header_of(image: PIL.Image.Image, path: Path) -> Header:
 def opened(path: Path) -> Iterator[PIL.Image.Image]:
     """What Pillow raises inside the block is put in the user's terms too."""
     source = io.BytesIO(embedded_image(path)) if holds_its_image(path) else path
+    with in_users_terms(path), PIL.Image.open(source) as image:
+        yield image
+
+
+@contextmanager
+def in_users_terms(path: Path) -> Iterator[None]:
     try:
-        with PIL.Image.open(source) as image:
-            yield image
+        yield
     except InputError:
         raise
     except PIL.Image.DecompressionBombError:

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 from pathlib import Path
+from typing import NamedTuple
 
 import cv2
 import numpy as np
@@ -9,7 +10,7 @@ import PIL.Image
 import PIL.ImageSequence
 
 from frcnn.data.files import check_length, read_bytes, sample_digest
-from frcnn.data.headers import Header, embedded_image, header_of, holds_its_image, opened
+from frcnn.data.headers import Header, embedded_image, header_of, holds_its_image, in_users_terms, opened
 from frcnn.data.jpeg import decode_unended
 from frcnn.data.records import Example, Image, Scale
 from frcnn.data.tones import on_a_ground, to_8_bits
@@ -30,12 +31,26 @@ def read_image(path: Path | str, *, upright: bool = True, scale: Scale = None) -
     return to_8_bits(decode(Path(path), upright), scale)
 
 
-def read_frames(path: Path, scale: Scale) -> Iterator[tuple[Image, float]]:
-    """Each page of a TIFF, or frame of an animation, with the seconds for which it is shown."""
+def read_frames(path: Path, scale: Scale) -> Iterator["Page"]:
+    """Each page of a TIFF, or frame of an animation. One serves until the next is taken."""
     with opened(path) as image:
-        check_length(path, MAX_BYTES)
         for frame in PIL.ImageSequence.Iterator(image):
-            yield to_8_bits(_decoded(frame, path, True), scale), frame.info.get("duration", 0) / 1000
+            yield Page(frame, path, scale)
+
+
+class Page(NamedTuple):
+    source: PIL.Image.Image
+    path: Path
+    scale: Scale
+
+    def decode(self) -> Image:
+        with in_users_terms(self.path):
+            return to_8_bits(_decoded(self.source, self.path, True), self.scale)
+
+    @property
+    def seconds(self) -> float:
+        """For which it is shown. WebP tells that once it is decoded."""
+        return self.source.info.get("duration", 0) / 1000
 
 
 def decode(path: Path, upright: bool = True) -> np.ndarray:
@@ -49,13 +64,18 @@ def _decoded(image: PIL.Image.Image, path: Path, upright: bool) -> np.ndarray:
     check_length(path, MAX_BYTES)
     # Only some builds of OpenCV decode AVIF, and none puts an animation's frames together as Pillow does.
     needs_pillow = header.kind == "AVIF" or (header.has_more and header.kind != "TIFF")
+    is_deep = any(
+        ";16" in str(tile.args) for tile in getattr(image, "tile", ())
+    )  # Pillow keeps the top 8 bits
     rgba = np.asarray(image.convert("RGBA")) if needs_pillow or header.has_alpha else None
-    if rgba is not None and rgba[..., 3].min() < 255:
-        rgb = on_a_ground(rgba)
-    elif rgba is not None and needs_pillow:
-        rgb = rgba[..., :3]
+    # Some writers leave the fourth byte unset.
+    is_transparent = rgba is not None and rgba[..., 3].any() and rgba[..., 3].min() < 255
+    if rgba is not None and (needs_pillow or (is_transparent and not is_deep)):
+        rgb = on_a_ground(rgba) if is_transparent else rgba[..., :3]
     else:
         rgb = _by_opencv(path, header, image.tell())
+        if rgba is not None and is_transparent:
+            rgb[rgba[..., 3] < 128] = np.iinfo(rgb.dtype).max  # white on any scale, and part of no range
     if header.kind == "TIFF":  # which both libraries turn, whatever they are told
         return rgb if upright else _as_stored(rgb, header.orientation)
     return _turned(rgb, header.orientation if upright else 1)

@@ -1,6 +1,6 @@
 """What each file that `detect` is given holds. None is passed over in silence."""
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import suppress
 from pathlib import Path
 from typing import Literal, NamedTuple
@@ -9,7 +9,7 @@ from frcnn.data.files import abridged, walk
 from frcnn.data.headers import opened, read_header
 from frcnn.data.images import SUFFIXES, read_frames
 from frcnn.data.records import Scale
-from frcnn.data.video import Frame, open_video
+from frcnn.data.video import MOTION_JPEG, Frame, open_video
 from frcnn.errors import InputError
 
 ANIMATION_PERIOD = 0.1  # for which a browser shows a frame that states no time
@@ -27,11 +27,8 @@ class Medium(NamedTuple):
     pages: int = 1
 
 
-def find_media(paths: Iterable[Path], apart: Path) -> tuple[list[Medium], list[Path]]:
-    """The given files and what is under the given folders, each once; and the other files there.
-
-    The folder `apart` is not looked in.
-    """
+def find_media(paths: Iterable[Path], is_output: Callable[[Path], bool]) -> tuple[list[Medium], list[Path]]:
+    """The given files and what is under the given folders, each once; and the other files there."""
     media: dict[Path, Medium] = {}
     others: dict[Path, None] = {}
     for path in paths:
@@ -40,9 +37,7 @@ def find_media(paths: Iterable[Path], apart: Path) -> tuple[list[Medium], list[P
         if not path.is_dir():
             media[path] = _medium(path) or Medium(path, "image")  # whose reader will say what is wrong
             continue
-        files = list(walk(path))
-        if not path.resolve().is_relative_to(apart.resolve()):
-            files = [file for file in files if not file.parent.resolve().is_relative_to(apart.resolve())]
+        files = [file for file in walk(path) if not is_output(file)]
         inside = {file: _medium(file) for file in files}
         if not any(inside.values()):
             seen = f". It has {abridged([file.name for file in files])}" if files else ""
@@ -66,15 +61,17 @@ def describe_others(files: Iterable[Path]) -> list[str]:
 
 def animation_frames(path: Path, scale: Scale) -> Iterator[Frame]:
     time = 0.0
-    for number, (image, seconds) in enumerate(read_frames(path, scale)):
-        yield Frame(image, number, round(time, 6))
-        time += seconds or ANIMATION_PERIOD
+    for number, page in enumerate(read_frames(path, scale)):
+        yield Frame(page.decode(), number, round(time, 6))
+        time += page.seconds or ANIMATION_PERIOD
 
 
 def _medium(path: Path) -> Medium | None:
     suffix = path.suffix.lower()
     if not path.is_file() or suffix in _TO_CONVERT or suffix == ".json":
         return Medium(path, "image") if suffix in SUFFIXES else None
+    if suffix in MOTION_JPEG:
+        return Medium(path, "video")
     with suppress(InputError):
         header = read_header(path)
         if header.has_more and header.kind == "TIFF":

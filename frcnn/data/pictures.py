@@ -23,6 +23,7 @@ from frcnn.data.files import sample_digest
 from frcnn.data.looks import BITS, SIDE, layout_of, look_of
 from frcnn.data.records import Example, Identity
 from frcnn.disk.files import file_digest
+from frcnn.machine.hardware import cores
 
 # Zeros stand for "not known".
 PICTURE = np.dtype(
@@ -77,7 +78,7 @@ def with_looks(examples: Sequence[Example]) -> list[Example]:
             return example
         return replace(example, identity=example.identity._replace(look=look_of(example)))
 
-    with ThreadPoolExecutor(min(os.cpu_count() or 1, 8)) as pool:
+    with ThreadPoolExecutor(min(cores(), 8)) as pool:
         found = pool.map(looked_at, identified(examples))
         return list(tqdm(found, "Comparing", len(examples), leave=False, disable=None, delay=2))
 

@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 from frcnn.data.files import abridged
 from frcnn.data.formats import Source, explicit_source, find_splits
-from frcnn.data.split_names import UNSPLIT, match_split
+from frcnn.data.split_names import UNSPLIT, is_test_folder, match_split, role
 from frcnn.errors import InputError
 from frcnn.settings.data import DataSettings
 
@@ -58,7 +58,7 @@ def training_source(settings: DataSettings) -> NamedSource:
     splits, name = splits_under_root(settings), settings.train_split
     if name == DataSettings.train_split and match_split(name, splits) is None:
         candidates = [
-            other for other in splits if not match_split("val", [other]) and not match_split("test", [other])
+            other for other in splits if not match_split("val", [other]) and not is_test_folder(role(other))
         ]
         if UNSPLIT in splits or len(candidates) == 1:
             name = UNSPLIT if UNSPLIT in splits else candidates[0]

@@ -21,7 +21,8 @@ def match_split(name: str, names: Collection[str]) -> str | None:
             raise InputError(f"the split '{name}' could be any of {abridged(matches)}: name one in full")
         if matches:
             return matches[0]
-    return None
+    tests = list(filter(is_test_folder, names)) if canonical(name) == "test" else []
+    return tests[0] if len(tests) == 1 else None
 
 
 def role(name: str) -> str:

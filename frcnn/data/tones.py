@@ -61,8 +61,6 @@ def common_range(ranges: Sequence[PixelRange]) -> PixelRange:
 def on_a_ground(rgba: NDArray[np.uint8]) -> Image:
     """On white, as a browser shows it. What is nearly white itself is put on a dark ground."""
     colours, alpha = rgba[..., :3], rgba[..., 3:].astype(np.uint16)
-    if not alpha.any():  # some writers leave the fourth byte unset
-        return np.ascontiguousarray(colours)
     shown = colours * alpha
     brightness = shown.sum(dtype=np.float64) / (3 * alpha.sum(dtype=np.float64))
     shown += (_DARK if brightness > _NEARLY_WHITE else _WHITE) * (255 - alpha)

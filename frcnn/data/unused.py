@@ -38,7 +38,7 @@ def unused_parts(root: Path, splits: Mapping[str, Source], used: Collection[Sour
     if not any(is_test_folder(role(name)) for name in splits) and root.is_dir():
         folders = [path for pattern in ("*/", "[iI]mages/*/") for path in sorted(root.glob(pattern))]
         for folder in folders:
-            if is_test_folder(folder.name):
+            if is_test_folder(folder.name) and folder not in {source.images for source in used}:
                 notes.append(
                     f"{folder.relative_to(root)}/ is taken for test images, and is not a split of its own"
                 )

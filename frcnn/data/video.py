@@ -15,11 +15,13 @@ from frcnn.data.records import Image, Scale
 from frcnn.data.tones import to_8_bits
 from frcnn.errors import InputError
 
+_MOST_LOST = 100_000  # that are listed at one place; a damaged time may be anything
 USUAL_PERIOD = 0.04  # seconds between frames that have no times
 # A playlist could otherwise have FFmpeg open other files, or an address.
 _OPEN_NOTHING_ELSE = {"protocol_whitelist": "none"}
 # FFmpeg also plays text files and still images.
 _NOT_VIDEO_FORMATS = ("tty", "bin", "xbin", "adf", "idf", "image2", "_pipe")
+MOTION_JPEG = (".mjpeg", ".mjpg")  # JPEGs end to end, which begin as any JPEG does
 _PHOTOGRAPH_BRANDS = ("heic", "heix", "heif", "mif1")
 
 
@@ -37,7 +39,11 @@ class Video:
         self._container = av.open(file, "r", container_options=_OPEN_NOTHING_ELSE, metadata_errors="ignore")
         streams = [each for each in self._container.streams.video if not _is_cover(each)]
         is_photograph = self._container.metadata.get("major_brand") in _PHOTOGRAPH_BRANDS
-        if not streams or is_photograph or self._container.format.name.endswith(_NOT_VIDEO_FORMATS):
+        is_still = (
+            self._container.format.name.endswith(_NOT_VIDEO_FORMATS)
+            and path.suffix.lower() not in MOTION_JPEG
+        )
+        if not streams or is_photograph or is_still:
             raise InputError(f"{path}: not a video")
         self._stream = streams[0]
         if self._stream.codec_context is None:
@@ -46,23 +52,34 @@ class Video:
         rate = self._stream.guessed_rate
         self.period = float(1 / rate) if rate and rate < 1000 else USUAL_PERIOD
         self.length = self._stream.frames  # 0 if it is not stated
-        self.faults: list[str] = []
+        self.faults = (
+            [f"{path} has {len(streams)} video streams. Only the first is read"] if streams[1:] else []
+        )
+        self._lost: list[int] = []
+        self._damage = self._was_damaged = False  # since the last key frame, and at all
 
     def frames(self, scale: Scale) -> Iterator[Frame]:
-        damaged, number, time, start = [], -1, -self.period, None
-        for number, frame in enumerate(self._decoded()):
-            if frame is None:
-                damaged.append(number)
-                continue
+        number, time, start = -1, -self.period, None
+        for frame in self._decoded():
             # A raw stream has no times, and where two recordings were joined they begin again.
-            if frame.time is not None and (start is None or frame.time - start <= time):
-                start = frame.time - (time + self.period)
-            time = time + self.period if frame.time is None or start is None else frame.time - start
+            stated = self._time_of(frame)
+            if stated is not None and (start is None or stated - start <= time):
+                start = stated - (time + self.period)
+            before, time = time, time + self.period if stated is None or start is None else stated - start
+            # After damage, only the times tell how many frames went with it.
+            lost = max(round((time - before) / self.period) - 1, 0) if self._damage else 0
+            self._lost += range(number + 1, number + 1 + min(lost, _MOST_LOST))
+            self._damage = self._damage and not (lost or frame.key_frame)
+            number += 1 + lost
             yield Frame(self._shown(frame, scale), number, round(time, 6))
-        if len(damaged) == number + 1:
+        if number < 0:
             raise InputError(f"{self._path}: no frame of the video can be decoded")
-        if damaged:
-            self.faults.append(f"{self._path}: damaged frames left out: {abridged(list(map(str, damaged)))}")
+        if self._lost:
+            self.faults.append(
+                f"{self._path}: damaged frames left out: {abridged(list(map(str, self._lost)))}"
+            )
+        elif self._was_damaged:
+            self.faults.append(f"{self._path} is damaged, so frames may be spoilt or missing")
         stated = self._seconds()
         if time + max(start or 0, 0) + 1 < 0.95 * stated:  # which some containers count from 0
             self.faults.append(f"{self._path} ends after {time:.1f} of its {stated:.1f} seconds")
@@ -70,14 +87,22 @@ class Video:
     def close(self) -> None:
         self._container.close()
 
-    def _decoded(self) -> Iterator[av.VideoFrame | None]:
-        """None stands for a frame that is damaged."""
+    def _time_of(self, frame: av.VideoFrame) -> float | None:
+        """AVI and ASF store only the order of decoding, which is not that of showing."""
+        if self._container.format.name in ("avi", "asf") and self._stream.codec_context.has_b_frames:
+            return None
+        return frame.time
+
+    def _decoded(self) -> Iterator[av.VideoFrame]:
         try:
             for packet in self._container.demux(self._stream):
                 try:
-                    yield from self._stream.decode(packet)
+                    frames, is_sound = self._stream.decode(packet), not packet.is_corrupt
                 except av.FFmpegError:
-                    yield None
+                    frames, is_sound = [], False
+                yield from frames
+                if not is_sound or any(frame.is_corrupt for frame in frames):
+                    self._damage = self._was_damaged = True
         except av.FFmpegError as error:
             self.faults.append(f"{self._path} cannot be read to its end: {error.strerror}")
 
@@ -93,8 +118,10 @@ class Video:
 
     def _shown(self, frame: av.VideoFrame, scale: Scale) -> Image:
         image: Any
-        if frame.format.name.startswith("gray16"):  # as a thermal camera records
-            image = to_8_bits(np.dstack([frame.to_ndarray(format="gray16le")] * 3), scale)
+        bits = frame.format.components[0].bits
+        if frame.format.name.startswith("gray") and 8 < bits <= 16:  # as a thermal camera records
+            values = np.asarray(frame.to_ndarray(format="gray16le"), np.uint16) >> (16 - bits)
+            image = to_8_bits(np.dstack([values] * 3), scale)
         else:
             image = frame.to_ndarray(format="rgb24")
         width = round(frame.width * (self._stream.sample_aspect_ratio or 1))

@@ -89,6 +89,18 @@ def claim_spare(usual: Path, *, by: str) -> tuple[Path, AbstractContextManager[N
     return path, claim(path.parent, [path.name], by=by, in_part=True)
 
 
+def outputs_in(folder: Path, *, by: str) -> Callable[[Path], bool]:
+    """A test for the files that a command has written in a folder, or set aside there."""
+    own = folder.resolve()
+    names = {name for name, entry in _read_ledger(own).items() if entry.command == by}
+
+    def is_output(file: Path) -> bool:
+        parent = file.parent.resolve()
+        return (parent == own and file.name in names) or (parent.parent == own and parent.match("earlier-*"))
+
+    return is_output
+
+
 def claim_new(path: Path, *, folder: bool = True) -> None:
     """Refuse a path that exists, unless a folder is to be written and it is an empty one."""
     if os.path.lexists(path) and not (folder and path.is_dir() and not any(path.iterdir())):

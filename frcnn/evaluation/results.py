@@ -15,7 +15,7 @@ from frcnn.data.files import within_memory
 from frcnn.data.formats.coco import Bbox, CocoFile, read_coco, the_right_way_round
 from frcnn.data.formats.parsing import read_json
 from frcnn.data.records import Repair
-from frcnn.disk.outputs import claim, claim_spare
+from frcnn.disk.outputs import claim, claim_spare, outputs_in
 from frcnn.errors import InputError
 from frcnn.evaluation.forms import wrong_form
 from frcnn.evaluation.named import classes_named, images_named
@@ -44,6 +44,9 @@ def score_files(
     writing = (
         claim(out, SCORE_FILES, by="evaluate", inputs=[annotations, detections]) if out else nullcontext()
     )
+    is_taken = out and outputs_in(out, by="detect")(out / "detections.json")
+    if out and is_taken and (out / "detections.json").resolve() != detections.resolve():
+        raise InputError(f"{out} holds other detections, which would pass for these. Choose another --out")
     with within_memory(annotations):
         file = read_coco(annotations)
     truth = file.annotations

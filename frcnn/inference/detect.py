@@ -15,7 +15,7 @@ from frcnn.data.records import Image
 from frcnn.data.tones import scale_of
 from frcnn.data.video import Frame, open_video
 from frcnn.disk.files import replacing
-from frcnn.disk.outputs import claim
+from frcnn.disk.outputs import claim, outputs_in
 from frcnn.display.drawing import save_image
 from frcnn.errors import InputError
 from frcnn.inference.load import load
@@ -52,7 +52,7 @@ def detect_files(
         raise InputError(
             f"--out {out} holds the input images, which the drawn ones could replace. Choose another"
         )
-    media, others = find_media(inputs, apart=out)
+    media, others = find_media(inputs, outputs_in(out, by="detect"))
     drawings = _drawing_names(media)
     names = [RESULTS, NOT_READ, *(name for of_one in drawings for name in of_one)]
     writing = claim(out, names, by="detect", inputs=[*(each.path for each in media), *others])
@@ -92,8 +92,11 @@ class _Job:
         if medium.kind == "image":
             self._still(read_image(path, scale=self._scale), origin, drawings[0])
         elif medium.kind == "pages":
-            for page, (image, _) in enumerate(read_frames(path, self._scale)):
-                self._still(image, origin | {"page": page}, drawings[page])
+            for number, page in enumerate(read_frames(path, self._scale)):
+                try:
+                    self._still(page.decode(), origin | {"page": number}, drawings[number])
+                except InputError as error:
+                    self.tally.problems.append(f"{error} (page {number})")
                 if self._signals:
                     break
         elif medium.kind == "animation":

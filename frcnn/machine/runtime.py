@@ -7,6 +7,7 @@ from contextlib import contextmanager, nullcontext
 from pathlib import Path
 
 from frcnn.errors import InputError
+from frcnn.machine.hardware import THREAD_VARIABLES, cores
 from frcnn.machine.requirements import unmet_requirements
 
 
@@ -31,6 +32,9 @@ def start_tensorflow() -> None:
         )
     if "tensorflow" in sys.modules:
         return
+    if cores() != os.cpu_count():  # TensorFlow knows nothing of a container's quota, or of Slurm's
+        for name in THREAD_VARIABLES:
+            os.environ.setdefault(name, str(cores()))
     quiet = os.environ.get("TF_CPP_MIN_LOG_LEVEL") == "3"
     try:
         with _no_stderr() if quiet else nullcontext():

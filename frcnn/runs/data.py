@@ -13,7 +13,7 @@ from frcnn.data.records import Example, Split
 from frcnn.data.separation import pictures, without_seen
 from frcnn.data.splits import is_held_out, load_split, load_training
 from frcnn.errors import InputError
-from frcnn.evaluation.resampling import read_evidence
+from frcnn.evaluation.evidence import read_evidence
 from frcnn.runs.folder import RunFolder, Trained
 from frcnn.runs.run import Run
 from frcnn.settings.config import Config

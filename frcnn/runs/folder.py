@@ -82,6 +82,10 @@ class RunFolder:
     def settings_file(self) -> Path:
         return self.path / SETTINGS
 
+    @property
+    def log_files(self) -> list[Path]:
+        return [self.path / log.STEPS, self.path / log.VALIDATION]
+
     def log(self) -> list[Line]:
         """A dict for each logged step."""
         return log.read_log(self.path)

@@ -2,6 +2,7 @@
 
 import copy
 import json
+import math
 import os
 from collections.abc import Sequence
 from typing import Any
@@ -60,6 +61,12 @@ class Run(RunFolder):
         """The one that it got for naming none."""
         recipes = (each.values["recipe"] for each in self.decisions if "recipe" in each.values)
         return next(recipes, self._record.get("default_recipe"))
+
+    def lasting_starts(self) -> list[dict[str, Any]]:
+        """Not those that saved nothing."""
+        steps = [start.get("step", 0) for start in self.starts]
+        steps.append(self.checkpoints.last_step() if self.status == "incomplete" else math.inf)
+        return [start for number, start in enumerate(self.starts) if steps[number + 1] > steps[number]]
 
     def changed(self, changes: Flat, data: str | os.PathLike[str] | None = None) -> "Run":
         """For use with other settings, or on other data. The folder is left as it is."""

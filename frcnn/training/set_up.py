@@ -11,6 +11,7 @@ from frcnn.custom_code.import_paths import import_callable
 from frcnn.features.frozen import FrozenFeatures, frozen_features
 from frcnn.inference.load import open_source
 from frcnn.inference.predictor import Predictor
+from frcnn.machine.hardware import cores, machine_kind
 from frcnn.method.checks import check_method
 from frcnn.method.create import create_method
 from frcnn.method.objective import Objective
@@ -97,9 +98,14 @@ def set_up(
         agree(cluster, config, inputs, step, trainer.weights())
     if cluster.is_chief:
         kind = "GPU" if tf.config.get_visible_devices("GPU") else "CPU"
-        threads = int(os.environ.get("TF_NUM_INTRAOP_THREADS", 0)) or os.cpu_count()
+        threads = int(os.environ.get("TF_NUM_INTRAOP_THREADS", 0)) or cores()
         start = provenance(
-            step=step, nms_backend=backend, device=kind, replicas=cluster.replicas, threads=threads
+            step=step,
+            nms_backend=backend,
+            device=kind,
+            replicas=cluster.replicas,
+            threads=threads,
+            hardware=machine_kind(),
         )
         Run.start(folder, config, classes, inputs, data.trained, start, decisions)
         title = f"{config.model.backbone} on {cluster.replicas} {kind}, NMS back end {backend}"

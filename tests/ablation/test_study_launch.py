@@ -67,7 +67,7 @@ def test_runs_are_spread_over_the_gpus(tmp_path, monkeypatch, visible, jobs, dev
     folders = [trial.folder(tmp_path).path for trial in trials]
     for folder in folders[jobs - 1 :]:
         folder.mkdir(parents=True), (folder / "go").touch()
-    for ended in launch.run_trials(trials, tmp_path, jobs):
+    for ended in launch.run_trials(trials, tmp_path, launch.Launch.as_here(jobs)):
         assert ended.failure is None
         if ended.trial is trials[-1]:
             for folder in folders:
@@ -77,7 +77,10 @@ def test_runs_are_spread_over_the_gpus(tmp_path, monkeypatch, visible, jobs, dev
 
 def test_a_failure_is_named_and_the_other_runs_go_on(tmp_path, monkeypatch):
     monkeypatch.setattr(launch, "WORKER", (sys.executable, "-S", "-c", "raise SystemExit('out of luck')"))
-    failures = [ended.failure for ended in launch.run_trials(trials_of(tmp_path, 1), tmp_path, 1)]
+    failures = [
+        ended.failure
+        for ended in launch.run_trials(trials_of(tmp_path, 1), tmp_path, launch.Launch.as_here())
+    ]
     assert failures == [f"{tmp_path}/runs/{arm}/seed0/output.txt, status 1: out of luck" for arm in "ab"]
 
 
@@ -131,8 +134,8 @@ def test_a_real_study_from_a_thread(scenes, tmp_path, monkeypatch):
             ).result()
         return [run["status"] for run in tables["runs"]]
 
-    assert statuses(shard=(0, 2), jobs=2) == ["finished", "incomplete", "finished"]
-    assert statuses(last_weights_only=True) == ["finished", "diverged", "finished"]
+    assert statuses(shard=(1, 2)) == ["incomplete"] * 3
+    assert statuses(shard=(0, 2), jobs=2, last_weights_only=True) == ["finished", "diverged", "finished"]
     stop, wild, measure = (tmp_path / "runs" / arm / "seed3" for arm in ("stop", "wild", "measure"))
     np.testing.assert_equal(Checkpoints(measure).weights(), Checkpoints(stop).weights())
     assert read_log(wild)[0]["loss"] == pytest.approx(read_log(stop)[0]["loss"])
@@ -140,7 +143,7 @@ def test_a_real_study_from_a_thread(scenes, tmp_path, monkeypatch):
 
     (tmp_path / "s.yaml").write_text(text.replace("max_detections: 2", "max_detections: 1"))
     assert statuses(report_only=True) == ["incomplete", "diverged", "incomplete"]
-    assert statuses(shard=(0, 3)) == ["finished", "diverged", "incomplete"]
+    assert statuses() == ["finished", "diverged", "finished"]
     saved = json.loads((stop / "evaluations/study-few/metrics.json").read_text())
     assert saved == evaluate(stop, split="train", settings={"test.max_detections": 1})
     assert saved["detections"] == 9 and len(json.loads((stop / "run.json").read_text())["starts"]) == 1

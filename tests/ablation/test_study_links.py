@@ -43,7 +43,11 @@ def turns(study, out, monkeypatch, diverges=""):
     monkeypatch.setattr(
         launch, "WORKER", (sys.executable, "-S", "-c", STAND_IN.replace("DIVERGES", diverges))
     )
-    ended = list(launch.run_trials(load_study(study | {"seeds": [0]}, {}, out).trials[::-1], out, 1))
+    ended = list(
+        launch.run_trials(
+            load_study(study | {"seeds": [0]}, {}, out).trials[::-1], out, launch.Launch.as_here()
+        )
+    )
     return (out / "turns").read_text().splitlines(), [each.failure for each in ended if each.failure]
 
 
@@ -53,8 +57,7 @@ def test_an_arm_stands_for_its_run_at_the_same_seed_which_comes_first_and_in_the
     assert [trial.arm for trial in study.trials] == ["trunk", "fork", "apart", "lent"] * 2
     assert study.trials[5].config.train.init_from == str(tmp_path / "runs/trunk/seed1")
     assert study.trials[3].config.proposals.source == str(tmp_path / "runs/fork/seed0")
-    shards = [[(trial.arm, trial.seed) for trial in study.shard(index, 4)] for index in range(4)]
-    assert shards[1:3] == [[("apart", 0)], [("trunk", 1), ("fork", 1), ("lent", 1)]]
+    assert [study.shard(index, 3) for index in range(3)] == [study.trials[:4], study.trials[4:], []]
 
 
 @pytest.mark.parametrize(

@@ -6,9 +6,8 @@ from pathlib import Path
 
 import pytest
 
-import frcnn.ablation.ablate as job
 from frcnn import InputError, Run, ablate
-from frcnn.ablation import report
+from frcnn.ablation import report, schedule
 from frcnn.ablation.launch import Ended
 from frcnn.runs.checkpoints import Checkpoint, Checkpoints
 from study_folders import data_of, make_up, make_up_study
@@ -37,13 +36,13 @@ def trained(tmp_path, scenes, monkeypatch):
     monkeypatch.syspath_prepend(tmp_path)
     made = []
 
-    def run_trials(trials, out, jobs):
+    def run_trials(trials, out, launch):
         for trial in trials:
             make_up(trial.folder(out), trial.config, 0.5, data_of(trial.config))
             made.append((trial.arm, trial.seed))
             yield Ended(trial, None)
 
-    monkeypatch.setattr(job, "run_trials", run_trials)
+    monkeypatch.setattr(schedule, "run_trials", run_trials)
     for figure in ("effects_figure", "secondary_figure", "training_figure"):
         monkeypatch.setattr(report, figure, lambda *_: None)
     return made
@@ -127,7 +126,7 @@ def test_code_that_crashed_before_saving_anything_can_be_mended(trained):
 
 
 def test_results_are_saved_as_they_arrive_and_an_edit_meanwhile_stops_the_study(monkeypatch, trained):
-    honest = job.run_trials
+    honest = schedule.run_trials
 
     def with_an_edit(*arguments):
         for ended in honest(*arguments):
@@ -136,7 +135,7 @@ def test_results_are_saved_as_they_arrive_and_an_edit_meanwhile_stops_the_study(
                 Path("ideas/scale.py").write_text("SCALE = 2\n")
             yield ended
 
-    monkeypatch.setattr(job, "run_trials", with_an_edit)
+    monkeypatch.setattr(schedule, "run_trials", with_an_edit)
     with pytest.raises(InputError, match=r"ideas\.mine:rule changed: \w+ in out/runs/mine/seed0"):
         study()
     assert len(trained) == 2

@@ -9,10 +9,13 @@ from pathlib import Path
 import numpy as np
 import PIL.Image
 import pytest
+from scipy import stats
 
-from frcnn import ablate
-from frcnn.ablation import report
+from frcnn import InputError, ablate
+from frcnn.ablation import redraws, report
 from frcnn.ablation.study import load_study
+from frcnn.disk.yaml_files import read_yaml
+from frcnn.evaluation.evidence import read_evidence
 from study_folders import STUDY, made_up_evaluation, make_up, make_up_study, markdown_rows, write_log
 
 SCORES = {
@@ -48,12 +51,18 @@ def reported(name="s.yaml"):
 
 def test_the_report_by_hand(study, figures):
     tables, rows = reported()
-    # Differences of 0.1 with a deviation of 0.01: a half-width of 2.776 * 0.01 / sqrt(5).
-    assert rows[1][:6] == ["`up`", "planned", "5", "+0.1000", "+0.0876 to +0.1124", "seeds only"]
+    # Differences of 0.1 with a deviation of 0.01: a half-width of t * 0.01 / sqrt(5). At 5%, t is 2.776.
+    # The planned arm has 4% of the joint 5%, where it is 2.999.
+    assert rows[1][:7] == [
+        "`up`",
+        "planned",
+        "5",
+        "+0.1000",
+        *["+0.0866 to +0.1134", "seeds only"],
+        "+0.0866 to +0.1134",
+    ]
     assert rows[1][-1] == "better"
-    assert (
-        rows[2][:4] == ["`same`", "exploratory", "5", "-0.0800"] and rows[2][-1] == "no detectable difference"
-    )
+    assert rows[2][:4] == ["`same`", "exploratory", "5", "-0.0800"] and rows[2][-1] == "diverged"
     assert ["`AP75`", "`up`", "5", "+0.1000", "+0.0876 to +0.1124", "seeds only"] in rows  # with no verdict
     assert rows[-3][:4] == ["`stop`", "5", "0", "0.4000 ± 0.1000"] and rows[-1][:3] == ["`same`", "4", "1"]
     assert [row["verdict"] for row in tables["effects"] if row["metric"] != "AP"] == [None] * 6
@@ -80,7 +89,7 @@ def test_an_arm_with_a_missing_run_gets_no_verdict_yet(study, capsys):
     assert (rows[1][2:4], rows[1][-1], rows[2][-1]) == (
         ["4", "+0.0975"],
         "pending",
-        "no detectable difference",
+        "diverged",
     )
 
 
@@ -113,7 +122,7 @@ def with_evidence(name, text, blurs, seeds=5):
 
 def test_intervals_cover_the_images_where_the_evidence_allows(figures):
     text = "arms: {stop: , twin: , blurred: }\nmargin: 0.01\nsecondary: [errors.Loc, per_class.dog.APlarge]"
-    with_evidence("s.yaml", text, {"stop": 2, "twin": 2, "blurred": 8})
+    with_evidence("s.yaml", text, {"stop": 2, "twin": 2, "blurred": 9})
     tables, rows = reported()
     twin, blurred, _, errors, _, dog = tables["effects"]
     assert (twin["verdict"], twin["low"], twin["high"]) == ("equivalent", 0, 0)  # as both share each draw
@@ -175,3 +184,65 @@ def test_the_latex_table_compiles_and_shows_the_names(awkward, figures):
     shown = re.sub(r"\s", "", shown)
     assert "[50%]a|b" in shown and "$\\x{#1&" in shown and "[U+732B].AP" in shown and "c--d" in shown
     assert f"{-tables['effects'][0]['difference']:.3f}[" in shown
+
+
+def test_another_baseline_and_another_study_get_reports_of_their_own(study):
+    first = reported()[1]
+    effects = ablate("s.yaml", out="out", report_only=True, baseline="up")["effects"]
+    assert [(row["arm"], row["comparison"]) for row in effects[:2]] == [
+        ("stop", "exploratory"),
+        ("same", "exploratory"),
+    ]
+    assert (effects[0]["difference"], effects[0]["verdict"]) == (pytest.approx(-0.1), "worse")
+    shutil.copy("s.yaml", "other.yaml")
+    for _ in range(2):
+        assert reported("other.yaml")[1] == first
+    assert sorted(path.parent.name for path in Path("out").rglob("report.md")) == [
+        "other",
+        "out",
+        "s-against-up",
+    ]
+    with pytest.raises(InputError, match="--baseline down is not one of the arms"):
+        ablate("s.yaml", out="out", report_only=True, baseline="down")
+
+
+def test_studies_from_dicts_are_told_apart_by_what_they_compare(study):
+    whole = read_yaml(Path("s.yaml")) | {"planned": []}
+    fewer = whole | {"arms": {arm: whole["arms"][arm] for arm in ("stop", "up")}}
+    for each, reports in ((fewer, 1), (whole, 1), (whole | {"baseline": "up"}, 2)):
+        ablate(each, out="out", report_only=True)
+        assert len(list(Path("out").rglob("report.md"))) == reports
+
+
+def test_a_repeated_report_reads_only_what_has_changed(figures, monkeypatch):
+    with_evidence("s.yaml", "arms: {stop: , blurred: }", {"stop": 2, "blurred": 8}, seeds=2)
+    first, read = reported(), []
+    monkeypatch.setattr(redraws, "read_evidence", lambda folder: read.append(folder) or read_evidence(folder))
+    figures.clear()
+    assert reported() == first and not read and not figures
+    made_up_evaluation(Path("out/runs/blurred/seed1"), 12, 3, 1, (AWKWARD, "dog"))
+    assert reported() != first and read == [Path("out/runs/blurred/seed1")] and figures
+
+
+def test_a_plan_by_hand(study, capsys):
+    for seed in range(5):
+        write_log(Path(f"out/runs/up/seed{seed}"), [{"seconds": 1800}] * 2)
+    rows = ablate("s.yaml", out="out", plan=True, jobs=2)["plan"]
+
+    def power(effect, seeds):
+        """Of a paired t test at the planned arm's 4%, where the differences have a deviation of 0.01."""
+        return stats.nct.sf(stats.t.isf(0.02, seeds - 1), seeds - 1, effect / 0.01 * seeds**0.5)
+
+    assert [row["effect"] for row in rows] == [0.02, 0.01, 0.005]
+    for row in rows[1:]:
+        assert power(row["effect"], row["seeds"] - 1) < 0.8 <= power(row["effect"], row["seeds"])
+        assert row["more_runs"] == 3 * row["seeds"] - 14 and row["hours"] == row["more_runs"] / 2
+    assert "More runs" in capsys.readouterr().out and not Path("out/report.md").exists()
+
+
+def test_a_plan_asks_for_images_where_seeds_cannot_help(figures):
+    with_evidence("s.yaml", "arms: {stop: , blurred: }", {"stop": 2, "blurred": 8}, seeds=3)
+    error = reported()[0]["effects"][0]["image_error"]
+    as_now, more = ablate("s.yaml", out="out", plan=True)["plan"][:2]
+    assert (as_now["images"], as_now["seeds"]) == (12, None) and more["seeds"] > 5
+    assert more["images"] == pytest.approx(12 * 2 * (2.8016 * error / 0.02) ** 2, abs=1)

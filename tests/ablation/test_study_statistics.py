@@ -9,8 +9,10 @@ from pycocotools.coco import COCO
 from pycocotools.cocoeval import COCOeval
 from scipy import stats
 
-from frcnn.ablation.statistics import Effect, Redrawn, paired_effect, verdict
-from frcnn.evaluation.resampling import COCO_METRICS, coco_scores, draw_images, proposal_scores, read_evidence
+from frcnn.ablation.statistics import Effect, Redrawn, joint_level, paired_effect, verdict
+from frcnn.ablation.variance import shared_spreads
+from frcnn.evaluation.evidence import read_evidence
+from frcnn.evaluation.resampling import COCO_METRICS, CocoDraws, draw_images, proposal_scores
 from study_folders import made_up_evaluation
 
 TWELVE = "AP AP50 AP75 APsmall APmedium APlarge AR1 AR10 AR100 ARsmall ARmedium ARlarge".split()  # noqa: SIM905
@@ -38,7 +40,8 @@ def scored_with_copies(folder, counts, category=None):
 def test_a_draw_of_the_images_scores_as_pycocotools_scores_their_copies(tmp_path, name, category):
     made_up_evaluation(tmp_path, images=9)
     weights = np.column_stack([np.ones(9), 3 * np.eye(9)[1], draw_images(9, 4)]).astype(np.int32)
-    ours = np.transpose([coco_scores(read_evidence(tmp_path), key, weights, name) for key in TWELVE])
+    scorer = CocoDraws(read_evidence(tmp_path), weights)
+    ours = np.transpose([scorer.scores(key, name) for key in TWELVE])
     expected = np.array([scored_with_copies(tmp_path, counts, category) for counts in weights.T])
     np.testing.assert_allclose(ours, expected, atol=1e-12)
     assert set(COCO_METRICS) == set(TWELVE) and np.isnan(expected).any() and 0.05 < expected[0, 0] < 0.95
@@ -56,8 +59,70 @@ def test_a_draws_proposal_recall_is_that_of_its_images(tmp_path):
 def test_over_seeds_alone_the_interval_is_scipys_at_the_corrected_level():
     differences = np.random.default_rng(0).normal(0.01, 0.01, 8)
     expected = stats.ttest_1samp(differences, 0).confidence_interval(1 - 0.05 / 3)
-    effect = paired_effect(differences, None, comparisons=3)
-    assert (effect.low, effect.high) == pytest.approx(expected)
+    effect = paired_effect(differences, None, joint_alpha=0.05 / 3)
+    assert (effect.joint_low, effect.joint_high) == pytest.approx(expected)
+
+
+@pytest.mark.parametrize("seed", range(4))
+def test_crowded_scenes_with_ties_are_matched_as_pycocotools_matches_them(tmp_path, seed):
+    random = np.random.default_rng(seed)
+
+    def boxes(count):
+        rows = np.hstack(
+            [random.integers(4, size=(count, 2)) * 6, random.choice([28, 32, 40, 96], (count, 2))]
+        )
+        return [
+            {"image_id": int(random.integers(3)), "category_id": int(random.integers(2)), "bbox": bbox}
+            for bbox in rows.tolist()
+        ]
+
+    objects = [
+        row | {"id": id_, "area": row["bbox"][2] * row["bbox"][3], "iscrowd": int(id_ % 9 == 0)}
+        for id_, row in enumerate(boxes(60), 1)
+    ]
+    categories = [{"id": id_, "name": str(id_)} for id_ in range(2)]
+    truth = {"info": {}, "images": [{"id": id_} for id_ in range(3)], "categories": categories}
+    (tmp_path / "truth.json").write_text(json.dumps(truth | {"annotations": objects}))
+    found = [row | {"score": int(random.integers(30)) / 30} for row in boxes(700)]
+    (tmp_path / "detections.json").write_text(json.dumps(found))
+    scorer = CocoDraws(read_evidence(tmp_path), np.ones((3, 1), np.int32))
+    np.testing.assert_allclose(
+        [scorer.scores(key)[0] for key in TWELVE], scored_with_copies(tmp_path, 1), atol=1e-12
+    )
+
+
+def test_the_shared_variance_is_that_of_a_two_way_analysis():
+    table = np.random.default_rng(0).normal(size=(6, 3)) + np.array([0, 50, -20])
+    design = np.hstack([np.repeat(np.eye(6), 3, axis=0), np.tile(np.eye(3), (6, 1))])
+    residuals = table.ravel() - design @ np.linalg.lstsq(design, table.ravel())[0]
+    scores = dict(zip("abcdef", table, strict=True))
+    expected = {arm: pytest.approx((2 * np.square(residuals).sum() / 10, 10)) for arm in "bcdef"}
+    assert shared_spreads(scores, "a", for_verdicts=False) == expected
+    apart = {"wild": table[0] + [30, -30, 0], "twin": table[1], "idle": np.zeros(3)}
+    assert shared_spreads(scores | apart, "a", for_verdicts=False) == expected
+    assert shared_spreads(scores | apart, "wild", for_verdicts=False) == {}
+
+
+@pytest.mark.parametrize(("planned", "exploratory"), [(3, 0), (0, 10), (1, 10), (10, 1)])
+def test_all_comparisons_together_have_one_chance_in_twenty(planned, exploratory):
+    levels = [joint_level(number < planned, planned, exploratory) for number in range(planned + exploratory)]
+    assert sum(levels) == pytest.approx(0.05) and levels[0] >= levels[-1] - 1e-12
+
+
+def test_a_screen_is_narrower_and_a_sweep_names_no_false_winner(monkeypatch):
+    monkeypatch.syspath_prepend(Path(__file__).parents[2] / "tools")
+    from benchmarks.sharing import Screen, rates
+
+    alike = rates(Screen(12, 3), 300)
+    assert alike.coverage > 0.93 and alike.width < 0.6
+    assert rates(Screen(12, 3, (10,)), 300).coverage > 0.93
+    assert rates(Screen(11, 5, (10,)), 300).false_verdicts < 0.08
+
+
+def test_a_diverged_arm_is_not_called_alike():
+    alike, lower = (Effect(np.zeros(5), mean, joint_low=mean, joint_high=mean) for mean in (0, -0.2))
+    assert verdict(alike, 0.01, diverged=True) == verdict(alike, diverged=True) == "diverged"
+    assert verdict(lower, 0.01, diverged=True) == "worse"
 
 
 def simulated(random, effect=0, by_seed=0.01, by_image=0.04, seeds=6, images=50):
@@ -108,7 +173,7 @@ def test_coverage_of_simulated_detectors_ap(monkeypatch):
     ],
 )
 def test_verdicts(seeds, low, high, margin, said):
-    effect = Effect(np.zeros(seeds), (low + high) / 2, low, high)
+    effect = Effect(np.zeros(seeds), (low + high) / 2, joint_low=low, joint_high=high)
     assert verdict(effect, margin) == said
     assert verdict(effect, margin, lower_is_better=True) == {"better": "worse", "worse": "better"}.get(
         said, said

@@ -180,3 +180,19 @@ def test_files_of_one_name_are_each_looked_at_a_few_times(tmp_path, monkeypatch)
     assert len(looks) == 400
     with pytest.raises(InputError, match=r"could be any of .* and 197 more"):
         finder.find("frame.jpg")
+
+
+def test_images_that_were_shrunk_a_little_are_told_by_the_sides_that_boxes_leave(tmp_path):
+    write.as_csv(
+        tmp_path, sample(tmp_path / "images", boxes=spoilt(lambda *box: [1.25 * x for x in box], 20))
+    )
+    with pytest.raises(InputError, match=r"pass the right or the lower border.* resized"):
+        load_all(tmp_path)
+
+
+@pytest.mark.parametrize("others", [[], ["valid"]])
+def test_a_test_folder_is_not_trained_on_for_want_of_another(tmp_path, others):
+    for name in ["test_set", *others]:
+        write_voc(tmp_path / name, tmp_path / name, name)
+    with pytest.raises(InputError, match="has no split 'train'"):
+        load_training(DataSettings(str(tmp_path)))

@@ -121,4 +121,12 @@ def test_a_half_turn_is_refused_where_the_evidence_is_mixed(tmp_path):
 def test_each_page_of_a_16_bit_tiff_is_read_with_its_depth(tmp_path):
     pages = [np.full((*SIZE, 3), value, np.uint16) for value in (160, 1600, 3200)]
     cv2.imwritemulti(str(tmp_path / "a.tif"), pages)
-    assert [image.max() for image, _ in read_frames(tmp_path / "a.tif", (0, 4096))] == [10, 100, 200]
+    assert [page.decode().max() for page in read_frames(tmp_path / "a.tif", (0, 4096))] == [10, 100, 200]
+
+
+def test_transparency_does_not_cost_a_16_bit_image_its_scale(tmp_path):
+    bgra = np.dstack([NOISE[..., ::-1].astype(np.uint16) * 16, np.full(SIZE, 65_535, np.uint16)])
+    bgra[0, :, 3] = 0
+    cv2.imwrite(str(tmp_path / "a.png"), bgra)
+    shown = read_image(tmp_path / "a.png")
+    assert np.array_equal(shown[1:], NOISE[1:]) and shown[0].min() == 255

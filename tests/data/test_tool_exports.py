@@ -273,3 +273,32 @@ def test_label_studios_shapes(tmp_path):
     brush = studio_region(SIZE, "brushlabels", format="rle", rle=[0], brushlabels=["cat"])
     with pytest.raises(InputError, match="brush"):
         one_image(tmp_path, "project.json", [studio_task("a.jpg", [brush])])
+
+
+def test_any_row_of_an_image_may_state_its_split(tmp_path):
+    sample(tmp_path)
+    header = "file,label,xmin,ymin,xmax,ymax,angle,split\n"
+    rows = (
+        "a0.jpg,cat,1,2,7,8,front,Train\na0.jpg,cat,5,5,9,9,,\na1.jpg,cat,1,2,7,8,,val\na2.jpg,cat,1,2,9,9,,"
+    )
+    write_text(tmp_path / "all.csv", header + rows + "train")
+    assert list(map(len, rounded(load_training(DataSettings(str(tmp_path)))[0]))) == [2, 1]
+    write_text(tmp_path / "all.csv", header + rows)
+    with pytest.raises(InputError, match=r"blank for a2\.jpg"):
+        load_training(DataSettings(str(tmp_path)))
+
+
+def test_a_table_of_four_corners_is_not_read_from_two(tmp_path):
+    with pytest.raises(InputError, match="four corners"):
+        one_image(tmp_path, "a.csv", "filename,label,x1,y1,x2,y2,x3,y3,x4,y4\na.jpg,cat,1,1,9,2,9,9,1,8")
+
+
+def test_a_few_odd_keypoints_do_not_make_polygons_of_the_rest(tmp_path):
+    lines = [" .4 .5 .6 .5"] * 5 + [" -1 -1 -1 -1", " .9 .9 .6 .5"]
+    with pytest.raises(InputError, match="kpt_shape"):
+        yolo(tmp_path, "\n".join(CENTRED + more for more in lines))
+
+
+def test_another_datasets_names_beside_an_index_do_not_count(tmp_path):
+    write_text(tmp_path / "coco.names", "person\ncar\ncat\n")
+    assert yolo(tmp_path, CENTRED, "train: images\nnames: [cat]") == [[("cat", 16, 18, 48, 30)]]

@@ -43,20 +43,31 @@ def read(path):
         return list(video.frames(None)), video.faults
 
 
-def test_each_frame_has_its_own_time_and_a_damaged_one_costs_no_other(tmp_path):
-    frames, faults = read(film(tmp_path / "a.mkv", [2 + time for time in UNEVEN], damaged=[2]))
-    assert [frame[1:] for frame in frames] == [row for row in enumerate(UNEVEN) if row[0] != 2]
-    assert [frame.image[-1, -1, 0] for frame in frames] == pytest.approx([0, 20, 60, 80, 100], abs=2)
-    assert len(faults) == 1 and faults[0].endswith("damaged frames left out: 2")
+def test_each_frame_has_its_own_time(tmp_path):
+    frames, faults = read(film(tmp_path / "a.mkv", [2 + time for time in UNEVEN]))
+    assert [frame[1:] for frame in frames] == list(enumerate(UNEVEN)) and not faults
+
+
+def test_a_damaged_frame_costs_no_other_its_number(tmp_path):
+    frames, faults = read(film(tmp_path / "a.mkv", np.arange(7) / 25, damaged=[2, 3]))
+    assert [frame.number for frame in frames] == [0, 1, 4, 5, 6]
+    assert [frame.image[-1, -1, 0] for frame in frames] == pytest.approx([0, 20, 80, 100, 120], abs=2)
+    assert len(faults) == 1 and faults[0].endswith("damaged frames left out: 2, 3")
+
+
+def test_jpegs_end_to_end_are_a_video(tmp_path):
+    path = film(tmp_path / "camera.mjpeg", np.arange(5) / 25)
+    assert find_media([path], lambda file: False)[0][0].kind == "video" and len(read(path)[0]) == 5
 
 
 @pytest.mark.parametrize(
-    ("codec", "container"), [("mpeg2video", "mpegts"), ("libx264", "h264"), ("libvpx", "webm")]
+    ("codec", "container"),
+    [("mpeg2video", "mpegts"), ("libx264", "h264"), ("libx264", "avi"), ("libvpx", "webm")],
 )
 def test_any_container_is_known_by_its_contents(tmp_path, codec, container):
     path = film(tmp_path / "recording.dat", codec=codec, format=container)
     (tmp_path / "notes.txt").write_text("FFmpeg would play this.\n" * 200)
-    assert find_media([tmp_path], tmp_path / "out") == ([(path, "video", 1)], [tmp_path / "notes.txt"])
+    assert find_media([tmp_path], lambda file: False) == ([(path, "video", 1)], [tmp_path / "notes.txt"])
     frames, faults = read(path)
     assert [frame.time for frame in frames] == pytest.approx(np.arange(6) / 25) and not faults
 

@@ -6,9 +6,10 @@ import click
 import numpy as np
 from numpy.typing import NDArray
 
-from frcnn.ablation.statistics import DRAWS, Redrawn, paired_effect, verdict
+from frcnn.ablation.statistics import Redrawn, draws_for, paired_effect, verdict
 from frcnn.display.tables import table
-from frcnn.evaluation.resampling import Matches, average_precision, draw_images
+from frcnn.evaluation.matches import Matches
+from frcnn.evaluation.resampling import average_precision, draw_images
 
 Floats = NDArray[np.float64]
 FALSE_ALARMS = 2  # in each image
@@ -53,12 +54,13 @@ def rates(world: World, studies: int) -> list[float]:
     Where there is an effect, the margin is set to it, so that "equivalent" is false by the least amount.
     """
     random, truth, outcomes = np.random.default_rng(0), true_effect(world), []
+    draws = draws_for(world.images)
     for _ in range(studies):
-        weights = np.insert(draw_images(world.images, DRAWS, int(random.integers(2**31))), 0, 1, axis=1)
+        weights = np.insert(draw_images(world.images, draws, int(random.integers(2**31))), 0, 1, axis=1)
         differences = _study(world, weights, random)
         whole = paired_effect(differences[:, 0], Redrawn(differences[:, 1:], world.images))
         seeds_only = paired_effect(differences[:, 0], None)
-        drawn_seeds = random.integers(world.seeds, size=(world.seeds, DRAWS))
+        drawn_seeds = random.integers(world.seeds, size=(world.seeds, draws))
         plain = np.quantile(np.take_along_axis(differences[:, 1:], drawn_seeds, 0).mean(0), [0.025, 0.975])
         intervals = (whole.low, whole.high), (seeds_only.low, seeds_only.high), plain
         false = ("equivalent", "worse") if truth else ("better", "worse")
@@ -91,7 +93,9 @@ def _study(world: World, weights: NDArray[np.int32], random: np.random.Generator
         suited = ease + gain + random.normal(0, world.by_image, world.images)[image]
         for _ in range(world.seeds):
             quality = suited + random.normal(0, world.by_seed) + random.normal(0, world.noise, len(image))
-            scores.append(average_precision(_detections(objects, image, quality, random), weights))
+            scores.append(
+                average_precision(_detections(objects, image, quality, random), weights).mean(axis=0)
+            )
     return np.subtract(scores[: world.seeds], scores[world.seeds :])
 
 

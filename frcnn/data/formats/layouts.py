@@ -11,7 +11,7 @@ from frcnn.data.formats import coco, cvat, label_studio, labelme, table, voc, yo
 from frcnn.data.formats.draft import Draft, Source
 from frcnn.data.formats.other_kinds import files_seen, refuse_other_kinds
 from frcnn.data.images import SUFFIXES
-from frcnn.data.split_names import UNSPLIT, canonical, is_usual, match_split, role
+from frcnn.data.split_names import UNSPLIT, canonical, is_test_folder, is_usual, match_split, role
 from frcnn.errors import InputError
 
 Splits = dict[str, Source]
@@ -117,7 +117,7 @@ def _search(root: Path, look: Callable[[Path], Splits], depth: int = 2) -> Split
     children = [child for child in _subfolders(root) if is_usual(child.name) or not splits]
     children = [child for child in children if is_usual(child.name) or not _is_output(child)]
     nested = {child: found for child in children if (found := _search(child, look, depth - 1))}
-    if len(nested) == 1 and not any(is_usual(child.name) for child in nested):
+    if len(nested) == 1 and not any(is_usual(child.name) or is_test_folder(child.name) for child in nested):
         ((child, found),) = nested.items()  # a wrapper, such as VOCdevkit/VOC2007
         if list(found) == [UNSPLIT] and found[UNSPLIT].images == child:
             return {UNSPLIT: found[UNSPLIT]._replace(images=root)}  # or labels/, with the images beside it
@@ -217,11 +217,8 @@ def _in_file(source: Source, name: str) -> Splits:
             subsets = cvat.subsets(source.annotations)
         elif source.read is table.read:
             subsets = table.subsets(source.annotations)
-    parts = {
-        part or name: source._replace(part=part, images=_image_folder(source.images, part))
-        for part in subsets
-    }
-    return parts if len(parts) > 1 else {name: source}
+    parts = {part: source._replace(part=part, images=_image_folder(source.images, part)) for part in subsets}
+    return parts if len(parts) > 1 or any(map(is_test_folder, parts)) else {name: source}
 
 
 def _one_file_each_image(read: Reader, suffix: str, recognises: Test, root: Path) -> Splits:

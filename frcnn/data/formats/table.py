@@ -7,10 +7,11 @@ from collections.abc import Iterator
 from pathlib import Path
 
 from frcnn.data.annotations import ImageRecord, class_name
+from frcnn.data.files import abridged
 from frcnn.data.formats.draft import Draft, Shape, Source, from_corners, from_shapes
 from frcnn.data.formats.parsing import MAX_TABLE_BYTES, head, number, read_text, stated_size
 from frcnn.data.images import dimensions
-from frcnn.data.split_names import is_usual
+from frcnn.data.split_names import canonical, is_usual
 from frcnn.errors import InputError
 
 _EDGES = ("xmin", "ymin", "xmax", "ymax")
@@ -27,6 +28,7 @@ _SPELLINGS = {
     "height": "imageheight imgheight height",
     "split": "split subset set",
     "crowd": "iscrowd isgroupof",
+    "third corner": "x3",
     "rotation": "rotation angle theta",
 }
 _DELIMITERS = ",;\t|"
@@ -44,8 +46,25 @@ def subsets(path: Path) -> list[str]:
     if not re.search(rb"(?i)split|set", head(path)):
         return []
     text = read_text(path, MAX_TABLE_BYTES)
-    names = dict.fromkeys(row.get("split", "") for _, row in _rows(text, _delimiter(text, path), path))
-    return list(names) if any(map(is_usual, names)) else []
+    stated = _splits_of_images(text, _delimiter(text, path), path)
+    names = dict.fromkeys(stated.values())
+    if not any(map(is_usual, names)):
+        return []
+    if "" in names:
+        blank = [image for image, split in stated.items() if not split]
+        raise InputError(f"{path}: the column of splits is blank for {abridged(blank, 3)}. Fill it in")
+    return list(names)
+
+
+def _splits_of_images(text: str, delimiter: str, path: Path) -> dict[str, str]:
+    """Any row of an image may state its split."""
+    splits: dict[str, str] = {}
+    for line, row in _rows(text, delimiter, path):
+        image, split = row["filename"], canonical(row.get("split", ""))
+        if split and splits.get(image) not in (None, "", split) and is_usual(split):
+            raise InputError(f"{path}, line {line}: {image} is in {split} here, and in {splits[image]} above")
+        splits[image] = splits.get(image) or split
+    return splits
 
 
 def read(source: Source) -> Draft:
@@ -54,9 +73,10 @@ def read(source: Source) -> Draft:
     shapes: dict[str, list[Shape]] = {}
     text = read_text(path, MAX_TABLE_BYTES)
     delimiter = _delimiter(text, path)
+    splits = {} if source.part is None else _splits_of_images(text, delimiter, path)
     for line, row in _rows(text, delimiter, path):
         where, name = f"{path}, line {line}", row["filename"]
-        if source.part not in (None, row.get("split")):
+        if source.part is not None and splits[name] != source.part:
             continue
         if not name:
             raise InputError(f"{where}: filename is missing")
@@ -74,7 +94,7 @@ def read(source: Source) -> Draft:
             raise InputError(f"{where}: class is missing")
         longest = max(size or (1 << 16,))
         box = [_coordinate(row[edge], delimiter, longest, f"{where}: {edge}") for edge in _EDGES]
-        if row.get("rotation", "").strip("0.,"):
+        if re.fullmatch(r"[-+]?[\d.,]*[1-9][\d.,e-]*", row.get("rotation", "")):
             raise InputError(f"{where}: the box has a rotation, whose unit and centre are not known")
         if any(box):  # DeepForest marks an image without objects by a box of zeros
             crowd = row.get("crowd", "").lower() in ("1", "1.0", "true")
@@ -122,6 +142,8 @@ def _rows(text: str, delimiter: str, path: Path) -> Iterator[tuple[int, dict[str
             # A header can come again, where files were joined.
             if not any(map(str.isdecimal, cells)) and set(_REQUIRED) <= set(_columns(cells)):
                 columns = _columns(cells)
+                if "third corner" in columns:
+                    raise InputError(f"{path}: has four corners for a box. Give its {', '.join(_EDGES)}")
                 if twice := [name for name in _REQUIRED if columns.count(name) > 1]:
                     raise InputError(f"{path}, line {reader.line_num}: two columns are called {twice[0]}")
             elif columns and any(cells):

@@ -43,7 +43,7 @@ def read_indexed(source: Source) -> Draft:
     if source.images == index.path.parent:
         entries = [find_entry(index, entry) for entry in index.splits[source.part or ""]]
     files = list(dict.fromkeys(file for entry in entries for file in _images_of(entry, source.images, found)))
-    labels = _label_files(files, index.path, found)
+    labels = _label_files(files, list(filter(Path.is_dir, entries)), index.path, found)
     images = [ImageRecord(id_, file.name, None) for id_, file in zip(_ids(files), files, strict=True)]
     annotations = _annotations(index.path, images, labels, index, found)
     gathered = any(map(Path.is_dir, entries))
@@ -81,7 +81,9 @@ def _label_folder(images: Path) -> Path:
     return images
 
 
-def _label_files(images: Sequence[Path], index: Path, found: Found) -> list[Path | None]:
+def _label_files(
+    images: Sequence[Path], folders: Sequence[Path], index: Path, found: Found
+) -> list[Path | None]:
     """Each image's, whatever its case, and with or without the image's extension before its own."""
     places = cache(lambda folder: list(dict.fromkeys([_label_folder(folder), folder])))
 
@@ -97,12 +99,14 @@ def _label_files(images: Sequence[Path], index: Path, found: Found) -> list[Path
 
     labels = list(map(label_of, images))
     bare = [image.name for image, label in zip(images, labels, strict=True) if label is None]
-    strays = []
-    for folder in dict.fromkeys(image.parent for image in images):
-        # Not those of the images that lie here and are another split's.
-        used = {label_of(path) for path in folder.iterdir() if path.suffix.lower() in SUFFIXES}
-        texts = dict.fromkeys(texts_in(places(folder)[0]).values())
-        strays += [path.name for path in texts if path not in used and recognises(path)]
+    # Not those of the images that lie beside these, and are another split's.
+    parents = dict.fromkeys(image.parent for image in images)
+    claimed = {
+        label_of(path) for folder in parents for path in folder.iterdir() if path.suffix.lower() in SUFFIXES
+    }
+    texts = [path for folder in parents for path in texts_in(places(folder)[0]).values()]
+    texts += [path for folder in folders for path in walk(_label_folder(folder), {".txt"})]
+    strays = [path.name for path in dict.fromkeys(texts) if path not in claimed and recognises(path)]
     if is_many(min(len(bare), len(strays)), len(images)):
         raise InputError(
             f"{index}: {len(bare):,} images have no label file ({abridged(bare, 3)}), and {len(strays):,} "

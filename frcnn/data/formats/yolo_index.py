@@ -3,7 +3,7 @@
 import os
 import re
 from collections.abc import Iterable
-from functools import cache
+from functools import cache, partial
 from pathlib import Path, PurePosixPath
 from typing import Any, NamedTuple
 
@@ -58,7 +58,7 @@ def index_near(labels: Path) -> Index:
         for path in (folder / "data.yaml", folder / "dataset.yaml"):
             if path.is_file():
                 return read_index(path)
-        if _list_in(folder):
+        if _list_in(_LISTS_OF_NAMES, folder):
             break
     return Index(labels, "", {}, None)
 
@@ -68,7 +68,11 @@ def class_lists(folders: Iterable[Path], top: Path, index: Index) -> dict[Path, 
 
     LabelImg writes a list in each folder, in the order in which the classes came up there.
     """
-    list_in, names_in = cache(_list_in), cache(_names_in)
+    # Beside an index only LabelImg's list counts. Darknet's folder has those of other datasets.
+    list_in, names_in = (
+        cache(partial(_list_in, _LISTS_OF_NAMES[:1] if index.names else _LISTS_OF_NAMES)),
+        cache(_names_in),
+    )
     outermost = (
         top.absolute().parents[:2][-1:] if top.suffix.lower() not in SUFFIXES else [top.absolute().parent]
     )
@@ -78,7 +82,9 @@ def class_lists(folders: Iterable[Path], top: Path, index: Index) -> dict[Path, 
         around = [each for each in around if any(map(each.is_relative_to, outermost))] or around[:1]
         lists[folder] = next(filter(None, map(list_in, around)), None)
     if index.names:
-        _check_agreement(index, {path: names_in(path) for path in lists.values() if path})
+        _check_agreement(
+            index, {path: dict(enumerate(filter(None, _lines(path)))) for path in set(lists.values()) if path}
+        )
         return dict.fromkeys(lists, index.names)
     if any(lists.values()) and not all(lists.values()):
         bare = next(folder for folder, path in lists.items() if path is None)
@@ -91,7 +97,7 @@ def _check_agreement(index: Index, lists: dict[Path, dict[int, str]]) -> None:
     stated = index.names or {}
     numbers = {name: id_ for id_, name in stated.items()}
     seen: dict[int, tuple[str, Path]] = {}
-    for path, names in lists.items():
+    for path, names in sorted(lists.items()):
         for id_, name in names.items():
             other, where = seen.setdefault(id_, (name, path))
             if name in numbers and stated.get(id_) != name:
@@ -106,8 +112,8 @@ def _check_agreement(index: Index, lists: dict[Path, dict[int, str]]) -> None:
             )
 
 
-def _list_in(folder: Path) -> Path | None:
-    paths = (path for pattern in _LISTS_OF_NAMES for path in sorted(folder.glob(pattern)))
+def _list_in(patterns: Iterable[str], folder: Path) -> Path | None:
+    paths = (path for pattern in patterns for path in sorted(folder.glob(pattern)))
     return next((path for path in paths if not path.name.startswith(".")), None)
 
 
@@ -160,8 +166,12 @@ def _names(index: Index, value: Any) -> dict[int, str] | None:
     return dict(sorted(zip(map(int, numbered), names, strict=True)))
 
 
+def _lines(path: Path) -> list[str]:
+    return [class_name(line) for line in read_text(path).rstrip().splitlines()]
+
+
 def _names_in(path: Path) -> dict[int, str]:
-    names = [class_name(line) for line in read_text(path).rstrip().splitlines()]
+    names = _lines(path)
     if not all(names):
         raise InputError(
             f"{path}, line {names.index('') + 1}: is blank, so the classes below it have no sure number"

@@ -44,8 +44,8 @@ def boxes_of(
     """The box of each line. A line alone can often be read either way, so all of a split decide together."""
     long = [(path, line) for path, lines in files for line in lines if line.length > 4]
     kinds = [line.further for _, line in long]
-    is_table = len({line.length for _, line in long}) == 1 and kinds.count(None) <= 0.1 * len(kinds)
-    if has_keypoints or (is_table and set(kinds) <= {"keypoints with their visibility", None}):
+    is_table = len({line.length for _, line in long}) == 1 and kinds.count(None) < 0.5 * len(kinds)
+    if has_keypoints or (is_table and kinds.count("keypoints with their visibility") >= 0.9 * len(kinds)):
         return [[line.first_four for line in lines] for _, lines in files]
     if is_table:
         path, line = next((path, line) for path, line in long if line.further)
@@ -87,6 +87,8 @@ def _further(values: list[float]) -> str | None:
     # An oriented box's diagonals share their middle.
     if len(rest) == 4 and max(abs(x + rest[0] - width - rest[2]), abs(y + rest[1] - height - rest[3])) < 1e-3:
         return None
-    points = [point for point in zip(rest[::2], rest[1::2], strict=True) if any(point)]
+    points = [
+        point for point in zip(rest[::2], rest[1::2], strict=True) if max(point) > 0
+    ]  # the others are unseen
     inside = all(abs(a - x) <= width / 2 + _SLACK and abs(b - y) <= height / 2 + _SLACK for a, b in points)
     return "keypoints" if inside else None

@@ -1,0 +1,121 @@
+"""`frcnn ablate --plan`: the seeds and images that an effect needs, judged by the runs that have finished."""
+
+import math
+from collections.abc import Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from frcnn.ablation.comparisons import Comparison, level_of
+from frcnn.ablation.results import Result
+from frcnn.ablation.statistics import MIN_SEEDS, POWER, widths
+from frcnn.ablation.study import Study
+from frcnn.display.tables import table
+from frcnn.errors import InputError
+
+_USUAL_EFFECTS = (0.02, 0.01, 0.005)
+_MOST_SEEDS = 1000
+
+
+class _Noise(NamedTuple):
+    """Of one comparison."""
+
+    by_seed: float  # the standard deviation of one pair's difference
+    by_image: float  # the standard error on the images that were scored; 0 if it is not known
+    sharing: int  # a variance's degrees of freedom, for each seed after the first
+    level: float
+
+
+def plan(
+    study: Study, results: Sequence[Result], comparisons: Sequence[Comparison], jobs: int
+) -> list[dict[str, Any]]:
+    """For each effect a row with the images as they are, and one with more where those are the limit."""
+    noises = _noises(study, results, comparisons)
+    drawn = next(filter(None, (result.drawn.get(study.metrics[0]) for result in results)), None)
+    rows = []
+    for effect in sorted({*_USUAL_EFFECTS, *filter(None, [study.margin])}, reverse=True):
+        # With this many times the images, they and the seeds each take half of the variance that is allowed.
+        growth = 2 * (max(widths([(each.by_image, 10**6)], each.level)[1] for each in noises) / effect) ** 2
+        for factor in (1, growth) if growth > 1 else (1,):
+            images = math.ceil(drawn.images * factor) if drawn else None
+            seeds = _seeds_needed(effect, noises, factor, images or 2)
+            more, hours = _cost(study, results, seeds, jobs) if seeds else (None, None)
+            rows.append(
+                {"effect": effect, "images": images, "seeds": seeds, "more_runs": more, "hours": hours}
+            )
+    return rows
+
+
+def format_plan(study: Study, rows: Sequence[dict[str, Any]]) -> str:
+    cells = [
+        [
+            f"{row['effect']:g}",
+            f"{row['images']:,}" if row["images"] else "as now",
+            row["seeds"] or f"over {_MOST_SEEDS:,}",
+            "-" if row["more_runs"] is None else f"{row['more_runs']:,}",
+            "-" if row["hours"] is None else f"{row['hours']:,.1f}",
+        ]
+        for row in rows
+    ]
+    lines = [
+        f"To show an effect on {study.metrics[0].name} {POWER:.0%} of the time, in every "
+        + ("planned comparison:" if study.planned else "comparison:"),
+        table(["Effect", "Scored images", "Seeds", "More runs", "Hours"], cells, "simple"),
+        "The hours are those of the training steps, at the speed of the finished runs. "
+        "A variance from few seeds is rough, and so is this.",
+    ]
+    if not rows[0]["images"]:
+        lines.append(
+            "The runs' detections do not give this metric, so the choice of images is not allowed for."
+        )
+    return "\n\n".join(lines)
+
+
+def _noises(study: Study, results: Sequence[Result], comparisons: Sequence[Comparison]) -> list[_Noise]:
+    diverged = {result.trial.arm for result in results if result.status == "diverged"}
+    usable = [
+        each
+        for each in comparisons
+        if each.kind != "secondary"
+        and len(each.effect.differences) >= 2
+        and not diverged & {each.arm, study.baseline}
+    ]
+    if not usable:
+        raise InputError(
+            "--plan needs two finished seeds of the baseline and of another arm, with none diverged"
+        )
+    noises = []
+    for each in [each for each in usable if each.kind == "planned"] or usable:
+        pairs = len(each.effect.differences)
+        sharing = each.shared.freedom // (pairs - 1) if each.shared else 1
+        by_image = float(np.nan_to_num(each.effect.image_error))
+        noises.append(
+            _Noise(each.effect.seed_error * math.sqrt(pairs), by_image, sharing, level_of(study, each.arm))
+        )
+    return noises
+
+
+def _seeds_needed(effect: float, noises: Sequence[_Noise], growth: float, images: int) -> int | None:
+    def detectable(noise: _Noise, seeds: int) -> float:
+        by_seed = noise.by_seed / math.sqrt(seeds), noise.sharing * (seeds - 1)
+        return widths([by_seed, (noise.by_image / math.sqrt(growth), max(images - 1, 1))], noise.level)[1]
+
+    counts = range(MIN_SEEDS, _MOST_SEEDS + 1)
+    return next(
+        (seeds for seeds in counts if all(detectable(each, seeds) <= effect for each in noises)), None
+    )
+
+
+def _cost(study: Study, results: Sequence[Result], seeds: int, jobs: int) -> tuple[int, float | None]:
+    """The runs that are still needed, and their hours."""
+    finished = [result for result in results if result.status == "finished"]
+    seconds: dict[str, list[float]] = {arm: [] for arm in study.arms}
+    for result in finished:
+        if result.log.step_seconds:
+            seconds[result.trial.arm].append(result.log.step_seconds * result.log.steps)
+    more = {arm: max(seeds - sum(each.trial.arm == arm for each in finished), 0) for arm in study.arms}
+    of_all = [each for own in seconds.values() for each in own]
+    if not of_all:
+        return sum(more.values()), None
+    total = sum(count * float(np.mean(seconds[arm] or of_all)) for arm, count in more.items())
+    return sum(more.values()), total / 3600 / jobs

@@ -1,0 +1,51 @@
+"""Each run's metrics on other draws of its scored images. All runs share the draws."""
+
+import hashlib
+from collections.abc import Sequence
+from functools import lru_cache
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from frcnn.ablation.memo import Memo
+from frcnn.ablation.metrics import Metric, can_be_resampled, resampled
+from frcnn.ablation.statistics import draws_for
+from frcnn.evaluation.evidence import evidence_files, read_evidence
+from frcnn.evaluation.resampling import Scores, Weights, draw_images
+
+
+class Drawn(NamedTuple):
+    """One metric of one run."""
+
+    split: str  # a digest of which images were scored
+    images: int
+    whole: float  # on the split itself; NaN if that has nothing to find
+    scores: Scores
+
+
+def redrawn_metrics(folder: Path, metrics: Sequence[Metric], memo: Memo) -> dict[Metric, Drawn]:
+    """Those that the evidence in an evaluation's folder gives."""
+    metrics = list(filter(can_be_resampled, metrics))
+
+    def compute() -> list[Any]:
+        evidence = read_evidence(folder)
+        if evidence is None:
+            return [None] * len(metrics)
+        images = [image[:2] for image in evidence.truth.images]
+        split = hashlib.sha256(repr(images).encode()).hexdigest()[:16]
+        found = resampled(metrics, evidence, _weights(len(images)))
+        return [None if each is None else [split, len(images), each.tolist()] for each in found]
+
+    rows = memo.get(str([each.path for each in metrics]), evidence_files(folder), compute) if metrics else []
+    return {
+        metric: Drawn(row[0], row[1], row[2][0], np.array(row[2][1:]))
+        for metric, row in zip(metrics, rows, strict=True)
+        if row
+    }
+
+
+@lru_cache(maxsize=2)
+def _weights(images: int) -> Weights:
+    """The first draw is the split itself."""
+    return np.insert(draw_images(images, draws_for(images)), 0, 1, axis=1)
