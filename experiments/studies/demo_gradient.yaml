@@ -2,7 +2,7 @@
 recipe: demo
 settings:
   train.steps: 500
-seeds: [0, 1, 2]
+seeds: [0, 1, 2, 3, 4]
 baseline: stop
 arms:
   stop: {}

@@ -14,7 +14,7 @@ from frcnn.ablation.study import load_study
 
 ROOT = Path(__file__).parents[2]
 RESULTS = ROOT / "experiments" / "results"
-SEEDS_ONLY = ["bccd_gradient", "person_gradient", "bccd_controls", "bccd_no_box_loss", "demo_gradient"]
+SEEDS_ONLY = ["bccd_gradient", "person_gradient", "bccd_controls", "bccd_no_box_loss"]
 SCORED_IMAGES = {
     "people_cause": 300,
     "people_screen": 300,

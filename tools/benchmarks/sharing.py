@@ -38,7 +38,7 @@ NOISE = {
 
 
 @click.command("sharing")
-@click.option("--studies", type=click.IntRange(1), default=4000, show_default=True, help="For each row.")
+@click.option("--studies", type=click.IntRange(1), default=2000, show_default=True, help="For each row.")
 def command(studies: int) -> None:
     """Coverage, width and false verdicts of studies of 12 arms."""
     rows = []
