@@ -6,6 +6,7 @@ model:
   frozen_stages: 5
   neck: simple
   channels: 64
+  neck_blocks: 2
   roi_canonical_size: 128
   roi_samples: 1
   roi_context: 0.15
@@ -15,7 +16,8 @@ model:
   precision: auto
 train:
   steps: null
-  batch_size: 1
+  batch_size: 4
+  images_per_pass: 1
   stretch: true
   feature_cache: auto
   mirror_features: true
@@ -25,14 +27,14 @@ train:
   regions_per_image: 128
   region_positive_share: 0.5
   loss_weights: {rpn_objectness: 2, rpn_box: 2, head_box: 2}
-  optimizer: adamw
+  optimizer: muon
   learning_rate: 0.0007
   weight_decay: 0.05
   clip_norm: 10
-  warmup_steps: 100
+  warmup_steps: 25
   decay: cosine
   workers: 2
-  checkpoint_every: 2000
+  checkpoint_every: 500
 test:
   stretch: true
   head_passes: 2

@@ -33,16 +33,24 @@ REPORT_FILES = (
 
 
 def report_folder(study: Study, out: Path, has_a_name: bool, other_baseline: bool) -> Path:
-    """`out`, unless another study's report is there. A study from a dict is known by what it compares."""
+    """`out`, unless another study's report is there.
+
+    A study's file may be edited, or renamed, but not both. One from a dict has no name, and may only grow.
+    """
+    runs = {(trial.arm, str(trial.seed)) for trial in study.trials}
 
     def is_free(folder: Path) -> bool:
-        if not (folder / "report.md").exists():
+        if not ((folder / "report.md").exists() and (folder / "results.csv").exists()):
             return True
-        title = (folder / "report.md").read_text(encoding="utf-8", errors="replace").partition("\n")[0]
-        if has_a_name or not (folder / "effects.csv").exists():
-            return title == _title(study) or not title.startswith("# Study ")  # which `claim` will refuse
-        rows = csv.DictReader((folder / "effects.csv").read_text(encoding="utf-8").splitlines())
-        return title == _title(study) and {row.get("arm") for row in rows} <= set(list(study.arms)[1:])
+        text = (folder / "report.md").read_text(encoding="utf-8", errors="replace")
+        if not text.startswith("# Study ") or (has_a_name and text.startswith(f"{_title(study)}\n")):
+            return True  # `claim` refuses a file that is not ours
+        rows = csv.DictReader(
+            (folder / "results.csv").read_text(encoding="utf-8", errors="replace").splitlines()
+        )
+        earlier = {(row.get("arm"), row.get("seed")) for row in rows}
+        asks_the_same = f"{_heading(study)}\n".replace("`", "") in text.replace("`", "")
+        return asks_the_same and (earlier == runs if has_a_name else earlier <= runs)
 
     name = re.sub(r"[^\w-]+", "_", study.name)[:100] + (
         f"-against-{study.baseline}" if other_baseline else ""
@@ -104,6 +112,10 @@ def _title(study: Study) -> str:
     return f"# Study {_code(study.name)}"
 
 
+def _heading(study: Study) -> str:
+    return f"## {_code(study.metrics[0].name)} against {_code(study.baseline)}"
+
+
 def _markdown(
     study: Study, results: Sequence[Result], comparisons: Sequence[Comparison], pooled: Sequence[str]
 ) -> str:
@@ -156,7 +168,7 @@ def _primary(study: Study, comparisons: Sequence[Comparison]) -> list[str]:
     if study.margin:
         method += f"An arm is equivalent if its joint interval lies within ±{study.margin:g}. "
     method += "Lower is better. " * metric.lower_is_better + f"A diverged run counts as {metric.worst:g}."
-    return [f"## {_code(metric.name)} against {_code(study.baseline)}", table(titles, rows, "pipe"), method]
+    return [_heading(study), table(titles, rows, "pipe"), method]
 
 
 def _secondary(comparisons: Sequence[Comparison]) -> list[str]:

@@ -189,7 +189,7 @@ def _study(
     by_arm, of_arms = {}, {}
     for arm, changes in arms.items():
         try:
-            stated = stated_settings(recipe, shared | changes, trust_code=trust_code)
+            stated = stated_settings(recipe, shared | changes, trust_code=trust_code, began_in=began_in)
             meant = as_meant(stated, began_in, flatten(begun[arm].settings) if arm in begun else None)
             changes |= {key: value for key, value in meant.items() if stated.get(key) != value}
             of_arms[arm] = meant

@@ -39,8 +39,8 @@ def command(
 ) -> None:
     """Train a detector, then evaluate it. The same command again resumes.
 
-    RECIPE is a YAML file, or one of demo, dinov2_cpu, r18_fpn_cpu, r50_fpn_coco_1x_adamw, r50_fpn_coco_1x,
-    r50_c4_coco_1x and vgg16_voc07. Without it, one that suits --data, or else the demo.
+    RECIPE is a YAML file, or one of demo, dinov2_cpu, r18_fpn_cpu, r18_small_cpu, r50_fpn_coco_1x_adamw,
+    r50_fpn_coco_1x, r50_c4_coco_1x and vgg16_voc07. Without it, one that suits --data, or else the demo.
     """
     flags = {
         "data.train_split": train_split,

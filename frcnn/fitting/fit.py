@@ -12,7 +12,7 @@ from frcnn.settings.config import Config, Flat, flatten, load_config, with_setti
 from frcnn.settings.data import LOCATION_FIELDS
 from frcnn.settings.fit import FITTABLE, SIZES, Decision
 
-EVERYDAY, FOR_SMALL_OBJECTS = "dinov2_cpu", "r18_fpn_cpu"
+EVERYDAY, CONVOLUTIONAL, FOR_SMALL_OBJECTS = "dinov2_cpu", "r18_fpn_cpu", "r18_small_cpu"
 MOST_ZOOM_FOR_DINOV2 = 1.6
 
 # In order, each with the settings that it may change.
@@ -58,7 +58,7 @@ def implied_recipe(changes: Flat, data: str | os.PathLike[str] | None, run: Run 
         return str(Run(Path(changes["train.init_from"]).expanduser()).settings_file)
     if any(key.startswith("model.") and key != "model.precision" for key in changes):
         is_dinov2 = str(changes.get("model.backbone", "dinov2")).startswith("dinov2")
-        return EVERYDAY if is_dinov2 else FOR_SMALL_OBJECTS
+        return EVERYDAY if is_dinov2 else CONVOLUTIONAL
     return None
 
 

@@ -121,10 +121,10 @@ def flipping(config: Config, data: Inventory, is_open: Collection[str]) -> Rulin
 
 
 def length(config: Config, data: Inventory, is_open: Collection[str]) -> Ruling:
-    """Every image twice, and about every tile with an object once."""
+    """Every image twice, and about every tile with an object twice."""
     train, images = config.train, len(data.sizes)
     tiles = int(np.minimum(_tiles_of_each(config, data), np.maximum(_objects_in_each(data), 1)).sum())
-    views = max(tiles, 2 * images)
+    views = 2 * max(tiles, images)
     reason = f"there are {images:,} images"
     if tiles > images:
         reason += f", and about {tiles:,} tiles with objects"

@@ -53,6 +53,8 @@ def detect_files(
             f"--out {out} holds the input images, which the drawn ones could replace. Choose another"
         )
     media, others = find_media(inputs, outputs_in(out, by="detect"))
+    if inside := [each.path for each in media if each.path.parent.resolve() == out.resolve()]:
+        raise InputError(f"{inside[0]} is an input in --out, and would be lost. Choose another --out")
     drawings = _drawing_names(media)
     names = [RESULTS, NOT_READ, *(name for of_one in drawings for name in of_one)]
     writing = claim(out, names, by="detect", inputs=[*(each.path for each in media), *others])

@@ -69,7 +69,7 @@ class OwnBackbone(Module):
 
 
 def build_backbone(settings: ModelSettings, seed: int | None) -> Module:
-    stages = 4 if settings.neck == "fpn" else 3
+    stages = settings.backbone_stages
     if settings.backbone in RESNET_LAYOUTS:
         return ResNet(settings.backbone, stages, settings.frozen_stages, seed or 0)
     if settings.backbone in DINOV2_WIDTHS:

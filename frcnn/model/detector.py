@@ -22,7 +22,7 @@ from frcnn.model.neck import build_neck
 from frcnn.model.precision import compute_dtype, on_cpu
 from frcnn.model.roi_align import Pooled, blend_by_gather, blend_by_sparse_product, roi_align, summarize
 from frcnn.model.rpn import RPN
-from frcnn.settings.model import ModelSettings
+from frcnn.settings.model import BACKBONE_STRIDES, ModelSettings
 
 PARTS = ("backbone", "neck", "rpn", "head")
 SEED_STATE = ".seed_state"  # ends the name of a random generator's variable
@@ -85,7 +85,9 @@ class Detector(Module):
         grid = roi_align(features, boxes, self.settings, blend)
         if not self.settings.roi_summary:
             return Pooled(grid)
-        return Pooled(grid, summarize(features.base, boxes, 32 if self.settings.neck == "fpn" else 16))
+        return Pooled(
+            grid, summarize(features.base, boxes, BACKBONE_STRIDES[self.settings.backbone_stages - 1])
+        )
 
     def adopt(self, weights: dict[str, keras.Variable]) -> None:
         """Count a method's own weights among the detector's."""

@@ -9,11 +9,11 @@ from frcnn.settings.model import ModelSettings
 
 
 class FPN(Module):
-    """A feature pyramid, at strides 4 to 64."""
+    """A feature pyramid, at strides 4 to 64. A backbone's missing last map is pooled from the one before."""
 
     def __init__(self, inputs: Sequence[int], channels: int, seed: int) -> None:
         super().__init__("neck")
-        self.channels = channels
+        self.channels, inputs = channels, [*inputs, inputs[-1]][:4]
         self.laterals = [
             Conv(f"neck.lateral{i}", (1, n, channels), seed, gain=1 / 3) for i, n in enumerate(inputs)
         ]
@@ -22,6 +22,8 @@ class FPN(Module):
         ]
 
     def call(self, maps: Sequence[tf.Tensor]) -> list[tf.Tensor]:
+        if len(maps) == 3:
+            maps = [*maps, tf.nn.max_pool2d(maps[-1], 2, 2, "VALID")]
         merged = [lateral(x) for lateral, x in zip(self.laterals, maps, strict=True)]
         for level in reversed(range(len(merged) - 1)):
             merged[level] += _doubled(merged[level + 1])
@@ -29,21 +31,35 @@ class FPN(Module):
         return [*pyramid, pyramid[-1][:, ::2, ::2]]
 
 
+class Residual(Module):
+    def __init__(self, name: str, channels: int, seed: int) -> None:
+        super().__init__(name)
+        self.gather = Conv(f"{name}.conv1", (3, channels, channels // 2), seed)
+        self.spread = Conv(f"{name}.conv2", (1, channels // 2, channels), seed, gain=0.1)
+
+    def call(self, x: tf.Tensor) -> tf.Tensor:
+        return x + self.spread(tf.nn.relu(self.gather(unit_scale(x))))
+
+
 class SimplePyramid(Module):
     """Strides 8, 16 and 32, all from the backbone's one map at 16, after ViTDet (Li et al., 2022)."""
 
-    def __init__(self, inputs: Sequence[int], channels: int, seed: int) -> None:
+    def __init__(self, inputs: Sequence[int], channels: int, blocks: int, seed: int) -> None:
         super().__init__("neck")
         self.channels = channels
         self.narrow = Dense("neck.narrow", (inputs[-1], 2 * channels), seed, gain=1 / 3)
+        self.blocks = [Residual(f"neck.block{i}", 2 * channels, seed) for i in range(blocks)]
         # One product serves all levels. Four parts of it are a transposed convolution, to the finer one.
         self.project = Dense("neck.project", (2 * channels, 6 * channels), seed, gain=1)
         self.smooths = [Conv(f"neck.smooth{i}", (3, channels, channels), seed, gain=1) for i in range(3)]
 
     def call(self, maps: Sequence[tf.Tensor]) -> list[tf.Tensor]:
         x, channels = maps[-1], self.channels
-        projected = self.project(self.narrow(tf.reshape(x, [-1, x.shape[-1]])))
-        projected = tf.reshape(projected, [x.shape[0], tf.shape(x)[1], tf.shape(x)[2], 6 * channels])
+        cells = [x.shape[0], tf.shape(x)[1], tf.shape(x)[2]]
+        x = tf.reshape(self.narrow(tf.reshape(x, [-1, x.shape[-1]])), [*cells, 2 * channels])
+        for block in self.blocks:
+            x = block(x)
+        projected = tf.reshape(self.project(tf.reshape(x, [-1, 2 * channels])), [*cells, 6 * channels])
         fine, middle, coarse = tf.split(projected, [4 * channels, channels, channels], axis=-1)
         levels = [tf.nn.depth_to_space(fine, 2), middle, tf.nn.max_pool2d(coarse, 2, 2, "VALID")]
         return [smooth(unit_scale(x)) for x, smooth in zip(levels, self.smooths, strict=True)]
@@ -63,7 +79,9 @@ class SingleMap(Module):
 def build_neck(settings: ModelSettings, inputs: Sequence[int], seed: int) -> Module:
     if settings.neck == "single":
         return SingleMap(inputs)
-    return (FPN if settings.neck == "fpn" else SimplePyramid)(inputs, settings.channels, seed)
+    if settings.neck == "fpn":
+        return FPN(inputs, settings.channels, seed)
+    return SimplePyramid(inputs, settings.channels, settings.neck_blocks, seed)
 
 
 def _doubled(x: tf.Tensor) -> tf.Tensor:

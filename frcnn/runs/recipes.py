@@ -9,6 +9,7 @@ from frcnn.disk.yaml_files import read_yaml
 from frcnn.runs.consent import require_consent
 from frcnn.runs.folder import RunFolder
 from frcnn.runs.run import Run
+from frcnn.runs.upgrade import FORMAT, recipe_as_it_was
 from frcnn.settings.config import Flat, find_yaml, flatten, read_recipe
 from frcnn.settings.fit import FIT, layered
 
@@ -23,15 +24,17 @@ def stated_settings(
     changes: Flat,
     data: str | os.PathLike[str] | None = None,
     trust_code: bool = False,
+    began_in: int = FORMAT,
 ) -> Flat:
     """The recipe's, and then `changes`. `data` replaces all the data paths that come from a run.
 
-    For other data, or to fine-tune, what the rules chose for that run is left open again.
+    For other data, or to fine-tune, what the rules chose for that run is left open again. `began_in` is the
+    format of the run or the study that is continued.
     """
 
     def read(path: Path) -> dict[str, Any]:
         if not is_of_a_run(path):
-            return read_yaml(path)
+            return read_yaml(recipe_as_it_was(path, began_in))
         run = Run(path.parent)
         named = run.settings.custom_code
         require_consent(

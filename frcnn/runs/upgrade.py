@@ -12,7 +12,7 @@ from frcnn.custom_code.modules import SHIPPED, source_of
 from frcnn.disk.yaml_files import read_yaml
 from frcnn.errors import InputError
 from frcnn.runs.inputs import code_digests
-from frcnn.settings.config import Flat, known_settings, validate
+from frcnn.settings.config import Flat, known_settings, shipped_recipes, validate
 
 FORMAT = 2
 
@@ -51,6 +51,13 @@ def upgrade(record: dict[str, Any], settings_file: Path) -> tuple[dict[str, Any]
         "unlisted": [] if "own_code" in record["starts"][0] else _UNLISTED,
     }
     return record | added, settings
+
+
+def recipe_as_it_was(path: Path, began_in: int) -> Path:
+    """For a command that goes on with an older run or study. One shipped recipe has changed."""
+    if began_in < FORMAT and path == shipped_recipes() / "dinov2_cpu.yaml":
+        return shipped_recipes() / "recorded" / path.name
+    return path
 
 
 def as_meant(stated: Flat, began_in: int, like: Flat | None = None) -> Flat:

@@ -139,11 +139,15 @@ def to_yaml(config: Config) -> str:
     return text.getvalue()
 
 
+def shipped_recipes() -> Path:
+    return Path(str(resources.files("frcnn.experiments")))
+
+
 def find_yaml(name: str, folder: Path, kind: str = "recipes") -> Path:
     """The file `name` in `folder`, or the shipped one of that name among "recipes" or "studies"."""
     if (folder / name).is_file():
         return (folder / name).resolve()
-    shipped = Path(str(resources.files("frcnn.experiments"))) / ("" if kind == "recipes" else kind)
+    shipped = shipped_recipes() / ("" if kind == "recipes" else kind)
     if (shipped / f"{name}.yaml").is_file():
         return shipped / f"{name}.yaml"
     names = ", ".join(sorted(path.stem for path in shipped.glob("*.yaml")))

@@ -30,6 +30,7 @@ class ModelSettings:
 
     backbone: str = "resnet50"
     weights: str | None = None
+    last_stride: Literal[16, 32] = 32
     frozen_stages: Annotated[int, Field(ge=0, le=5)] = 2
     dinov2_layers: Annotated[
         tuple[Annotated[int, Field(ge=1, le=DINOV2_BLOCKS)], ...], Field(min_length=1)
@@ -37,6 +38,7 @@ class ModelSettings:
     norm_epsilon: NonNegativeFloat = 1e-5
     neck: Literal["fpn", "simple", "single"] = "fpn"
     channels: Channels = 256
+    neck_blocks: Annotated[int, Field(ge=0, le=64)] = 0
     anchor_sizes: tuple[Lengths, ...] = ((32,), (64,), (128,), (256,), (512,))
     anchor_ratios: Lengths = (0.5, 1.0, 2.0)
     round_anchors: bool = False
@@ -82,6 +84,11 @@ class ModelSettings:
             raise ValueError(
                 "anchor_sizes needs as many sizes on every level, because the levels share one RPN"
             )
+
+    @property
+    def backbone_stages(self) -> int:
+        """How many maps the neck is given. Only an FPN can use one of stride 32."""
+        return 4 if self.neck == "fpn" and self.last_stride == 32 else 3
 
     @property
     def strides(self) -> tuple[int, ...]:

@@ -58,7 +58,7 @@ class TrainSettings(InputSettings):
     box_loss_beta: NonNegativeFloat = 0.0
     loss_weights: dict[str, NonNegativeFloat] = field(default_factory=dict)
 
-    optimizer: Literal["sgd", "adamw"] = "sgd"
+    optimizer: Literal["sgd", "adamw", "muon"] = "sgd"
     learning_rate: PositiveFloat = 0.02
     backbone_rate: PositiveFloat = 1.0
     momentum: Annotated[float, Field(ge=0, lt=1)] = 0.9

@@ -7,6 +7,7 @@ import keras
 import tensorflow as tf
 
 from frcnn.settings.train import TrainSettings
+from frcnn.training.muon import Muon, is_hidden_kernel
 
 WARMUP_START = 0.001
 
@@ -50,11 +51,11 @@ class Updater:
     def __init__(self, weights: Mapping[str, keras.Variable], settings: TrainSettings) -> None:
         self._weights, self._groups = weights, []
         self.state: dict[str, keras.Variable] = {}
-        for group, rate_factor in (("backbone", settings.backbone_rate), ("rest", 1.0)):
-            names = [name for name in weights if name.startswith("backbone.") == (group == "backbone")]
+        for group, rate_factor in (("backbone", settings.backbone_rate), ("hidden", 1.0), ("rest", 1.0)):
+            names = [name for name in weights if _group_of(name, settings) == group]
             if not names:
                 continue
-            optimizer, kinds = _optimizer(settings)
+            optimizer, kinds = _optimizer(settings, group)
             optimizer.build([weights[name] for name in names])
             count, _, *slots = optimizer.variables  # the step count, the rate, then each weight's slots
             self.state[f"{group}.iterations"] = count
@@ -70,8 +71,16 @@ class Updater:
             optimizer.apply([named[name] * factor for name in names], [self._weights[name] for name in names])
 
 
-def _optimizer(settings: TrainSettings) -> tuple[keras.optimizers.Optimizer, list[str]]:
+def _group_of(name: str, settings: TrainSettings) -> str:
+    if name.startswith("backbone."):
+        return "backbone"
+    return "hidden" if settings.optimizer == "muon" and is_hidden_kernel(name) else "rest"
+
+
+def _optimizer(settings: TrainSettings, group: str) -> tuple[keras.optimizers.Optimizer, list[str]]:
     """A new optimizer, and the names of the slots that it keeps for each weight."""
+    if group == "hidden":
+        return Muon(settings.weight_decay), ["momentum"]
     if settings.optimizer == "sgd":
         return ReferenceSGD(settings.momentum, settings.weight_decay), ["momentum"]
     adamw = keras.optimizers.AdamW(0.0, settings.weight_decay, beta_1=settings.momentum, epsilon=1e-8)

@@ -16,6 +16,7 @@ from frcnn.runs.data import TrainingData, load_for_training
 from frcnn.runs.folder import RunFolder
 from frcnn.runs.recipes import stated_settings
 from frcnn.runs.run import Run
+from frcnn.runs.upgrade import FORMAT
 from frcnn.settings.config import Config, Flat, known_settings, with_settings
 from frcnn.settings.fit import Decision, left_open
 from frcnn.settings.method import CallbackSettings
@@ -79,7 +80,8 @@ def _settled(
 ) -> tuple[Config, TrainingData, list[Decision]]:
     """The data, and the settings as it decides them. A `run` that is continued keeps its decisions."""
     recipe = implied_recipe(changes, data, run) if recipe is None else recipe
-    stated = stated_settings(EVERYDAY if recipe is None else recipe, changes, data, trust_code)
+    began_in = run.began_in if run else FORMAT
+    stated = stated_settings(EVERYDAY if recipe is None else recipe, changes, data, trust_code, began_in)
     config = settings_for(stated, run)
     dataset = load_for_training(config, run)
     decisions = []

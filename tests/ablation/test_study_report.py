@@ -194,9 +194,10 @@ def test_another_baseline_and_another_study_get_reports_of_their_own(study):
         ("same", "exploratory"),
     ]
     assert (effects[0]["difference"], effects[0]["verdict"]) == (pytest.approx(-0.1), "worse")
-    shutil.copy("s.yaml", "other.yaml")
-    for _ in range(2):
-        assert reported("other.yaml")[1] == first
+    shutil.copy("s.yaml", "renamed.yaml")
+    Path("other.yaml").write_text(Path("s.yaml").read_text() + "metric: AP50")
+    for name in ("other.yaml", "other.yaml", "renamed.yaml"):
+        assert reported(name)[1] == first
     assert sorted(path.parent.name for path in Path("out").rglob("report.md")) == [
         "other",
         "out",

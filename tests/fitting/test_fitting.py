@@ -42,8 +42,9 @@ def changes(data, recipe="dinov2_cpu", **stated):
 
 
 @pytest.mark.parametrize("recipe", ["dinov2_cpu", "r18_fpn_cpu"])
-def test_everyday_photographs_get_the_recipe_of_the_recorded_studies(recipe):
-    assert changes(dataset(), recipe) == {} and load_config(recipe) == load_config(f"recorded/{recipe}")
+def test_everyday_photographs_change_nothing_and_an_old_folder_gets_the_recorded_recipe(recipe):
+    assert changes(dataset(), recipe) == {}
+    assert validate(stated_settings(recipe, {}, began_in=1)) == load_config(f"recorded/{recipe}")
     assert not left_open(stated_settings(f"recorded/{recipe}", {}))
 
 
@@ -53,7 +54,7 @@ def test_small_objects_are_enlarged_and_tiled():
         **{"test.short_side": 960, "test.max_side": 1280, "test.tile": 544},
     }
     recipes = [recipe_for(dataset(box=(side, side))).values["recipe"] for side in (16, 24, 64)]
-    assert recipes == ["r18_fpn_cpu", "dinov2_cpu", "dinov2_cpu"]
+    assert recipes == ["r18_small_cpu", "dinov2_cpu", "dinov2_cpu"]
 
 
 @pytest.mark.parametrize(
@@ -113,7 +114,7 @@ def test_classes_that_a_mirror_would_change_are_not_flipped(names, flip):
 def test_no_length_leaves_images_unseen():
     assert changes(dataset(images=2500), "r18_fpn_cpu") == {"train.steps": 5000}
     assert changes(dataset(images=4000), "demo") == {"train.steps": 2000}  # of four images
-    assert changes(dataset((3072, 4096), (8, 8), each=30))["train.epochs"] == 30
+    assert changes(dataset((3072, 4096), (8, 8), each=30))["train.epochs"] == 60
 
 
 def test_the_recipe_that_a_command_implies(trained_run):

@@ -102,7 +102,7 @@ def test_trained_with_the_gradient_through_proposals_it_agrees_with_plain_autodi
 
 @pytest.mark.parametrize(
     ("images", "changes", "steps"),
-    [(300, [], 600), (7, [], 200), (301, ["train.batch_size=4"], 151), (300, ["train.steps=9"], 9)],
+    [(300, ["train.batch_size=1"], 600), (7, [], 50), (301, [], 151), (300, ["train.steps=9"], 9)],
 )
 def test_the_length_follows_from_the_dataset(images, changes, steps):
     assert configured("dinov2_cpu", ["train.epochs=2", *changes]).train.steps_for(images) == steps

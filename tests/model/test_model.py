@@ -166,3 +166,16 @@ def test_bad_pretrained_weights_are_named(tmp_path, name, message):
     with pytest.raises(InputError, match=message):
         config = configured("r18_fpn_cpu", [f"model.weights={tmp_path / name}.safetensors"])
         pretrained_weights(first_weights(config).arrays, config.model, {"backbone.conv1.kernel": ()})
+
+
+def test_without_its_last_stage_a_resnet_still_feeds_every_level():
+    config = configured("r18_small_cpu", ["model.weights=null", "model.roi_summary=true"])
+    detector = Detector(config.model, 1, seed=0)
+    assert not any("layer4" in name for name in detector.named_weights())
+    features = detector.first_stage(
+        tf.random.stateless_uniform((1, 64, 128, 3), (0, 0), 0, 255), tf.constant([[64, 128]])
+    ).features
+    assert [x.shape[2] for x in features.maps] == [128 // stride for stride in config.model.strides]
+    cell = features.base[0, 1, 2].numpy()
+    summary = detector.pool(features, tf.constant([[[32.0, 16, 48, 32]]])).summary[0, 0]
+    np.testing.assert_allclose(summary, cell / np.sqrt(np.mean(cell**2) + 1e-6), atol=1e-4)

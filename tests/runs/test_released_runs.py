@@ -14,6 +14,7 @@ import pytest
 from dataset_files import names
 from frcnn import InputError, Run, ablate, evaluate
 from frcnn.ablation.study import load_study
+from frcnn.data.tones import scale_of
 from frcnn.runs.checkpoints import Checkpoints
 from frcnn.runs.data import load_for_scoring, load_for_training, trained_on
 from frcnn.runs.inputs import code_digests
@@ -122,6 +123,7 @@ def test_a_later_cut_keeps_its_old_path():
     stated = {"cuts.second.rule": "exact", "cuts.third.rule": "stop", "cuts.third.paths": ["sampling"]}
     assert as_meant(stated, 1) == {
         "data.split_by": "id",
+        "data.merge_duplicates": False,
         "cuts.second.rule": "exact",
         "cuts.second.paths": ("sampling",),
         "cuts.third.rule": "stop",
@@ -168,3 +170,11 @@ def test_the_run_that_it_began_from_is_found_beside_it_or_is_said_to_be_missing(
     assert (
         "moved/parent were not found" in load_for_scoring(Run(child.parent).changed({}, DATA), None).notes[-1]
     )
+
+
+def test_an_old_run_keeps_the_scale_of_its_16_bit_images(tmp_path):
+    run = shutil.copytree(STUDIES.parent / "format1", tmp_path / "run")
+    assert Run(run).settings.data.bit_depth == "brightest"
+    settings = run / "config.yaml"
+    settings.write_text(settings.read_text().replace("bit_depth: null", "bit_depth: 12"))
+    assert scale_of(Run(run).settings.data.bit_depth, Run(run).settings.data.pixel_range) == (0, 4096)

@@ -1,8 +1,10 @@
 import keras
+import numpy as np
 import pytest
 import tensorflow as tf
 
 from frcnn.settings.train import TrainSettings
+from frcnn.training.muon import orthogonalized
 from frcnn.training.optimizer import Updater, learning_rate
 
 
@@ -39,3 +41,29 @@ def test_the_backbone_has_a_rate_of_its_own():
     updater = Updater(weights, TrainSettings(backbone_rate=0.25))
     updater.apply([tf.constant([1.0]), tf.constant([2.0])], tf.constant(1.0), tf.constant(1.0))
     assert [weight.numpy()[0] for weight in weights.values()] == [-1, -0.5]
+
+
+@pytest.mark.parametrize("shape", [(60, 8), (8, 60)])
+@pytest.mark.parametrize("in_one", [True, False])
+def test_muon_keeps_a_matrixs_directions_and_evens_their_sizes(shape, in_one):
+    left, _, right = np.linalg.svd(np.random.default_rng(0).normal(size=shape), full_matrices=False)
+    sizes = np.array([1, 0.5, 0.2, 0.1, 0.03, 0.01, 0.005, 0])
+    found = orthogonalized(tf.constant(left * sizes @ right, tf.float32), in_one).numpy()
+    expected = sizes / np.linalg.norm(sizes)
+    for _ in range(5):
+        expected = 3.4445 * expected - 4.775 * expected**3 + 2.0315 * expected**5
+    np.testing.assert_allclose(left.T @ found @ right.T, np.diag(expected), atol=5e-3)
+    assert np.abs(expected[:-1] - 1).max() < 0.35
+
+
+def test_muon_takes_the_hidden_kernels_and_adamw_the_rest():
+    hidden = ["neck.block0.conv1.kernel", "rpn.conv.kernel", "head.fc1.kernel"]
+    others = ["backbone.block0.fc1.kernel", "head.logits.kernel", "head.fc1.bias"]
+    weights = {name: keras.Variable(np.zeros((2, 2), "float32")) for name in hidden + others}
+    updater = Updater(weights, TrainSettings(optimizer="muon"))
+    updater.apply([tf.constant([[9.0, 1], [1, 1]])] * 6, tf.constant(1.0), tf.constant(0.1))
+    for name in others:
+        np.testing.assert_allclose(weights[name], -0.1, rtol=1e-4)
+    for name in hidden:  # the orthogonal matrix nearest to that gradient is the identity
+        np.testing.assert_allclose(weights[name], -0.1 * 2**0.5 * np.eye(2), atol=0.05)
+        assert f"{name}.momentum" in updater.state and f"{name}.velocity" not in updater.state

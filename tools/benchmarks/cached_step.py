@@ -35,8 +35,11 @@ def command(data: str | None, turns: int) -> None:
             name: _turn(load_config(name, changes | {"train.steps": 10_000}), examples, classes)
             for name, changes in recipes.items()
         }
-        seconds = {name: np.median(times) for name, times in take_turns(calls, 3, turns).items()}
-    click.echo("| Recipe | ms a step | Speed-up |\n|---|--:|--:|")
+        seconds = {
+            name: np.median(times) / load_config(name).train.batch_size
+            for name, times in take_turns(calls, 3, turns).items()
+        }
+    click.echo("| Recipe | ms an image | Speed-up |\n|---|--:|--:|")
     for name, taken in seconds.items():
         click.echo(f"| `{name}` | {1000 * taken / STEPS_A_TURN:.1f} | {seconds['r18_fpn_cpu'] / taken:.1f} |")
 

@@ -1,0 +1,17 @@
+# For small objects: ResNet-18 without its last stage, on tiles. See docs/training.md.
+base: r18_fpn_cpu
+model:
+  last_stride: 16
+  roi_context: 0.15
+  head_width: 256
+train:
+  anchor_positive_iou: 0.5
+  anchor_negative_iou: 0.4
+  region_positive_share: 0.5
+  loss_weights: {head_box: 2}
+  weight_decay: 0.05
+  checkpoint_every: 1000
+test:
+  min_score: 0.02
+fit:
+  test.post_nms_top_n: 600

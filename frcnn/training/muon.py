@@ -1,0 +1,68 @@
+"""Muon (Jordan et al., 2024): a hidden layer's update is its momentum, with all singular values set near 1.
+
+The features of a frozen backbone are strongly correlated, so a gradient lies mostly along a few directions.
+This lets the others be learnt as fast.
+"""
+
+import math
+import re
+from collections.abc import Sequence
+
+import keras
+import tensorflow as tf
+
+from frcnn.model.precision import on_cpu
+
+_MOMENTUM = 0.95
+_ROUNDS = 5
+_POLYNOMIAL = (3.4445, -4.775, 2.0315)  # of s, s^3 and s^5; the authors' choice, for a steep rise from 0
+
+
+def is_hidden_kernel(name: str) -> bool:
+    """Of the neck, the RPN and the heads. A pretrained layer and a predictor are better left to AdamW."""
+    return re.fullmatch(r"(neck\..*|rpn\.conv|(?!backbone\.).*\.fc[12])\.kernel", name) is not None
+
+
+class Muon(keras.optimizers.Optimizer):
+    """An update's root mean square is about the learning rate, whatever the kernel's shape."""
+
+    def __init__(self, weight_decay: float) -> None:
+        super().__init__(learning_rate=0.0, weight_decay=weight_decay)
+
+    def build(self, variables: Sequence[keras.Variable]) -> None:
+        super().build(variables)
+        self.momenta = self.add_optimizer_variables(variables, "momentum")
+
+    def update_step(self, gradient: tf.Tensor, variable: keras.Variable, learning_rate: tf.Tensor) -> None:
+        momentum = self.momenta[self._get_variable_index(variable)]
+        self.assign(momentum, _MOMENTUM * momentum + gradient)
+        matrix = tf.reshape(gradient + _MOMENTUM * momentum, [-1, variable.shape[-1]])
+        update = orthogonalized(matrix, in_one=on_cpu()) * math.sqrt(max(matrix.shape))
+        self.assign_sub(variable, learning_rate * tf.reshape(update, variable.shape))
+
+
+def orthogonalized(matrix: tf.Tensor, in_one: bool) -> tf.Tensor:
+    """By Newton and Schulz's iteration: each round multiplies the matrix by a polynomial of its Gram matrix.
+
+    `in_one` works out the product of all the rounds on the small Gram matrix, at a fraction of the cost.
+    That needs float32, whereas a GPU multiplies in TF32.
+    """
+    if matrix.shape[0] < matrix.shape[1]:
+        return tf.transpose(orthogonalized(tf.transpose(matrix), in_one))
+    matrix /= tf.norm(matrix) + 1e-12
+    if not in_one:
+        for _ in range(_ROUNDS):
+            matrix @= _factor(tf.matmul(matrix, matrix, transpose_a=True))
+        return matrix
+    gram = tf.matmul(matrix, matrix, transpose_a=True)
+    product = factor = _factor(gram)
+    for _ in range(_ROUNDS - 1):
+        gram = factor @ gram @ factor
+        factor = _factor(gram)
+        product @= factor
+    return matrix @ product
+
+
+def _factor(gram: tf.Tensor) -> tf.Tensor:
+    a, b, c = _POLYNOMIAL
+    return a * tf.eye(gram.shape[0]) + b * gram + c * (gram @ gram)
