@@ -173,7 +173,7 @@ def test_the_run_that_it_began_from_is_found_beside_it_or_is_said_to_be_missing(
 
 
 def test_an_old_run_keeps_the_scale_of_its_16_bit_images(tmp_path):
-    run = shutil.copytree(STUDIES.parent / "format1", tmp_path / "run")
+    run = shutil.copytree(STUDIES / "edcdd4a/runs/half/seed0", tmp_path / "run")
     assert Run(run).settings.data.bit_depth == "brightest"
     settings = run / "config.yaml"
     settings.write_text(settings.read_text().replace("bit_depth: null", "bit_depth: 12"))
