@@ -115,7 +115,7 @@ def test_the_recipe_learns_and_exports(scenes, tmp_path):
     run, settings = tmp_path / "run", SMALL | {"train.feature_cache": tmp_path / "cache", "train.epochs": 4}
     ended = frcnn("train", "dinov2_cpu", "--data", scenes, "--out", run, *set_flags(settings | LOOK_ALIKES))
     assert ended.status == 0 and "computed 17" in ended.out, ended
-    assert Run(run).settings.train.steps == read_log(run)[-1]["step"] == 400
+    assert Run(run).settings.train.steps == read_log(run)[-1]["step"] == 100
     assert json.loads((run / "metrics.json").read_text())["AP50"] > 0.7
     image = read_image(scenes / "val/2.png")
     # Those were found from cached features. The exports differ further, by being float32.

@@ -22,24 +22,21 @@ IMAGES = STEPS_A_TURN = 32
 )
 @click.option("--turns", default=8, show_default=True)
 def command(data: str | None, turns: int) -> None:
-    """Time a step of dinov2_cpu, with a warm cache, and of r18_fpn_cpu. Downloads their weights."""
+    """Time a step of recorded/dinov2_cpu, with a warm cache, and of r18_fpn_cpu. Downloads weights."""
     start_tensorflow()
     examples, classes = [tiled_scene((480, 640), first) for first in range(IMAGES)], 3
     if data:
         changes = {"data.root": data, "data.train_limit": IMAGES}
-        split, _ = load_training(load_config("dinov2_cpu", changes).data)
+        split, _ = load_training(load_config("recorded/dinov2_cpu", changes).data)
         examples, classes = list(split.examples), len(split.classes)
     with TemporaryDirectory() as cache:
-        recipes = {"r18_fpn_cpu": {}, "dinov2_cpu": {"train.feature_cache": cache}}
+        recipes = {"r18_fpn_cpu": {}, "recorded/dinov2_cpu": {"train.feature_cache": cache}}
         calls = {
             name: _turn(load_config(name, changes | {"train.steps": 10_000}), examples, classes)
             for name, changes in recipes.items()
         }
-        seconds = {
-            name: np.median(times) / load_config(name).train.batch_size
-            for name, times in take_turns(calls, 3, turns).items()
-        }
-    click.echo("| Recipe | ms an image | Speed-up |\n|---|--:|--:|")
+        seconds = {name: np.median(times) for name, times in take_turns(calls, 3, turns).items()}
+    click.echo("| Recipe | ms a step | Speed-up |\n|---|--:|--:|")
     for name, taken in seconds.items():
         click.echo(f"| `{name}` | {1000 * taken / STEPS_A_TURN:.1f} | {seconds['r18_fpn_cpu'] / taken:.1f} |")
 
