@@ -115,7 +115,7 @@ def test_a_bad_study_is_refused_before_anything_is_written(scenes, tmp_path, old
 @pytest.mark.parametrize(
     ("name", "runs"),
     [
-        ("demo_gradient", 9),
+        ("demo_gradient", 15),
         ("bccd_gradient", 36),
         ("bccd_controls", 33),
         ("bccd_no_box_loss", 9),
