@@ -175,11 +175,11 @@ def check_inside(annotations: Annotations) -> None:
     """The border may cut an object, but seldom hides most of it."""
     objects = annotations.objects
     centres = objects["bbox"][:, :2] + objects["bbox"][:, 2:] / 2
-    outside = ((centres < 0) | (centres > annotations.sizes()[objects["image"], ::-1])).any(axis=1)
+    sizes = annotations.sizes()[objects["image"], ::-1]
+    outside = ((centres < 0) | (centres > sizes)).any(axis=1)
     cause = "Were the images resized, cropped or turned after labelling, or are x and y exchanged?"
     annotations.refuse_many(outside, "lie mostly outside their images", cause)
     # It cuts them on every side. Boxes that leave by the right and the bottom were drawn on a larger image.
-    sizes = annotations.sizes()[objects["image"], ::-1]
     beyond = objects["bbox"][:, :2] + objects["bbox"][:, 2:] > 1.02 * sizes + SLACK
     if beyond.any(axis=0).all() and (objects["bbox"][:, :2] <= 0).sum() < beyond.sum() / 3:
         annotations.refuse_many(

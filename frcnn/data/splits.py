@@ -44,7 +44,7 @@ def load_training(
         train = _at_most(_scenes("train", settings, None), "train_limit", settings)
         return train, _at_most(_scenes("val", settings, train.classes), "val_limit", settings)
     train_source, val_source = training_source(settings), validation_source(settings)
-    train = _load_for_training(settings, None)
+    train = _load_for_training(settings, None, train_source)
     if val_source is None:
         train, val = hold_out(train, settings, seen)
     else:
@@ -71,11 +71,10 @@ def load_split(
     is_train, is_val = (match_split(name, [own]) for own in (settings.train_split, settings.val_split))
     if is_held_out(settings, name):
         split = _held_out(_load_for_training(settings, classes), settings, trained)
-    elif is_train and name != UNSPLIT and validation_source(settings) is None:
-        split = _load_for_training(settings, classes)
-        split = _training_part(split, settings, trained)
     elif is_train and name != UNSPLIT:
         split = _load_for_training(settings, classes)
+        if validation_source(settings) is None:
+            split = _training_part(split, settings, trained)
     else:
         split = _test_folders(name, settings, classes) or _load(
             split_source(name, settings), settings, classes

@@ -103,6 +103,8 @@ def _wholly_missed(truth: Annotations, unmatched: Results, detected: NDArray[np.
     """How many classes are never detected, and have no object that is taken for another class."""
     objects = truth.objects[~truth.objects["crowd"]]
     classes = set(np.setdiff1d(objects["label"], detected).tolist())
+    if not classes:
+        return 0
     images = np.intersect1d(objects["image"][np.isin(objects["label"], list(classes))], unmatched["image"])
     unmatched = unmatched[np.isin(unmatched["image"], images)]
     objects_in, found_in = rows_by_image(objects), rows_by_image(unmatched)
