@@ -162,6 +162,18 @@ def test_only_a_repaired_truth_is_saved_unasked(score_json, tmp_path):
     assert saved.read_text() == "edited by hand"
 
 
+def test_a_truth_that_cannot_be_saved_is_scored_all_the_same(score_json, monkeypatch):
+    def refuse(path, contents):
+        raise PermissionError(f"{path} is read-only")
+
+    monkeypatch.setattr("frcnn.evaluation.results.write_json", refuse)
+    data = coco()
+    data["annotations"][0]["id"] = 0
+    metrics = score_json(data, perfect(data))
+    assert metrics["AP"] == 1
+    assert "Give --out" in metrics["notes"][-1]
+
+
 def test_a_true_box_without_area_costs_nothing_whether_or_not_it_is_copied(score_json):
     data = coco()
     data["annotations"].insert(0, data["annotations"][0] | {"id": 9, "bbox": [5, 5, 0, 0]})
