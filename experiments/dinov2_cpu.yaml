@@ -7,6 +7,7 @@ model:
   neck: simple
   channels: 64
   neck_blocks: 2
+  sided_channels: 48
   roi_canonical_size: 128
   roi_samples: 1
   roi_context: 0.15
@@ -17,7 +18,7 @@ model:
 train:
   steps: null
   batch_size: 4
-  images_per_pass: 1
+  like_shapes: true
   stretch: true
   feature_cache: auto
   mirror_features: true
@@ -38,8 +39,10 @@ train:
 test:
   stretch: true
   head_passes: 2
+  flip: true
   min_score: 0.02
-  vote_iou: 0.6
+  iou_threshold: 0.6
+  vote_iou: 0.75
 fit:  # for everyday photographs; other data changes them
   model.anchor_sizes: [[16, 32], [64, 112], [192, 320]]
   model.anchor_ratios: [0.5, 1, 2]

@@ -2,6 +2,7 @@
 base: r18_fpn_cpu
 model:
   last_stride: 16
+  frozen_stages: 1
   roi_context: 0.15
   head_width: 256
 train:
@@ -12,6 +13,9 @@ train:
   weight_decay: 0.05
   checkpoint_every: 1000
 test:
+  flip: true
   min_score: 0.02
+  iou_threshold: 0.55
+  vote_iou: 0.7
 fit:
   test.post_nms_top_n: 600

@@ -20,11 +20,11 @@ Loaded = TypeVar("Loaded")
 
 
 class Batch(NamedTuple):
-    """B images with up to G true boxes each, as arrays or tensors. Padding is zeros."""
+    """B images with up to G ground-truth boxes each, as arrays or tensors. Padding is zeros."""
 
     images: Any  # uint8 (B, height, width, 3)
     sizes: Any  # int32 (B, 2), before padding
-    boxes: Any  # float32 (B, G, 4)
+    boxes: Any  # float32 (B, G, 4), the ground truth
     labels: Any  # int32 (B, G)
     is_object: Any  # bool (B, G)
     is_crowd: Any  # bool (B, G); padding is neither
@@ -32,6 +32,7 @@ class Batch(NamedTuple):
     maps: Any = ()  # a frozen backbone's, each (B, height, width, channels), where it ran ahead of the step
     image_ids: Any = ()  # strings (B,)
     proposals: Any = ()  # float32 (B, R, 5): a box and a logit from `proposals.source`, without which R is 0
+    flipped: Any = ()  # bool (B,), which images are mirrored
 
     def only(self, image: int) -> "Batch":
         """One image, as a batch of tensors."""
@@ -66,6 +67,7 @@ def batch_spec(images: int, maps: Sequence[tf.TensorSpec] = (), proposals: int =
         tuple(tf.TensorSpec((images, *spec.shape[1:]), spec.dtype) for spec in maps),
         tf.TensorSpec((images,), tf.string),
         tf.TensorSpec((images, proposals, 5), tf.float32),
+        tf.TensorSpec((images,), tf.bool),
     )
 
 
@@ -90,6 +92,7 @@ def make_batch(
         sizes=np.array([view.size for view in views], np.int32),
         image_ids=np.array([str(examples[view.example].id).encode(errors="replace") for view in views]),
         proposals=np.zeros((len(views), given.rows if given else 0, 5), np.float32),
+        flipped=np.array([view.flip for view in views], bool),
         boxes=np.zeros((*shape, 4), np.float32),
         labels=np.zeros(shape, np.int32),
         is_object=np.zeros(shape, bool),

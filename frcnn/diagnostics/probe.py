@@ -19,6 +19,7 @@ from frcnn.method.forward import refined, sample_anchors, train_stage
 from frcnn.method.hooks import Method
 from frcnn.method.records import IGNORED, Forward, Labels, Sample, Stage
 from frcnn.method.second_stage import Regions, predict
+from frcnn.model.features import Features
 from frcnn.model.first_stage import FirstStage
 from proposal.boxes import Floats, clip
 from proposal.layer import PaddedProposals
@@ -35,6 +36,7 @@ class Seen(NamedTuple):
     rpn: FirstStage
     proposals: PaddedProposals  # those that the head is given
     many: PaddedProposals  # those that recall is measured on
+    mirrored: Features | None  # under `test.flip`
 
     def best(self) -> PaddedProposals:
         return PaddedProposals(*(field[:, :REGIONS] for field in self.proposals))
@@ -57,6 +59,11 @@ class Look(NamedTuple):
 
 def _spec_of(tensor: tf.Tensor | None) -> tf.TensorSpec | None:
     return None if tensor is None else tf.TensorSpec.from_tensor(tensor)
+
+
+def _only_tensors(features: Features) -> Features:
+    """Nothing else can leave a graph."""
+    return features._replace(training=None, made=None)
 
 
 class Probe:
@@ -113,10 +120,8 @@ class Probe:
         ignored: tf.Tensor,
         *maps: tf.Tensor,
     ) -> Seen:
-        canvas, size, rpn, proposals, many = see(self.method, image, about, maps)
-        rpn = rpn._replace(
-            features=rpn.features._replace(training=None, made=None)
-        )  # only tensors leave a graph
+        canvas, size, rpn, proposals, many, mirrored = see(self.method, image, about, maps)
+        rpn = rpn._replace(features=_only_tensors(rpn.features))
         boxes *= tf.cast(tf.gather(size / tf.shape(image)[:2], [1, 0, 1, 0]), tf.float32)
         # A row of padding, so that an image without objects has one to index.
         boxes, labels, is_object, is_crowd = (
@@ -133,12 +138,14 @@ class Probe:
             tf.zeros((1, 2), tf.int32),
             image_ids=rpn.features.image_ids,
         )
-        return Seen(batch, rpn, proposals, many)
+        return Seen(batch, rpn, proposals, many, mirrored and _only_tensors(mirrored))
 
     @cached_property
     def _detect(self) -> Any:
         def detect(seen: Seen) -> Any:
-            return detections_of(self.method, seen.rpn, seen.proposals, seen.batch.sizes[0])
+            return detections_of(
+                self.method, seen.rpn.features, seen.mirrored, seen.proposals, seen.batch.sizes[0]
+            )
 
         return tf.function(detect, autograph=False).get_concrete_function(self._seen)
 

@@ -17,6 +17,7 @@ from frcnn.settings.model import DINOV2_WIDTHS
 Ruling = tuple[str, Flat]
 
 MEDIAN_SIDE = 32  # pixels that the median object should span
+MEDIAN_SIDE_IF_SHALLOW = 44  # a backbone without its last stage can afford more
 LEAST_ZOOM = 1.25  # a smaller one is not worth its time
 MOST_ENLARGED = 2  # times an image's own size, up to a long side of LONGEST_ENLARGED
 LONGEST_ENLARGED, LONGEST = 2048, 4096
@@ -36,7 +37,8 @@ def zoom_for(config: Config, data: Inventory) -> tuple[float, float]:
     long_side = np.percentile(image_sizes.max(axis=1), 95)
     enlarged = min(MOST_ENLARGED * own_size, LONGEST_ENLARGED / long_side)
     still_in_a_tile = _tile(config) / np.percentile(sides.max(axis=1), 95)
-    zoom = min(MEDIAN_SIDE / median, max(own_size, enlarged), LONGEST / long_side, still_in_a_tile)
+    wanted = MEDIAN_SIDE_IF_SHALLOW if config.model.last_stride == 16 else MEDIAN_SIDE
+    zoom = min(wanted / median, max(own_size, enlarged), LONGEST / long_side, still_in_a_tile)
     return (float(zoom) if zoom >= LEAST_ZOOM else 1), median
 
 
@@ -121,10 +123,10 @@ def flipping(config: Config, data: Inventory, is_open: Collection[str]) -> Rulin
 
 
 def length(config: Config, data: Inventory, is_open: Collection[str]) -> Ruling:
-    """Every image twice, and about every tile with an object twice."""
+    """Every image twice, and about every tile with an object once."""
     train, images = config.train, len(data.sizes)
     tiles = int(np.minimum(_tiles_of_each(config, data), np.maximum(_objects_in_each(data), 1)).sum())
-    views = 2 * max(tiles, images)
+    views = max(tiles, 2 * images)
     reason = f"there are {images:,} images"
     if tiles > images:
         reason += f", and about {tiles:,} tiles with objects"

@@ -9,7 +9,9 @@ import tensorflow as tf
 from frcnn.method.detection import ScoredBoxes
 from frcnn.method.hooks import Method
 from frcnn.method.proposals import as_proposals, choose_among, chooses_for_itself, testing_layer
+from frcnn.method.records import Prediction
 from frcnn.method.second_stage import Regions, predict
+from frcnn.model.features import Features
 from frcnn.model.first_stage import FirstStage
 from frcnn.model.tiles import maps_by_tiles
 from frcnn.settings.inference import InferenceSettings
@@ -49,14 +51,15 @@ class Seen(NamedTuple):
     rpn: FirstStage
     proposals: PaddedProposals  # those that the head is given
     many: PaddedProposals  # those that recall is measured on, which begin with the others
+    mirrored: Features | None  # of the mirrored image, under `test.flip`
 
 
 def find(
     method: Method, image: tf.Tensor, about: About = NOTHING_KNOWN, maps: Sequence[tf.Tensor] = ()
 ) -> Found:
     """Detect in an RGB image. `maps` are the backbone's, where those are already known."""
-    _, size, rpn, proposals, many = see(method, image, about, maps)
-    boxes, scores, labels = detections_of(method, rpn, proposals, size)
+    _, size, rpn, proposals, many, mirrored = see(method, image, about, maps)
+    boxes, scores, labels = detections_of(method, rpn.features, mirrored, proposals, size)
     boxes, proposed = (to_original(x, size, image) for x in (boxes, many.boxes[many.valid]))
     return Found(boxes, scores, tf.cast(labels, tf.int64), proposed)
 
@@ -88,18 +91,52 @@ def see(method: Method, image: tf.Tensor, about: About, maps: Sequence[tf.Tensor
             many = as_proposals(tf.reshape(rows[:most], [1, most, 5]))
     else:
         many = layer(rpn.logits, rpn.deltas, rpn.anchors, size[None], rpn.level_sizes, **known)
-    return Seen(canvas, size, rpn, PaddedProposals(*(field[:, :count] for field in many)), many)
+    proposals = PaddedProposals(*(field[:, :count] for field in many))
+    return Seen(canvas, size, rpn, proposals, many, _mirrored_features(method, image, maps, ids))
+
+
+def _mirrored_features(
+    method: Method, image: tf.Tensor, maps: Sequence[tf.Tensor], ids: tf.Tensor
+) -> Features | None:
+    """None unless `test.flip` asks for them, and the detector was trained on mirrored images."""
+    train, test = method.settings.train, method.settings.test
+    if not (test.flip and train.flip):
+        return None
+    canvas, size = scale_and_pad(tf.reverse(image, [1]), test)
+    detector = method.detector
+    if train.mirror_features and test.stretch and detector.has_frozen_backbone:
+        maps = [tf.reverse(x, [2]) for x in maps]
+        return detector.features(canvas, size[None], maps, ids, reversed_maps=tf.constant([True]))
+    maps = maps_by_tiles(detector.backbone_maps, canvas, size, test.tile)
+    return detector.features(canvas, size[None], maps, ids)
 
 
 def detections_of(
-    method: Method, rpn: FirstStage, proposals: PaddedProposals, size: tf.Tensor
+    method: Method, features: Features, mirrored: Features | None, proposals: PaddedProposals, size: tf.Tensor
 ) -> ScoredBoxes:
     """Each stage looks at the boxes of the one before, and the last is repeated for `test.head_passes`."""
     boxes, predictions = proposals.boxes, {}
     for stage in method.stages + method.stages[-1:] * (method.settings.test.head_passes - 1):
-        predictions[stage] = predict(method, stage, rpn.features, Regions.at(boxes, proposals.valid))
-        boxes = clip(predictions[stage].boxes(), size[None])
+        prediction = predict(method, stage, features, Regions.at(boxes, proposals.valid))
+        if mirrored is not None:
+            prediction = _averaged_with_mirror(method, stage, prediction, mirrored, size)
+        predictions[stage] = prediction
+        boxes = clip(prediction.boxes(), size[None])
     return method.detections(predictions, proposals, size)
+
+
+def _averaged_with_mirror(
+    method: Method, stage: str, prediction: Prediction, mirrored: Features, size: tf.Tensor
+) -> Prediction:
+    """The head looks at the same regions in the mirrored image, where right is left."""
+    x1, y1, x2, y2 = tf.unstack(prediction.regions, 4, axis=-1)
+    width = tf.cast(size[1], tf.float32)
+    regions = tf.stack([width - x2, y1, width - x1, y2], axis=-1)
+    other = predict(method, stage, mirrored, Regions.at(regions, prediction.valid))
+    return prediction._replace(
+        logits=(prediction.logits + other.logits) / 2,
+        deltas=(prediction.deltas + other.deltas * [-1.0, 1.0, 1.0, 1.0]) / 2,
+    )
 
 
 def scale_and_pad(image: tf.Tensor, test: InferenceSettings) -> tuple[tf.Tensor, tf.Tensor]:

@@ -26,7 +26,13 @@ def forward(
     """Also returns the cut before each stage. `tape` is the one that is recording, if any."""
     # The backbone, the neck and the RPN, and the anchors that the RPN is trained on.
     rpn = method.detector.first_stage(
-        batch.images, batch.sizes, method.score_anchors, batch.maps, batch.image_ids, training=True
+        batch.images,
+        batch.sizes,
+        method.score_anchors,
+        batch.maps,
+        batch.image_ids,
+        training=True,
+        reversed_maps=_reversed_maps(method, batch),
     )
     anchors = sample_anchors(method, rpn, batch)
 
@@ -42,6 +48,14 @@ def forward(
         stages[name] = train_stage(method, cut, rpn.features, batch)
         proposals = refined(stages[name], batch)
     return Forward(batch, step, rpn, anchors, cuts[0].proposals, stages), cuts
+
+
+def _reversed_maps(method: Method, batch: Batch) -> tf.Tensor | None:
+    """(B,): whose features were mirrored, in place of their pixels."""
+    settings = method.settings
+    if batch.maps and settings.train.mirror_features and settings.model.sided_channels:
+        return tf.convert_to_tensor(batch.flipped)
+    return None
 
 
 def train_stage(method: Method, cut: Cut, features: Features, batch: Batch) -> Stage:

@@ -18,7 +18,7 @@ from frcnn.model.features import Features, as_features
 from frcnn.model.first_stage import FirstStage, as_first_stage
 from frcnn.model.head import Head
 from frcnn.model.layers import Module
-from frcnn.model.neck import build_neck
+from frcnn.model.neck import SimplePyramid, build_neck
 from frcnn.model.precision import compute_dtype, on_cpu
 from frcnn.model.roi_align import Pooled, blend_by_gather, blend_by_sparse_product, roi_align, summarize
 from frcnn.model.rpn import RPN
@@ -48,6 +48,10 @@ class Detector(Module):
         self.head = self.new_head("head")
         self._adopted: dict[str, keras.Variable] = {}
 
+    @property
+    def has_frozen_backbone(self) -> bool:
+        return not any(weight.trainable for weight in self.backbone.weights)
+
     def new_head(self, name: str) -> Head:
         return Head(
             self.settings, (self.neck.channels, self.backbone.channels[-1]), self.classes, self._seed, name
@@ -57,6 +61,32 @@ class Detector(Module):
         """`images` are RGB from 0 to 255, of `sizes` (B, 2), and padded to a multiple of 32."""
         return self.backbone(tf.cast(_normalise(images, sizes), self.precision))
 
+    def features(
+        self,
+        images: tf.Tensor,
+        sizes: tf.Tensor,
+        maps: Sequence[tf.Tensor] = (),
+        image_ids: tf.Tensor | None = None,
+        training: bool = False,
+        reversed_maps: tf.Tensor | None = None,
+    ) -> Features:
+        """The backbone and the neck.
+
+        `maps` are `backbone_maps(images, sizes)`, if those are already known. Where `reversed_maps` (B,) is
+        true, they are those of the image before it was mirrored, with their columns reversed.
+        """
+        maps = [_cast(x, self.precision) for x in maps or self.backbone_maps(images, sizes)]
+        levels = self.neck(maps, reversed_maps) if isinstance(self.neck, SimplePyramid) else self.neck(maps)
+        features = as_features(levels, maps[-1])
+        shapes = features.table().shapes
+        return features._replace(
+            anchors=pyramid_anchors(self.settings, shapes, tf.shape(images)[1:3]),
+            level_sizes=shapes[:, 0] * shapes[:, 1] * self.rpn.anchors_per_cell,
+            image_sizes=sizes,
+            image_ids=image_ids if tf.is_tensor(image_ids) else tf.fill([images.shape[0]], ""),
+            training=training,
+        )
+
     def first_stage(
         self,
         images: tf.Tensor,
@@ -65,18 +95,9 @@ class Detector(Module):
         maps: Sequence[tf.Tensor] = (),
         image_ids: tf.Tensor | None = None,
         training: bool = False,
+        reversed_maps: tf.Tensor | None = None,
     ) -> FirstStage:
-        """`maps` are `backbone_maps(images, sizes)`, where those are already known."""
-        maps = [_cast(x, self.precision) for x in maps or self.backbone_maps(images, sizes)]
-        features = as_features(self.neck(maps), maps[-1])
-        shapes = features.table().shapes
-        features = features._replace(
-            anchors=pyramid_anchors(self.settings, shapes, tf.shape(images)[1:3]),
-            level_sizes=shapes[:, 0] * shapes[:, 1] * self.rpn.anchors_per_cell,
-            image_sizes=sizes,
-            image_ids=image_ids if tf.is_tensor(image_ids) else tf.fill([images.shape[0]], ""),
-            training=training,
-        )
+        features = self.features(images, sizes, maps, image_ids, training, reversed_maps)
         return as_first_stage((score_anchors or self.rpn)(features), features)
 
     def pool(self, features: Features, boxes: tf.Tensor) -> Pooled:

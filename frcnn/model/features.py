@@ -24,7 +24,7 @@ class Features(NamedTuple):
     level_sizes: tf.Tensor | None = None  # int32 (L,), the anchors on each level
     image_sizes: tf.Tensor | None = None  # int32 (B, 2), before padding
     image_ids: tf.Tensor | None = None  # strings (B,); empty for an image from outside a dataset
-    training: bool | None = None
+    training: bool | None = None  # a Python bool
     made: Table | None = None  # shared by the RPN and RoIAlign. Read it through `table`.
 
     def table(self) -> Table:

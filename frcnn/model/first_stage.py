@@ -13,7 +13,15 @@ _LEAST_SIDE = 1e-3  # in pixels, of a box that can have a gradient
 
 
 class RPNOutputs(NamedTuple):
-    """What `Method.score_anchors` may return in place of (logits, deltas). It has `deltas` or `boxes`."""
+    """What `Method.score_anchors` may return in place of (logits, deltas). It has `deltas` or `boxes`.
+
+    Examples:
+        >>> class LargerAnchors(frcnn.Method):
+        ...     def score_anchors(self, features):
+        ...         logits, deltas = super().score_anchors(features)
+        ...         anchors = features.anchors + [-2.0, -2.0, 2.0, 2.0]
+        ...         return RPNOutputs(logits, deltas, anchors, level_sizes=features.level_sizes)
+    """
 
     logits: tf.Tensor  # (B, A)
     deltas: tf.Tensor | None = None  # (B, A, 4), from the anchors
@@ -24,14 +32,17 @@ class RPNOutputs(NamedTuple):
 
 
 class FirstStage(NamedTuple):
-    """Where there are no anchors, each box is its own, and has deltas of 0 that carry its gradient."""
+    """The first stage's outputs for all A anchors.
 
-    features: Features
+    Where there are no anchors, each box is its own anchor, and has deltas of 0 that carry its gradient.
+    """
+
+    features: Features  # what `score_anchors` was given
     logits: tf.Tensor  # (B, A)
     deltas: tf.Tensor  # (B, A, 4)
     anchors: tf.Tensor  # (A, 4) or (B, A, 4)
     level_sizes: tf.Tensor  # int32 (L,), the anchors on each level
-    extras: Mapping[str, tf.Tensor] = {}
+    extras: Mapping[str, tf.Tensor] = {}  # from `RPNOutputs`
 
     def boxes(self) -> tf.Tensor:
         """(B, A, 4): the anchors, moved by their deltas. They are not clipped."""

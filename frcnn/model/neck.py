@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 
+import numpy as np
 import tensorflow as tf
 
 from frcnn.model.layers import Conv, Dense, Module, unit_scale
@@ -42,21 +43,30 @@ class Residual(Module):
 
 
 class SimplePyramid(Module):
-    """Strides 8, 16 and 32, all from the backbone's one map at 16, after ViTDet (Li et al., 2022)."""
+    """Strides 8, 16 and 32, all from the backbone's one map at 16, after ViTDet (Li et al., 2022).
 
-    def __init__(self, inputs: Sequence[int], channels: int, blocks: int, seed: int) -> None:
+    Reversing a map's columns does not swap left and right within a cell, so training on such maps would teach
+    the neck to ignore where in its cell an edge lies. The first `sided` channels change sign in a reversed
+    map, and so can learn just that.
+    """
+
+    def __init__(self, inputs: Sequence[int], channels: int, blocks: int, sided: int, seed: int) -> None:
         super().__init__("neck")
-        self.channels = channels
+        self.channels, self.sided = channels, sided
         self.narrow = Dense("neck.narrow", (inputs[-1], 2 * channels), seed, gain=1 / 3)
         self.blocks = [Residual(f"neck.block{i}", 2 * channels, seed) for i in range(blocks)]
         # One product serves all levels. Four parts of it are a transposed convolution, to the finer one.
         self.project = Dense("neck.project", (2 * channels, 6 * channels), seed, gain=1)
         self.smooths = [Conv(f"neck.smooth{i}", (3, channels, channels), seed, gain=1) for i in range(3)]
 
-    def call(self, maps: Sequence[tf.Tensor]) -> list[tf.Tensor]:
+    def call(self, maps: Sequence[tf.Tensor], reversed_maps: tf.Tensor | None = None) -> list[tf.Tensor]:
+        """`reversed_maps` (B,) says of which images the maps were mirrored after the backbone had run."""
         x, channels = maps[-1], self.channels
         cells = [x.shape[0], tf.shape(x)[1], tf.shape(x)[2]]
         x = tf.reshape(self.narrow(tf.reshape(x, [-1, x.shape[-1]])), [*cells, 2 * channels])
+        if reversed_maps is not None and self.sided:
+            changes_sign = reversed_maps[:, None, None, None] & (np.arange(2 * channels) < self.sided)
+            x *= 1 - 2 * tf.cast(changes_sign, x.dtype)
         for block in self.blocks:
             x = block(x)
         projected = tf.reshape(self.project(tf.reshape(x, [-1, 2 * channels])), [*cells, 6 * channels])
@@ -81,7 +91,7 @@ def build_neck(settings: ModelSettings, inputs: Sequence[int], seed: int) -> Mod
         return SingleMap(inputs)
     if settings.neck == "fpn":
         return FPN(inputs, settings.channels, seed)
-    return SimplePyramid(inputs, settings.channels, settings.neck_blocks, seed)
+    return SimplePyramid(inputs, settings.channels, settings.neck_blocks, settings.sided_channels, seed)
 
 
 def _doubled(x: tf.Tensor) -> tf.Tensor:

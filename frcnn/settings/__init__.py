@@ -1,1 +1,1 @@
-"""The groups of settings, as frozen dataclasses. docs/settings.md describes each setting."""
+"""The groups of settings, as frozen dataclasses. docs/settings.md is generated from their docstrings."""

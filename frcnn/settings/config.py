@@ -29,7 +29,7 @@ Flat = dict[str, Any]  # values by dotted key, such as "train.steps"
 @with_config(ConfigDict(allow_inf_nan=False, coerce_numbers_to_str=True))
 @dataclass(frozen=True)
 class Config:
-    """Every setting of a run. docs/settings.md describes them."""
+    """Every setting of a run."""
 
     data: DataSettings = field(default_factory=DataSettings)
     model: ModelSettings = field(default_factory=ModelSettings)

@@ -18,26 +18,46 @@ _Value = Annotated[int, Field(ge=0, le=2**16 + 256)]
 class DataSettings:
     """Which images and boxes to use."""
 
-    root: str | None = None  # the dataset's folder; without one or an explicit path, generated scenes
+    root: str | None = None
+    """The dataset's folder (`--data`). If no path is given at all, training uses generated scenes."""
     train_split: str = "train"
+    """The split to train on (`--train-split`)."""
     val_split: str = "val"
-    classes: tuple[str, ...] | None = None  # keep only these names
-    holdout: float = 0.2  # the share of training images kept for validation when there is no such split
-    holdout_seed: int = 0  # apart from the training seed, so that every seed is scored on the same images
-    split_by: Literal["picture", "file", "id"] = "picture"  # what may not be on both sides of a split
-    train_limit: Count | None = None  # use at most this many images; a smaller part lies inside a larger one
+    """The split to evaluate on (`--val-split`)."""
+    classes: tuple[str, ...] | None = None
+    """Keep only these classes, as in `[person, car]`. Images that have none of them stay, as empty images."""
+    holdout: float = 0.2
+    """The share of the images that is held out when the dataset has no validation split."""
+    holdout_seed: int = 0
+    """The seed of the hold-out and of the two limits. It is not the training seed, so every run is scored on
+    the same images."""
+    split_by: Literal["picture", "file", "id"] = "picture"
+    """What may not be [both trained on and scored](data.md#training-and-scoring-are-kept-apart): any version
+    of one `picture`, or only exact copies of one `file`. With `id`, training keeps all its images, even those
+    in a test folder, a hold-out goes by the image ids, and only the score leaves out versions."""
+    train_limit: Count | None = None
+    """Train on at most this many images, [chosen by a hash](data.md#a-part-of-a-dataset)."""
     val_limit: Count | None = None
-    merge_duplicates: bool = True  # boxes that are written twice, and classes that differ only in case
+    """Evaluate on at most this many images."""
+    merge_duplicates: bool = True
+    """Count a box that is written twice as one object, and [names that differ only in case](data.md#classes)
+    as one class."""
 
-    # For 16-bit images. A new run that is given neither measures the range.
-    pixel_range: tuple[_Value, _Value] | None = None  # the values that are shown as black and as white
-    bit_depth: Annotated[int, Field(ge=8, le=16)] | Literal["brightest"] | None = None  # in its place
+    pixel_range: tuple[_Value, _Value] | None = None
+    """The values of [16-bit images](data.md#images) that stand for black and white. A new run measures them
+    and records them here."""
+    bit_depth: Annotated[int, Field(ge=8, le=16)] | Literal["brightest"] | None = None
+    """In place of that range, how many bits are in use. `brightest` means the fewest that hold each image's
+    brightest value."""
 
-    # Explicit paths, which override what is found under `root`.
-    train_annotations: str | None = None  # a file, or a folder with a file for each image
-    train_images: str | None = None  # the folder of its images
+    train_annotations: str | None = None
+    """An annotation file, or a folder with one for each image, in place of what was found under `root`."""
+    train_images: str | None = None
+    """The folder of the training images, in place of what was found."""
     val_annotations: str | None = None
+    """As `train_annotations`, for validation."""
     val_images: str | None = None
+    """As `train_images`, for validation."""
 
     def __post_init__(self) -> None:
         for name in LOCATION_FIELDS:

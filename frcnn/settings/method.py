@@ -37,7 +37,10 @@ class MethodSettings:
     """Which subclass of `frcnn.Method` is used. Without one, plain Faster R-CNN."""
 
     name: ImportPath | None = None
+    """A subclass of `frcnn.Method`, as `package.module:Class`. Without one, the method is plain Faster
+    R-CNN."""
     options: dict[str, JsonValue] = field(default_factory=dict)
+    """The keyword arguments of its constructor, as in `method.options.sigma=0.5`."""
 
     def __post_init__(self) -> None:
         if self.options and self.name is None:

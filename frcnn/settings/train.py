@@ -20,16 +20,31 @@ class InputSettings:
     """The part of the `train` group that decides what the network is shown."""
 
     seed: NonNegativeInt = 0
+    """Seeds the initial weights, the order of the images, the augmentation and the sampling (`--seed`)."""
     batch_size: Rows = 16
+    """The images in one update, over all devices."""
     short_side: tuple[Side, Side] = (640, 800)
+    """Each image is scaled to a short side that is drawn from this range."""
     max_side: Count = 1333
+    """The scale is lowered if the long side would pass this."""
     crop: tuple[Side, Side] | None = None
+    """As `[short, long]`, the largest random window that is cut from the scaled image. An object of which
+    under 30% shows counts as a crowd region."""
     tile: Tile | None = None
+    """In place of a crop, train on one [tile](training.md#large-images) with this side, which is a multiple
+    of 32."""
     pad_to: Annotated[int, Field(gt=0, le=16_384, multiple_of=32)] = 32
+    """Batches are padded to a multiple of this. Each distinct shape costs oneDNN time and memory."""
     stretch: bool = False
+    """Round each scaled side to a multiple of 32, so that an image needs no padding."""
     like_shapes: bool = False
+    """Batch images of similar shape, and draw one short side for the whole step. That saves most of the
+    padding."""
     flip: bool = True
+    """Mirror half of the images, left to right."""
     empty_share: Annotated[float, Field(ge=0, le=1)] = 1.0
+    """The largest share of an epoch that images without objects may take. They are drawn afresh each epoch.
+    It limits empty tiles too."""
 
     def __post_init__(self) -> None:
         for name, pair in (("short_side", self.short_side), ("crop", self.crop)):
@@ -42,45 +57,89 @@ class TrainSettings(InputSettings):
     """Targets, losses, the optimizer and the loop; the input's settings are inherited."""
 
     steps: Count | None = 90_000
+    """The number of updates (`--steps`). With null, a new run works it out from `train.epochs`."""
     epochs: Annotated[float, Field(gt=0, le=10**6)] = 12.0
+    """Passes over the training split, which counts as at least 100 images. It is used only if `train.steps`
+    is null."""
     init_from: str | None = None
+    """A run to [fine-tune](runs.md#fine-tuning) (`--init-from`)."""
     freeze: tuple[Literal["backbone", "neck", "rpn", "head"], ...] = ()
+    """The parts of the network that [do not change](first-stage.md#freezing)."""
 
     anchors_per_image: Rows = 256
+    """How many anchors are sampled for the RPN's losses."""
     anchor_positive_share: Fraction = 0.5
+    """At most this share of them is positive."""
     anchor_positive_iou: Fraction = 0.7
+    """An anchor is positive from this IoU with an object. Each object's best anchors are positive too."""
     anchor_negative_iou: Fraction = 0.3
+    """An anchor is negative below this IoU."""
     regions_per_image: Rows = 512
+    """How many regions are sampled for the head's losses, from the proposals and the ground-truth boxes."""
     region_positive_share: Fraction = 0.25
+    """At most this share of them is foreground."""
     region_positive_iou: Fraction = 0.5
+    """A region is foreground from this IoU with an object, and background below it."""
     ignore_crowds: bool = True
+    """Never use a box that lies over 70% inside a crowd region as a negative. A crowd region is never a
+    positive."""
     sampling_stream: NonNegativeInt = 0
+    """Another number samples other anchors and regions, and changes nothing else."""
     box_loss_beta: NonNegativeFloat = 0.0
+    """The beta of the smooth L1 loss. 0 gives plain L1."""
     loss_weights: dict[str, NonNegativeFloat] = field(default_factory=dict)
+    """A weight for each loss, by name: `rpn_objectness`, `rpn_box`, `head_class`, `head_box`, and any custom
+    ones. Each defaults to 1. A loss of weight 0 is still logged."""
 
     optimizer: Literal["sgd", "adamw", "muon"] = "sgd"
+    """`sgd` follows PyTorch's rule, with L2 decay inside the momentum. `muon` (Jordan et al., 2024)
+    orthogonalises the updates of the hidden kernels outside the backbone, and leaves the rest to AdamW."""
     learning_rate: PositiveFloat = 0.02
+    """The peak learning rate."""
     backbone_rate: PositiveFloat = 1.0
+    """The backbone's learning rate, as a multiple of that."""
     momentum: Annotated[float, Field(ge=0, lt=1)] = 0.9
+    """SGD's momentum, and AdamW's first beta."""
     weight_decay: NonNegativeFloat = 1e-4
+    """It applies to every trained weight."""
     clip_norm: PositiveFloat | None = None
+    """A limit on the norm of the whole batch's gradient."""
     warmup_steps: CountOrZero = 1000
+    """The learning rate rises linearly from 0.001 of its peak over this many steps."""
     decay: Literal["steps", "cosine"] = "steps"
+    """The learning rate falls in `steps`, or along a `cosine` to 0."""
     decay_at: tuple[Fraction, ...] = (2 / 3, 8 / 9)
+    """For `steps`, the shares of the run at which the rate falls tenfold."""
 
     feature_cache: str | None = None
+    """A folder in which a wholly frozen backbone's features are [kept](training.md#the-feature-cache), or
+    `auto`."""
     feature_cache_gb: NonNegativeFloat = 20.0
+    """The size limit of that folder."""
     mirror_features: bool = False
+    """Flip a wholly frozen backbone's [features](training.md#mirrored-features) instead of running it on the
+    flipped image. It needs `train.stretch`."""
 
     devices: Processes = 1
+    """How many [GPUs](scaling.md) this process uses."""
     images_per_pass: Rows | None = None
+    """The most images that a device takes at once. Gradients are accumulated over the passes. By default a
+    device takes its whole share of the batch."""
     workers: Processes = 4
+    """How many threads load images."""
     deterministic: bool = False
+    """Turn on TensorFlow's op determinism, for a GPU. A CPU [repeats](runs.md#repeating) without it."""
     log_every: PositiveInt = 1
+    """The steps between two lines of the log."""
     checkpoint_every: PositiveInt = 1000
+    """The steps between two checkpoints."""
     keep_checkpoints: Annotated[int, Field(ge=2)] = 3
+    """How many of the latest checkpoints are kept."""
     evaluate_every: PositiveInt | None = None
+    """The steps between two evaluations during training. With it, the best checkpoint is kept too."""
     callbacks: tuple[NamedCallback, ...] = ()
+    """[Subclasses of `frcnn.Callback`](ideas.md#a-callback), each as `package.module:Class` or as `{name,
+    options}`."""
 
     def __post_init__(self) -> None:
         super().__post_init__()
@@ -113,14 +172,26 @@ class GradientSettings:
     """Whether, and how, the head's losses reach the RPN through the proposals."""
 
     rule: str = "stop"
+    """The proposal layer's backward pass: `stop`, `exact`, `straight_through`, or
+    `package.module:function`."""
     options: dict[str, JsonValue] = field(default_factory=dict)
+    """The keyword arguments of [a custom rule](ideas.md#a-backward-rule)."""
     paths: tuple[Literal["sampling", "targets", "objectness"], ...] = ("sampling", "targets")
-    losses: tuple[str, ...] | None = None  # all
+    """The [paths](gradients.md#in-the-detector) along which losses backpropagate to the proposals. With none,
+    only a custom loss that reads the proposals directly does."""
+    losses: tuple[str, ...] | None = None
+    """The losses that backpropagate through the proposals. By default all do, [custom ones](ideas.md#a-loss)
+    too."""
     regions: Literal["all", "foreground"] = "all"
+    """Which of the sampled proposals pass the gradient on."""
     scale: float = 1.0
+    """Multiplies the gradient. A negative number reverses it."""
     ramp_steps: CountOrZero = 0
+    """The scale rises linearly from 0 over this many steps."""
     clip: PositiveFloat | None = None
+    """A limit on each entry of the gradient, after scaling."""
     control: Literal["none", "shuffled", "measure"] = "none"
+    """`shuffled` gives each anchor another's gradient. `measure` logs the gradient and does not apply it."""
 
     def __post_init__(self) -> None:
         if self.rule not in BUILT_IN_RULES and ":" not in self.rule:

@@ -57,6 +57,12 @@ def test_small_objects_are_enlarged_and_tiled():
     assert recipes == ["r18_small_cpu", "dinov2_cpu", "dinov2_cpu"]
 
 
+@pytest.mark.parametrize(("recipe", "short_side"), [("r18_fpn_cpu", 512), ("r18_small_cpu", 704)])
+def test_a_backbone_without_its_last_stage_is_given_larger_objects(recipe, short_side):
+    """Objects of 30 pixels are brought to 32 or to 44, so 480 pixels become 512 or 704."""
+    assert changes(dataset(box=(30, 30)), recipe)["test.short_side"] == short_side
+
+
 @pytest.mark.parametrize(
     ("size", "box", "long_side"),
     [
@@ -114,7 +120,7 @@ def test_classes_that_a_mirror_would_change_are_not_flipped(names, flip):
 def test_no_length_leaves_images_unseen():
     assert changes(dataset(images=2500), "r18_fpn_cpu") == {"train.steps": 5000}
     assert changes(dataset(images=4000), "demo") == {"train.steps": 2000}  # of four images
-    assert changes(dataset((3072, 4096), (8, 8), each=30))["train.epochs"] == 60
+    assert changes(dataset((3072, 4096), (8, 8), each=30))["train.epochs"] == 30
 
 
 def test_the_recipe_that_a_command_implies(trained_run):

@@ -13,9 +13,8 @@ from frcnn.method.forward import forward
 
 def scene_batch(config, images=2):
     examples = generate("val").examples[:8]
-    return Batch(
-        *map(tf.constant, make_batch(examples, Planner(examples, config.train)(0), range(images), 0, 0))
-    )
+    batch = make_batch(examples, Planner(examples, config.train)(0), range(images), 0, 0)
+    return tf.nest.map_structure(tf.constant, batch)
 
 
 def truth_batch(boxes, labels=None, crowd=None):

@@ -10,6 +10,7 @@ from detector_cases import plain_method
 from frcnn.inference.graph import find
 from frcnn.model.features import Features
 from frcnn.model.first_stage import FirstStage
+from frcnn.settings.config import with_settings
 from overrides import configured
 
 REGIONS = np.array([[10, 10, 50, 50], [10, 10, 50, 34], [70, 70, 110, 110]], np.float32)  # IoU 0.6, and apart
@@ -55,3 +56,26 @@ def test_suppressed_boxes_of_the_same_class_vote():
     expected[0, 3] = (0.6 * 50 + 0.5 * 34) / 1.1
     np.testing.assert_allclose(detect(0, vote=0.55).boxes, 2 * expected, rtol=1e-6)
     np.testing.assert_allclose(detect(0, vote=0.65).boxes, 2 * REGIONS, rtol=1e-6)
+
+
+@pytest.mark.parametrize(("trained_on_flips", "share"), [(True, 0.5), (False, 0)])
+def test_the_mirrored_image_has_half_a_say_if_training_flipped(trained_on_flips, share):
+    """The mirrored head moves a box right by a tenth for each 100 pixels of its x1, and doubles the odds."""
+    plain, mirrored = Features([]), Features([None])
+    detector = detector_that_says(0, False)
+    usual, rpn = detector.head(None), detector.first_stage()
+
+    def head(pooled):
+        features, boxes = pooled
+        if not features.maps:
+            return usual
+        return usual[0] + np.log([2, 2, 1]), usual[1] + boxes[:, :, None, :1] / 100 * [1, 0, 0, 0]
+
+    detector.first_stage = lambda *_: rpn._replace(features=plain)
+    detector.features, detector.pool, detector.head = lambda *_: mirrored, lambda *given: given, head
+    config = configured("demo", ["test={flip: true, head_passes: 1, vote_iou: null, post_nms_top_n: 3}"])
+    config = with_settings(config, {"train.flip": trained_on_flips})
+    found = find(plain_method(detector, config), tf.zeros((128, 128, 3), tf.uint8))
+    # The first region, from 10 to 50, begins at 128 - 50 in the mirror.
+    np.testing.assert_allclose(found.boxes[0], REGIONS[0] - share * 0.078 * 40 * np.array([1, 0, 1, 0]), 1e-5)
+    np.testing.assert_allclose(found.scores[0], 0.6 * 2**share / (0.64 * 2**share + 0.36), 1e-5)

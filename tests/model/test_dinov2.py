@@ -13,9 +13,11 @@ from detector_cases import method_gradients, plain_losses, scene_batch
 from frcnn import Run
 from frcnn.data.images import read_image
 from frcnn.method.create import create_method
+from frcnn.method.forward import forward
 from frcnn.model.detector import Detector
 from frcnn.model.dinov2 import DINOv2
 from frcnn.model.layers import unit_scale
+from frcnn.model.neck import SimplePyramid
 from frcnn.model.roi_align import summarize
 from frcnn.runs.initialize import initialize
 from frcnn.runs.log import read_log
@@ -74,6 +76,29 @@ def test_unit_scale_by_hand_and_its_gradient():
     x = np.float32([[3, 4, 0, 0], [-1, 1, 1, 1]])
     np.testing.assert_allclose(unit_scale(x), [[1.2, 1.6, 0, 0], [-1, 1, 1, 1]], atol=1e-5)
     check_gradient(unit_scale, x)
+
+
+def test_in_a_reversed_map_the_sided_channels_change_sign():
+    neck, negated = (SimplePyramid([5], 4, blocks=1, sided=3, seed=0) for _ in range(2))
+    negated.narrow.kernel.assign(negated.narrow.kernel * np.float32([-1, -1, -1, 1, 1, 1, 1, 1]))
+    maps = [tf.constant(np.random.default_rng(0).normal(size=(2, 4, 6, 5)), tf.float32)]
+    found = neck(maps, tf.constant([False, True]))[0]
+    np.testing.assert_allclose(found[0], neck(maps)[0][0], atol=1e-6)
+    np.testing.assert_allclose(found[1], negated(maps)[0][1], atol=1e-6)
+    assert np.abs(found[1] - neck(maps)[0][1]).max() > 0.1
+
+
+def test_the_neck_is_told_of_mirrored_features_and_not_of_mirrored_pixels():
+    config = configured("dinov2_cpu", [*UNTRAINED, "model.frozen_stages=5"])
+    method, batch = create_method(config, 4, seed=0), scene_batch(config)
+    maps = tuple(method.detector.backbone_maps(batch.images, batch.sizes))
+
+    def logits(**changes):
+        return forward(method, batch._replace(**changes), tf.constant(0))[0].rpn.logits.numpy()
+
+    unflipped, one_flipped = (logits(maps=maps, flipped=np.array([False, x])) for x in (False, True))
+    assert (unflipped == one_flipped).all(axis=1).tolist() == [True, False]
+    np.testing.assert_array_equal(logits(flipped=np.array([False, True])), unflipped)
 
 
 def test_context_pools_a_larger_box():
