@@ -1,6 +1,8 @@
 """Starting TensorFlow, or saying why it does not start."""
 
+import ctypes
 import os
+import platform
 import sys
 from collections.abc import Iterator
 from contextlib import contextmanager, nullcontext
@@ -10,6 +12,8 @@ from frcnn.errors import InputError
 from frcnn.machine.hardware import THREAD_VARIABLES, cores
 from frcnn.machine.requirements import unmet_requirements
 
+_M_TRIM_THRESHOLD, _M_TOP_PAD, _M_MMAP_THRESHOLD = -1, -2, -3  # from malloc.h
+
 
 def configure_process() -> None:
     """For a program of ours. The Python API leaves these process-wide choices to its caller."""
@@ -17,6 +21,16 @@ def configure_process() -> None:
     # Otherwise TensorFlow reserves nearly the whole GPU, and starves the CUDA NMS library.
     os.environ.setdefault("TF_FORCE_GPU_ALLOW_GROWTH", "true")
     os.environ["KERAS_BACKEND"] = "tensorflow"
+    _keep_freed_memory()
+
+
+def _keep_freed_memory() -> None:
+    """By default glibc hands large blocks back to the system, and each step faults their pages in again."""
+    if platform.libc_ver()[0] == "glibc":
+        mallopt = ctypes.CDLL(None).mallopt
+        mallopt(_M_MMAP_THRESHOLD, 32 << 20)  # the most that every version allows
+        mallopt(_M_TOP_PAD, 128 << 20)
+        mallopt(_M_TRIM_THRESHOLD, 1 << 30)
 
 
 def start_tensorflow() -> None:
