@@ -35,16 +35,31 @@ def ablate(
     """Train every arm of a study at every seed, and print and save the report. Calling it again resumes.
 
     Args:
-        study: A YAML file, the name of a shipped study, or a dict with such a file's contents.
+        study: A YAML file, the name of a shipped study, or a dict with such a file's contents. A dict may
+            hold classes and functions in place of their names, those from a notebook's cells too.
+        out: The folder for the runs and the report.
+        data: The dataset's folder, for every arm.
         settings: Changes to every arm, by dotted key.
+        jobs: How many runs are trained at a time.
+        shard: (I, N) trains only every Nth seed, from the Ith.
+        report_only: Train nothing.
+        pool_versions: Pool runs that different versions of the code made.
+        last_weights_only: Delete the finished runs' other checkpoints, to save disk.
+        trust_code: Import the recipe's custom code, although it is the config.yaml of somebody else's run.
+        baseline: Compare with this arm, in a report of its own.
+        plan: Train nothing, and say how many seeds and images an effect needs.
         executor: Is given a task for each seed, as by `concurrent.futures`. Its workers must see `out`.
         slurm: Submit a job for each seed, with these options of sbatch. `{}` leaves them as they are.
-
-    The other arguments are the flags of `frcnn ablate`.
+        pool_machines: Let a seed's arms run on different kinds of machine.
 
     Returns:
-        The rows of results.csv under "runs", and those of effects.csv under "effects". With `plan`, only
-        the rows of its table, under "plan".
+        A dict with the rows of results.csv under "runs", and those of effects.csv under "effects". With
+        `plan`, it has only the rows of that table, under "plan". A notebook shows it as the report.
+
+    Examples:
+        >>> arms = {"stop": {}, "whole": {"gradient.rule": "exact"}}
+        >>> study = {"recipe": "demo", "seeds": [0, 1, 2, 3, 4], "arms": arms, "planned": ["whole"]}
+        >>> frcnn.ablate(study, out="runs/study")["effects"][0]["verdict"]  # doctest: +SKIP
     """
     trains = not (report_only or plan)
     if jobs < 1:

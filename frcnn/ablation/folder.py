@@ -1,5 +1,6 @@
 """A study and its folder, which other shards and other studies may be writing to as well."""
 
+import textwrap
 from collections.abc import Iterable
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import AbstractContextManager, nullcontext, suppress
@@ -14,7 +15,7 @@ from frcnn.ablation.comparisons import compare
 from frcnn.ablation.machines import mixed_seeds
 from frcnn.ablation.memo import Memo
 from frcnn.ablation.plan import format_plan, plan
-from frcnn.ablation.report import REPORT_FILES, report_folder, write_report, write_rows
+from frcnn.ablation.report import REPORT_FILES, report_folder, with_its_figures, write_report, write_rows
 from frcnn.ablation.results import Result, read_result
 from frcnn.ablation.study import Study
 from frcnn.disk.outputs import claim
@@ -22,9 +23,16 @@ from frcnn.errors import InputError
 from frcnn.machine.hardware import cores
 from frcnn.runs.inputs import Seen
 
-Tables = dict[str, list[dict[str, Any]]]
-
 _MOST_READERS = 3  # each holds a run's detections
+
+
+class Tables(dict[str, list[dict[str, Any]]]):
+    """What `frcnn.ablate` returns: the rows of each table, by name. A notebook shows the report instead."""
+
+    markdown = ""
+
+    def _repr_markdown_(self) -> str:
+        return self.markdown
 
 
 class StudyFolder:
@@ -70,14 +78,21 @@ class StudyFolder:
             with self._claim(folder, REPORT_FILES):
                 text = write_report(self.study, results, comparisons, pooled, folder, memo)
             memo.save()
+            tables = Tables(
+                runs=[each.row() for each in results], effects=[each.row() for each in comparisons]
+            )
+            tables.markdown = with_its_figures(text, folder)
         print(f"\n{text}\nSaved in {folder}. Look at effects.png and training.png.")
-        return {"runs": [each.row() for each in results], "effects": [each.row() for each in comparisons]}
+        return tables
 
     def plan(self, jobs: int) -> Tables:
         results = self._results(Memo(self.out))
         rows = plan(self.study, results, compare(self.study, results, self.out), jobs)
-        print(format_plan(self.study, rows))
-        return {"plan": rows}
+        tables = Tables(plan=rows)
+        text = format_plan(self.study, rows)
+        tables.markdown = textwrap.indent(text, "    ")
+        print(text)
+        return tables
 
     def _results(self, memo: Memo) -> list[Result]:
         trials = self.study.trials

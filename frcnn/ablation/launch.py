@@ -4,6 +4,7 @@ import json
 import os
 import subprocess
 import sys
+import tempfile
 import time
 from collections.abc import Generator, Sequence
 from contextlib import closing
@@ -36,6 +37,7 @@ class Launch(NamedTuple):
     pool_machines: bool
     folder: str  # the caller's working folder
     modules: str  # and its import path: a trainer must find the very modules that the caller would
+    main_code: bytes = b""  # what the caller's notebook or script defines, from `main_module.pack`
 
     @classmethod
     def as_here(cls, jobs: int = 1, pool_machines: bool = False) -> "Launch":
@@ -124,12 +126,18 @@ def _start(trial: Trial, out: Path, launch: Launch, gpus: list[str]) -> subproce
         for each in due_evaluations(trial, out)
         if all(other.path == folder.path for other in trial.unfinished(each.links, out))
     ]
-    command = [*WORKER, str(folder), json.dumps(evaluations, default=str)]
-    with folder.prepare(trial.config, shares_its_machine=launch.jobs > 1) as output:
+    with (
+        folder.prepare(trial.config, shares_its_machine=launch.jobs > 1) as output,
+        tempfile.TemporaryFile() as main_code,
+    ):
+        # Never in the run's folder, where somebody else could leave a pickle for us to load.
+        main_code.write(launch.main_code)
+        main_code.seek(0)
         # In a group of its own, so that Ctrl-C reaches it once, through us. Nothing is sent down the pipe:
         # the system closes it however this process ends, and the worker then stops.
         return subprocess.Popen(
-            command,
+            [*WORKER, str(folder), json.dumps(evaluations, default=str), str(main_code.fileno())],
+            pass_fds=[main_code.fileno()],
             cwd=launch.folder,
             env=environment,
             stdin=subprocess.PIPE,

@@ -8,6 +8,7 @@ from typing import Any
 from frcnn.ablation.metrics import check_defined
 from frcnn.ablation.results import evaluation_record
 from frcnn.ablation.study import Evaluation, Study, Trial
+from frcnn.custom_code.main_module import MAIN
 from frcnn.custom_code.modules import find_module
 from frcnn.data.identity import fingerprint
 from frcnn.data.records import Split
@@ -56,13 +57,8 @@ class Runs:
 
 
 def check_importable(trials: Iterable[Trial]) -> None:
-    for module in sorted({path.partition(":")[0] for path in _custom_code(trials)}):
-        if module == "__main__":
-            raise InputError(
-                "A study's runs are processes of their own, which cannot import what this script or notebook "
-                "defines. Move that code to a module"
-            )
-        if find_module(module) is None:
+    for module in sorted({path.partition(":")[0] for path in custom_code_of(trials)}):
+        if module != MAIN and find_module(module) is None:
             raise InputError(f"cannot import {module}, which the study names. Is its folder on PYTHONPATH?")
 
 
@@ -139,7 +135,7 @@ def present_weights(study: Study, due: Iterable[Trial], out: Path) -> list[Seen]
 
 def present_code(study: Study, due: Iterable[Trial], out: Path) -> list[Seen]:
     """Custom code always counts. frcnn's counts only where it is about to add to the results."""
-    sightings = list(Inputs(code=code_digests({"": _custom_code(study.trials)})).seen(_NOW))
+    sightings = list(Inputs(code=code_digests({"": custom_code_of(study.trials)})).seen(_NOW))
     for trial in due:
         if trial.folder(out).status == "incomplete":
             sightings.append(_frcnn(code_fingerprint(), _NOW))
@@ -169,7 +165,7 @@ def check_agreement(sightings: Iterable[Seen], pool_versions: bool) -> list[str]
     return other_code
 
 
-def _custom_code(trials: Iterable[Trial]) -> set[str]:
+def custom_code_of(trials: Iterable[Trial]) -> set[str]:
     configs = []
     for trial in trials:
         configs += [trial.config, *(evaluation.config for evaluation in trial.evaluations)]

@@ -6,7 +6,7 @@ import io
 import json
 import math
 import re
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
 from itertools import chain, count
 from pathlib import Path
 from typing import Any
@@ -23,6 +23,7 @@ from frcnn.ablation.results import Result, scores_by_seed
 from frcnn.ablation.statistics import MIN_SEEDS, POWER
 from frcnn.ablation.study import Study
 from frcnn.disk.files import write_text
+from frcnn.display.markdown import cell, code, embedded, listed
 from frcnn.display.tables import table
 
 _FIGURES = {"effects": "The primary metric", "secondary": "Secondary metrics", "training": "Over training"}
@@ -79,11 +80,19 @@ def write_report(
     if memo.get("figures", files, lambda: None) != digest:
         _draw(study, results, comparisons, out)
         memo.put("figures", files, digest)
-    links = [
-        f"\n![{title}]({name}.png)\n" for name, title in _FIGURES.items() if (out / f"{name}.png").exists()
-    ]
+    links = [f"\n![{title}]({path.name})\n" for title, path in _drawn(out).items()]
     write_text(out / "report.md", text + "".join(links))
     return text
+
+
+def with_its_figures(text: str, out: Path) -> str:
+    """What `write_report` returned, as a notebook shows it."""
+    return "\n\n".join([text, *(embedded(title, path) for title, path in _drawn(out).items())])
+
+
+def _drawn(out: Path) -> dict[str, Path]:
+    paths = {title: out / f"{name}.png" for name, title in _FIGURES.items()}
+    return {title: path for title, path in paths.items() if path.exists()}
 
 
 def _draw(study: Study, results: Sequence[Result], comparisons: Sequence[Comparison], out: Path) -> None:
@@ -109,11 +118,11 @@ def write_rows(rows: Sequence[dict[str, Any]], path: Path) -> None:
 
 
 def _title(study: Study) -> str:
-    return f"# Study {_code(study.name)}"
+    return f"# Study {code(study.name)}"
 
 
 def _heading(study: Study) -> str:
-    return f"## {_code(study.metrics[0].name)} against {_code(study.baseline)}"
+    return f"## {code(study.metrics[0].name)} against {code(study.baseline)}"
 
 
 def _markdown(
@@ -126,7 +135,7 @@ def _markdown(
     if pooled:
         paragraphs += [
             "**Several versions of the code, or kinds of machine, are pooled:**",
-            _listed(map(_code, pooled)),
+            listed(map(code, pooled)),
         ]
     paragraphs += _primary(study, [each for each in comparisons if each.kind != "secondary"])
     paragraphs += _secondary([each for each in comparisons if each.kind == "secondary"])
@@ -139,7 +148,7 @@ def _markdown(
             )
             for each in evaluations
         ]
-        paragraphs += ["## Further evaluations", _listed(described)]
+        paragraphs += ["## Further evaluations", listed(described)]
     return "\n\n".join(paragraphs) + "\n"
 
 
@@ -148,7 +157,7 @@ def _primary(study: Study, comparisons: Sequence[Comparison]) -> list[str]:
     titles = ["Arm", "Comparison", *_EFFECT_TITLES, "Joint interval", "Smallest detectable", "Verdict"]
     rows = [
         [
-            *(_cell(each.arm), each.kind, *_effect(each)),
+            *(cell(each.arm), each.kind, *_effect(each)),
             _interval(each.effect.joint_low, each.effect.joint_high),
             _number(each.effect.detectable, ".4f"),
             each.verdict,
@@ -163,16 +172,18 @@ def _primary(study: Study, comparisons: Sequence[Comparison]) -> list[str]:
         f"{POWER:.0%} of the time. A verdict needs at least {MIN_SEEDS} seeds, with all their runs ended. "
     )
     if any(each.shared for each in comparisons):
-        apart = ", ".join(_code(each.arm) for each in comparisons if not each.shared)
+        apart = ", ".join(code(each.arm) for each in comparisons if not each.shared)
         method += "The arms share their variance across seeds" + (f", but for {apart}. " if apart else ". ")
     if study.margin:
         method += f"An arm is equivalent if its joint interval lies within ±{study.margin:g}. "
-    method += "Lower is better. " * metric.lower_is_better + f"A diverged run counts as {metric.worst:g}."
+    if metric.lower_is_better:
+        method += "Lower is better. "
+    method += f"A diverged run counts as {metric.worst:g}."
     return [_heading(study), table(titles, rows, "pipe"), method]
 
 
 def _secondary(comparisons: Sequence[Comparison]) -> list[str]:
-    rows = [[_cell(each.metric.name), _cell(each.arm), *_effect(each)] for each in comparisons]
+    rows = [[cell(each.metric.name), cell(each.arm), *_effect(each)] for each in comparisons]
     caveat = (
         "These intervals are not corrected, and carry no verdict: among many, some leave out 0 by chance."
     )
@@ -193,15 +204,15 @@ def _arms(study: Study, results: Sequence[Result]) -> list[str]:
         )
         times = _spread([1000 * run.step_seconds for run in finished if run.step_seconds], ".0f")
         diverged = sum(run.status == "diverged" for run in runs)
-        rows.append([_cell(arm), len(finished), diverged, *scores, clipped, times])
-    metrics = [_cell(metric.name) for metric in study.metrics]
+        rows.append([cell(arm), len(finished), diverged, *scores, clipped, times])
+    metrics = [cell(metric.name) for metric in study.metrics]
     return [
         "## Arms",
         table(["Arm", "Finished", "Diverged", *metrics, "Clipped", "Step, ms"], rows, "pipe"),
         "Each is the mean ± the standard deviation over seeds. "
         "Clipped is the share of steps on which `train.clip_norm` acted. "
         "Step times leave out runs that shared the machine.",
-        _listed(_described(arm, changes) for arm, changes in study.arms.items()),
+        listed(_described(arm, changes) for arm, changes in study.arms.items()),
     ]
 
 
@@ -222,22 +233,7 @@ def _interval(low: float, high: float) -> str:
 
 
 def _described(name: str, settings: dict[str, Any]) -> str:
-    return f"{_code(name)}: {_code(json.dumps(settings, ensure_ascii=False, default=str))}"
-
-
-def _listed(items: Iterable[str]) -> str:
-    return "\n".join(f"- {item}" for item in items)
-
-
-def _code(text: str) -> str:
-    """Markdown that shows `text` as it is."""
-    fence = "`" * (1 + max(map(len, re.findall("`+", text)), default=0))
-    gap = " " * (len(fence) > 1)
-    return f"{fence}{gap}{' '.join(text.splitlines())}{gap}{fence}"
-
-
-def _cell(text: str) -> str:
-    return _code(text).replace("|", r"\|")
+    return f"{code(name)}: {code(json.dumps(settings, ensure_ascii=False, default=str))}"
 
 
 def _number(value: float, form: str) -> str:

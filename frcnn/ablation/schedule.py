@@ -17,6 +17,7 @@ from frcnn.ablation.folder import StudyFolder
 from frcnn.ablation.launch import Launch, run_trials
 from frcnn.ablation.results import status_of
 from frcnn.ablation.study import Trial
+from frcnn.custom_code import main_module
 
 
 class Schedule:
@@ -25,9 +26,10 @@ class Schedule:
     def __init__(self, folder: StudyFolder, trials: Sequence[Trial], launch: Launch, slim: bool) -> None:
         """With `slim`, a finished run keeps only its last weights."""
         study, out, started = folder.study, folder.out, folder.runs.started()
-        self._folder, self._launch, self._slim = folder, launch, slim
+        self._folder, self._slim = folder, slim
         due = [trial for trial in trials if status_of(trial, out) == "incomplete"]
         pooling.check_importable(due)
+        self._launch = launch._replace(main_code=main_module.pack(pooling.custom_code_of(due)))
         self._code = pooling.present_code(study, due, out)
         present = pooling.present_data(study, study.trials, started, out)
         folder.check(present + pooling.present_weights(study, due, out) + self._code)

@@ -27,9 +27,8 @@ class Effect(NamedTuple):
     detectable: float = math.nan  # the smallest true effect that a study this noisy would show with POWER
     seed_error: float = math.nan  # the standard error that more seeds would shrink
     image_error: float = math.nan  # and that which only more images would
-    joint_low: float = (
-        math.nan
-    )  # the interval that holds together with the other arms', and gives the verdict
+    # The interval that holds together with the other arms', and gives the verdict.
+    joint_low: float = math.nan
     joint_high: float = math.nan
 
 

@@ -17,10 +17,10 @@ import numpy as np
 
 from frcnn.custom_code.bytecode import globals_read, nested_code, without_positions, written_names
 from frcnn.custom_code.import_paths import import_callable
+from frcnn.custom_code.main_module import MAIN
 from frcnn.custom_code.modules import find_module, is_custom, source_of
 from frcnn.custom_code.source import Source, names_in, spelled
 
-_MAIN = "__main__"
 _BOOKKEEPING = {
     *("__dict__", "__weakref__", "__module__", "__doc__", "__firstlineno__", "__static_attributes__"),
     *("__annotations__", "__annotate_func__", "__annotations_cache__", "__slotnames__", "_abc_impl"),
@@ -33,13 +33,13 @@ def code_digest(path: str, trusted: bool = False) -> str | None:
     Nothing is imported, unless the code is `trusted` and changes `sys.path` to find its own imports.
     """
     module, _, name = path.partition(":")
-    if module != _MAIN and source_of(module):
+    if module != MAIN and source_of(module):
         reader = _InFiles(module)
         parts = reader.parts_of(module, name.split("."))
         if trusted and reader.changes_the_path and module not in sys.modules:
             import_callable(path, "custom code")
             return code_digest(path)
-    elif module in sys.modules and (module == _MAIN or find_module(module) is None):
+    elif module in sys.modules and (module == MAIN or find_module(module) is None):
         try:
             found = attrgetter(name)(sys.modules[module])
         except AttributeError:

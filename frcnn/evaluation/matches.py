@@ -90,9 +90,8 @@ def _close_pairs(
     areas, true_areas = (rows["bbox"][:, 2] * rows["bbox"][:, 3] for rows in (found, objects))
     pairs = [(np.zeros(0, np.intp), np.zeros(0, np.intp), np.zeros(0))]
     rows = np.flatnonzero(first < last)
-    while len(
-        rows
-    ):  # each with the next object of its cell, so that memory does not grow with a crowded scene
+    # Each with the next object of its cell, so that memory does not grow with a crowded scene.
+    while len(rows):
         targets = by_cell[first[rows]]
         a, b = boxes[rows], truths[targets]
         sides = np.maximum(np.minimum(a[:, 2:], b[:, 2:]) - np.maximum(a[:, :2], b[:, :2]), 0)

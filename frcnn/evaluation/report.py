@@ -160,29 +160,32 @@ def format_metrics(metrics: Metrics) -> str:
         return "\n".join(metrics["notes"])
     lines = [f"{metrics['detections']:,} detections on {metrics['images']:,} images"]
     for keys in ("AP AP50 AP75 APsmall APmedium APlarge", "AR1 AR10 AR100 ARsmall ARmedium ARlarge"):
-        lines += ["", table(keys.split(), [[_cell(metrics[key]) for key in keys.split()]])]
+        lines += ["", table(keys.split(), [[format_score(metrics[key]) for key in keys.split()]])]
     titles = [f"{meaning} ({kind})" for kind, meaning in ERRORS.items()]
-    lines += ["", table(["error", *titles], [["AP50 lost", *map(_cell, metrics["errors"].values())]]), ""]
+    lines += [
+        "",
+        table(["error", *titles], [["AP50 lost", *map(format_score, metrics["errors"].values())]]),
+        "",
+    ]
     if (best := metrics["best_f1"])["threshold"] is not None:
         lines.append(
             f"Best F1: {best['F1']:.3f} from a score of {best['threshold']:.3f}, "
             f"with precision {best['precision']:.3f} and recall {best['recall']:.3f}"
         )
     if "uncapped" in metrics:
-        scores = ", ".join(f"{key} {_cell(value)}" for key, value in metrics["uncapped"].items())
+        scores = ", ".join(f"{key} {format_score(value)}" for key, value in metrics["uncapped"].items())
         lines.append(f"Counting every detection, and not COCO's best {MAX_DETECTIONS} of a class: {scores}")
     if "VOC_area" in metrics:
-        lines.append(
-            f"Pascal VOC mAP: {_cell(metrics['VOC_11point'])} (11-point), {_cell(metrics['VOC_area'])} (area)"
-        )
+        by_points, by_area = format_score(metrics["VOC_11point"]), format_score(metrics["VOC_area"])
+        lines.append(f"Pascal VOC mAP: {by_points} (11-point), {by_area} (area)")
     if "proposal_recall" in metrics:
         recalls = ", ".join(
-            f"{_cell(value)} in {limit}" for limit, value in metrics["proposal_recall"].items()
+            f"{format_score(value)} in {limit}" for limit, value in metrics["proposal_recall"].items()
         )
         lines.append(f"Proposal recall at IoU 0.5: {recalls}")
 
     rows = [
-        [name, f"{row['boxes']:,}", _cell(row["AP"]), _cell(row["AP50"])]
+        [name, f"{row['boxes']:,}", format_score(row["AP"]), format_score(row["AP50"])]
         for name, row in metrics["per_class"].items()
         if row["AP"] is not None
     ]
@@ -190,7 +193,7 @@ def format_metrics(metrics: Metrics) -> str:
     return "\n".join(lines + metrics["notes"])
 
 
-def _cell(value: float | None) -> str:
+def format_score(value: float | None) -> str:
     return "-" if value is None else f"{value:.3f}"
 
 

@@ -26,8 +26,7 @@ def plot_curves(log: Sequence[Line], keys: Sequence[str], path: Path) -> None:
         axes.plot(*points.T, color="C0", alpha=0.2, linewidth=0.6)
         axes.plot(*smooth, color="C0", marker="o" if len(points) < 30 else None)
         if smooth[1].min() >= 0 and smooth[1].max() > 0:
-            axes.set_ylim(
-                0, 1.4 * smooth[1].max()
-            )  # single steps can be far higher, and would flatten the curve
+            # Single steps can be far higher, and would flatten the curve.
+            axes.set_ylim(0, 1.4 * smooth[1].max())
         axes.spines[["top", "right"]].set_visible(False)
     figure.savefig(path, dpi=100)

@@ -73,7 +73,7 @@ class RunFolder:
 
     @property
     def status(self) -> Status:
-        """ "finished", "diverged" or "incomplete". A run that a callback ended early has finished."""
+        """One of "finished", "diverged" and "incomplete". A run that a callback ended early has finished."""
         if (self.path / METRICS).exists():
             return "finished"
         return "diverged" if (self.path / _DIVERGENCE).exists() else "incomplete"
@@ -87,7 +87,7 @@ class RunFolder:
         return [self.path / log.STEPS, self.path / log.VALIDATION]
 
     def log(self) -> list[Line]:
-        """A dict for each logged step."""
+        """A dict for each logged step, with its `step`, its losses and the other fields of log.jsonl."""
         return log.read_log(self.path)
 
     def validation_log(self) -> list[Line]:
@@ -95,7 +95,7 @@ class RunFolder:
         return log.read_log(self.path, log.VALIDATION)
 
     def metrics(self) -> Metrics:
-        """Those of the evaluation that ended training."""
+        """Those of the evaluation that ended training. Raises InputError unless the run has finished."""
         if self.status != "finished":
             raise InputError(f"{self} has no metrics, because it is {self.status}")
         return self.evaluation().metrics()
@@ -116,6 +116,10 @@ class RunFolder:
         lines = self.log() + self.validation_log()
         keys = dict.fromkeys(key for line in lines for key in line if key not in _NOT_PLOTTED)
         plot_curves(lines, list(keys), self.path / _CURVES)
+
+    def pictures(self) -> list[Path]:
+        """The training curves and the sample of detections, once they have been drawn."""
+        return [self.path / name for name in (_CURVES, "detections.png") if (self.path / name).exists()]
 
     def trained_on(self) -> Trained | None:
         """None if that is not on record."""

@@ -13,6 +13,7 @@ from frcnn.errors import InputError
 from frcnn.runs.consent import signature
 from frcnn.runs.folder import RECORD, SETTINGS, RunFolder, Trained
 from frcnn.runs.inputs import Inputs
+from frcnn.runs.summary import summary
 from frcnn.runs.upgrade import FORMAT, upgrade
 from frcnn.settings.config import Config, Flat, to_yaml, validate, with_settings
 from frcnn.settings.data import LOCATION_FIELDS
@@ -22,12 +23,19 @@ from frcnn.settings.fit import Decision
 class Run(RunFolder):
     """A run folder, of any release. Opening one needs no TensorFlow, imports no code and changes nothing.
 
-    Attributes:
-        status: "finished", "diverged" or "incomplete".
-        settings: Every setting, as in `run.settings.train.steps`.
-        classes: An (id, name) for each label.
+    A notebook shows it with its scores and pictures.
 
-    `log()` gives a dict for each logged step, and `metrics()` the final metrics.
+    Args:
+        path: The folder.
+
+    Attributes:
+        settings (Config): Every setting, as in `run.settings.train.steps`.
+        classes (tuple): An (id, name) for each label.
+
+    Examples:
+        >>> run = frcnn.Run("runs/demo")  # doctest: +SKIP
+        >>> run.status, run.log()[-1]["step"]  # doctest: +SKIP
+        ('finished', 1500)
     """
 
     def __init__(self, path: str | os.PathLike[str]) -> None:
@@ -42,9 +50,7 @@ class Run(RunFolder):
             self.inputs = Inputs.of_record(record, self.settings)
             self.starts: list[dict[str, Any]] = record["starts"]  # one for each process that trained it
             self.began_in: int = record["began_in"]  # a format
-            self.decisions = [
-                Decision(**row) for row in record.get("chosen", ())
-            ]  # of the rules, for its data
+            self.decisions = [Decision(**row) for row in record.get("chosen", ())]
         except (json.JSONDecodeError, UnicodeDecodeError, KeyError, TypeError, AttributeError) as error:
             raise InputError(f"{self.path / RECORD} is damaged ({error!r})") from None
         self.changes: Flat = {}
@@ -55,6 +61,9 @@ class Run(RunFolder):
 
     def __repr__(self) -> str:
         return f"frcnn.Run({str(self)!r})"
+
+    def _repr_markdown_(self) -> str:
+        return summary(self, self.settings)
 
     @property
     def chosen_recipe(self) -> str | None:

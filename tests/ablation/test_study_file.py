@@ -100,7 +100,7 @@ def test_an_enormous_grid_is_refused_before_it_is_crossed(load):
         ("planned: [up]", "evaluations: {test: {split: tset}}", "no split 'tset'"),
         ("planned: [up]", "evaluations: {top: {checkpoint: best}}", "only with train.evaluate_every"),
         ("rule: exact", "rule: 'absent:rule'", "cannot import absent"),
-        ("rule: exact", "rule: '__main__:rule'", "Move that code to a module"),
+        ("rule: exact", "rule: '__main__:rule'", "this script or notebook does not define"),
     ],
 )
 def test_a_bad_study_is_refused_before_anything_is_written(scenes, tmp_path, old, new, message):
