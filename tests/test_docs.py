@@ -36,7 +36,7 @@ def test_links_lead_somewhere(page):
     for file, anchor in links:
         target = page.parent / file if file else page
         assert target.exists(), file
-        if anchor:
+        if anchor and not target.name.startswith("api"):  # whose headings come with the site
             headings = re.findall(r"^#+ (.*)", target.read_text(encoding="utf-8"), re.MULTILINE)
             assert anchor in [re.sub(r"[^\w -]", "", title).lower().replace(" ", "-") for title in headings]
 
@@ -44,6 +44,7 @@ def test_links_lead_somewhere(page):
 def test_every_page_with_python_has_a_test_below():
     tested = {"README.md", "export.md", "gradients.md", "ideas.md", "nms.md", "runs.md", "training.md"}
     tested |= {"gradient-tools.md"}  # in test_gradients_docs.py
+    tested |= {"api-method.md", "api-proposal.md"}  # in test_reference.py
     assert {page.name for page in PAGES if python_blocks(page)} == tested
 
 
@@ -76,7 +77,7 @@ def test_the_examples_of_loading_and_exporting_run(trained_run, tmp_path, monkey
     Image.new("L", (90, 60)).save("photo.jpg")
     for kind, out in (("saved_model", "demo_model"), ("onnx", "demo.onnx")):
         assert frcnn("export", "runs/demo", "--format", kind, "--out", out).status == 0
-    blocks = python_blocks("README.md")[1:] + python_blocks("docs/export.md") + python_blocks("docs/runs.md")
+    blocks = python_blocks("docs/export.md") + python_blocks("docs/runs.md")
     assert len(blocks) >= 4
     subprocess.run([sys.executable, "-c", "\n".join(blocks)], check=True)
 
@@ -91,7 +92,7 @@ def test_the_examples_of_ideas_run(tmp_path):
 
 
 def test_the_readmes_idea_is_the_tested_example():
-    assert python_blocks("README.md")[0] in (ROOT / "docs/examples/towards_truth.py").read_text()
+    assert python_blocks("README.md")[0] in (ROOT / "docs/examples/top_k.py").read_text()
 
 
 @pytest.fixture

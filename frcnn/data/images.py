@@ -64,9 +64,8 @@ def _decoded(image: PIL.Image.Image, path: Path, upright: bool) -> np.ndarray:
     check_length(path, MAX_BYTES)
     # Only some builds of OpenCV decode AVIF, and none puts an animation's frames together as Pillow does.
     needs_pillow = header.kind == "AVIF" or (header.has_more and header.kind != "TIFF")
-    is_deep = any(
-        ";16" in str(tile.args) for tile in getattr(image, "tile", ())
-    )  # Pillow keeps the top 8 bits
+    # Pillow keeps the top 8 bits.
+    is_deep = any(";16" in str(tile.args) for tile in getattr(image, "tile", ()))
     rgba = np.asarray(image.convert("RGBA")) if needs_pillow or header.has_alpha else None
     # Some writers leave the fourth byte unset.
     is_transparent = rgba is not None and rgba[..., 3].any() and rgba[..., 3].min() < 255

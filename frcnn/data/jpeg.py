@@ -32,9 +32,8 @@ def _has_every_scan(contents: bytes) -> bool:
     finished = 0
     for scan in _SCAN.finditer(contents, frames[-1].end()):
         components = ord(scan[1])
-        selection = contents[scan.end() + 2 * components :][
-            :3
-        ]  # first and last coefficient; high and low bit
+        # First and last coefficient; high and low bit.
+        selection = contents[scan.end() + 2 * components :][:3]
         if len(selection) == 3 and selection[2] & 0x0F == 0:
             finished += components * (selection[1] - selection[0] + 1)
     return finished == 64 * ord(frames[-1][1])

@@ -112,9 +112,8 @@ class Video:
             return stream.frames * self.period
         if stream.duration and stream.time_base:
             return float(stream.duration * stream.time_base)
-        return (
-            (container.duration or 0) / av.time_base if len(container.streams) == 1 else 0
-        )  # sound may go on
+        # A sound track may go on for longer than the video.
+        return (container.duration or 0) / av.time_base if len(container.streams) == 1 else 0
 
     def _shown(self, frame: av.VideoFrame, scale: Scale) -> Image:
         image: Any

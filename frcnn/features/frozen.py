@@ -91,9 +91,8 @@ class FrozenFeatures:
     def _trace(self, tile: int | None) -> Any:
         def backbone(canvas: tf.Tensor, size: tf.Tensor) -> list[tf.Tensor]:
             maps = maps_by_tiles(self._detector.backbone_maps, canvas, size, tile)
-            return [
-                tf.cast(x, tf.float32) if x.dtype == tf.bfloat16 else x for x in maps
-            ]  # which NumPy lacks
+            # NumPy has no bfloat16.
+            return [tf.cast(x, tf.float32) if x.dtype == tf.bfloat16 else x for x in maps]
 
         signature = [tf.TensorSpec((1, None, None, 3), tf.float32), tf.TensorSpec((2,), tf.int32)]
         return tf.function(backbone, signature, autograph=False).get_concrete_function()

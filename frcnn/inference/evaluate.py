@@ -35,11 +35,23 @@ def evaluate(
     detections: str | os.PathLike[str] | None = None,
     trust_code: bool = False,
 ) -> Metrics:
-    """Score a run on a split, or the COCO results file `detections` against `annotations`.
+    """Score a run on a split, or a COCO results file against its annotations, and return the metrics.
 
-    `checkpoint` is "last", "best" or a step. `settings` changes the run's, by dotted key. Returns the
-    metrics, which are saved in `out` with their evidence; for a run, `out` defaults to RUN/evaluations/SPLIT.
-    Images that the run was trained on are left out. `trust_code` is as for `frcnn.load`.
+    Images that the run was trained on are left out.
+
+    Args:
+        run: A `Run`, or its folder.
+        data: Another dataset's folder than the run's.
+        split: By default, the run's validation split.
+        checkpoint: "last", "best" or a step.
+        out: Where to save the metrics and pictures. For a run it defaults to RUN/evaluations/SPLIT.
+        settings: Changes to the run's, by dotted key.
+        annotations: In place of a run, the ground truth to score `detections` against.
+        detections: A COCO results file.
+        trust_code: Import the custom code that the run names, although somebody else made the run.
+
+    Examples:
+        >>> frcnn.evaluate("runs/demo", settings={"test.post_nms_top_n": 10})["AP"]  # doctest: +SKIP
     """
     folder = None if out is None else Path(out)
     with input_errors():

@@ -44,6 +44,9 @@ def load(
         checkpoint: "last", "best" or a step.
         trust_code: Import the custom code that the run names, although somebody else made the run.
         settings: Changes to the run's, by dotted key.
+
+    Examples:
+        >>> boxes, scores, labels, names = frcnn.load("runs/demo").detect("photo.jpg")  # doctest: +SKIP
     """
     with input_errors():
         opened = as_run(run).changed(known_settings(settings or {}, "settings"))

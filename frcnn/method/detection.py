@@ -16,16 +16,31 @@ MIN_SIDE = 0.01  # of a detection, in the pixels of the scaled image
 
 
 class ScoredBoxes(NamedTuple):
+    """One image's N boxes, each with a class and a score."""
+
     boxes: tf.Tensor  # (N, 4)
     scores: tf.Tensor  # (N,)
     labels: tf.Tensor  # int64 (N,)
 
     def at(self, rows: tf.Tensor) -> "ScoredBoxes":
+        """Those at the indices `rows`."""
         return ScoredBoxes(*(tf.gather(field, rows) for field in self))
 
 
 def score_boxes(prediction: Prediction, size: tf.Tensor, min_score: float) -> ScoredBoxes:
-    """A box for each pair of region and class that scores above `min_score`, clipped to the image."""
+    """A box for each pair of region and class that scores above `min_score`, clipped to the image.
+
+    Args:
+        prediction: A head's, with B = 1.
+        size: (2,), the scaled image's height and width.
+        min_score: From 0 to 1.
+
+    Examples:
+        >>> class SureOnly(frcnn.Method):
+        ...     def detections(self, predictions, proposals, size):
+        ...         scored = score_boxes(predictions["head"], size, 0.5)
+        ...         return suppress(scored, self.settings, self.detector.portable)
+    """
     regions, valid, logits, deltas = (field[0] for field in prediction)
     scores = tf.nn.softmax(logits)[:, :-1]
     pairs = tf.where((scores > min_score) & valid[:, None])
@@ -35,7 +50,13 @@ def score_boxes(prediction: Prediction, size: tf.Tensor, min_score: float) -> Sc
 
 
 def suppress(scored: ScoredBoxes, settings: Config, portable: bool = False) -> ScoredBoxes:
-    """NMS within each class, and then any voting, by the `test` settings. `portable` avoids py_func."""
+    """NMS within each class, and then any box voting. `score_boxes` has an example.
+
+    Args:
+        scored: One image's candidates.
+        settings: The run's, whose `test` group has the thresholds.
+        portable: Use no py_func, as an export needs. Pass `self.detector.portable`.
+    """
     test = settings.test
     rows = _nms_in_graph(scored, test) if portable else _nms(scored, test, settings.proposals.backend)
     kept = scored.at(rows)

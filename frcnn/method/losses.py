@@ -45,7 +45,16 @@ def head_losses(prediction: Prediction, sample: Sample, beta: float) -> tuple[tf
 
 
 def smooth_l1(error: tf.Tensor, beta: float) -> tf.Tensor:
-    """Summed over the four coordinates. Quadratic below `beta`; plain L1 when that is 0."""
+    """The smooth L1 loss of errors (..., 4), summed over the four coordinates.
+
+    Args:
+        error: Predicted minus target deltas.
+        beta: The loss is quadratic below this. 0 gives plain L1.
+
+    Examples:
+        >>> float(smooth_l1(tf.constant([0.5, -2.0, 0.0, 0.0]), beta=1.0))
+        1.625
+    """
     error = tf.abs(error)
     if beta > 0:
         error = tf.where(error < beta, 0.5 * error * error / beta, error - 0.5 * beta)
@@ -53,7 +62,20 @@ def smooth_l1(error: tf.Tensor, beta: float) -> tf.Tensor:
 
 
 def mean_over_sample(losses: tf.Tensor, sample: Sample, where: tf.Tensor | None = None) -> tf.Tensor:
-    """The sum of `losses` (B, R) `where`, over the size of each image's sample, summed over the images."""
+    """A loss in the form that `Method.losses` needs: each image's mean, summed over the images.
+
+    Args:
+        losses: (B, R), one for each sampled box.
+        sample: The sample. Each image's sum is divided by its number of valid boxes.
+        where: (B, R), which boxes count. By default all the valid ones do.
+
+    Examples:
+        >>> class Confident(frcnn.Method):
+        ...     def losses(self, forward):
+        ...         _, drawn, prediction = forward.stages["head"]
+        ...         doubt = mean_over_sample(tf.nn.softmax(prediction.logits)[..., -1], drawn, drawn.positive)
+        ...         return super().losses(forward) | {"doubt": doubt}
+    """
     sampled = tf.reduce_sum(tf.cast(sample.valid, tf.float32), axis=1, keepdims=True)
     counted = sample.valid if where is None else where
     return tf.reduce_sum(tf.where(counted, losses, 0.0) / tf.maximum(sampled, 1.0))

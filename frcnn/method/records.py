@@ -13,38 +13,40 @@ from proposal.layer import PaddedProposals
 from proposal.tf_boxes import decode
 
 # A label is a class, from 0, or one of these.
-BACKGROUND = -1
-IGNORED = -2
+BACKGROUND = -1  # the label of a negative
+IGNORED = -2  # the label of a box that no loss looks at
 
 
 class Labels(NamedTuple):
-    """What each of N boxes would be taught. All (B, N); `match` and `label` are int64."""
+    """The training label of each of N boxes. All are (B, N); `match` and `label` are int64."""
 
     match: tf.Tensor  # the row of the object that it overlaps most
     iou: tf.Tensor  # with that object
-    label: tf.Tensor
+    label: tf.Tensor  # a class from 0, BACKGROUND or IGNORED
 
 
 class Sample(NamedTuple):
     """The R anchors or regions of each image that the losses look at. Padding is IGNORED."""
 
-    index: tf.Tensor  # (B, R) among the anchors or the proposals; past their end for an added true box
+    index: tf.Tensor  # (B, R) among the anchors or the proposals; past their end for a ground-truth box
     boxes: tf.Tensor  # (B, R, 4)
     truth: tf.Tensor  # (B, R, 4) the matched object's box; meaningful where positive
-    match: tf.Tensor  # (B, R), and the next two, as in `Labels`
-    iou: tf.Tensor
-    label: tf.Tensor
+    match: tf.Tensor  # (B, R) that object's row in the batch's ground truth
+    iou: tf.Tensor  # (B, R) with that object
+    label: tf.Tensor  # (B, R) a class from 0, BACKGROUND or IGNORED
 
     @property
     def positive(self) -> tf.Tensor:
+        """(B, R): which are assigned to an object."""
         return self.label > BACKGROUND
 
     @property
     def valid(self) -> tf.Tensor:
+        """(B, R): which are not IGNORED."""
         return self.label > IGNORED
 
     def pick(self, of_proposals: tf.Tensor, otherwise: float) -> tf.Tensor:
-        """Each region's entry of a (B, proposals) tensor; `otherwise` for true boxes and padding."""
+        """Each region's entry of a (B, proposals) tensor; `otherwise` for ground truth and padding."""
         count = of_proposals.shape[1]
         picked = tf.gather(of_proposals, tf.minimum(self.index, count - 1), batch_dims=1)
         return tf.where(self.valid & (self.index < count), picked, tf.cast(otherwise, picked.dtype))
@@ -57,7 +59,7 @@ class Pyramid(NamedTuple):
     pool: Callable[[tf.Tensor], Pooled]  # RoIAlign, at boxes (B, R, 4)
     image_sizes: tf.Tensor | None = None  # (B, 2)
     image_ids: tf.Tensor | None = None  # (B,)
-    training: bool = False
+    training: bool = False  # a Python bool
 
 
 class Prediction(NamedTuple):
@@ -82,16 +84,16 @@ class Stage(NamedTuple):
     """One head's part of a training pass."""
 
     proposals: PaddedProposals  # the RPN's, or the boxes of the stage before
-    sample: Sample
-    prediction: Prediction
+    sample: Sample  # the regions that it is trained on
+    prediction: Prediction  # for those regions
 
 
 class Forward(NamedTuple):
     """One training pass, up to the losses."""
 
-    batch: Batch
-    step: tf.Tensor  # how many are finished
-    rpn: FirstStage
-    anchors: Sample
-    proposals: PaddedProposals
-    stages: dict[str, Stage]
+    batch: Batch  # the images and their ground truth
+    step: tf.Tensor  # how many steps are finished
+    rpn: FirstStage  # the outputs for every anchor
+    anchors: Sample  # those that the RPN's losses use
+    proposals: PaddedProposals  # the output of the proposal layer
+    stages: dict[str, Stage]  # by name; plain Faster R-CNN has only "head"

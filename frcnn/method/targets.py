@@ -63,9 +63,18 @@ def label_by_iou(
     keep_closest: bool = False,
     ignore_crowds: bool = True,
 ) -> Labels:
-    """Its object's class for a box from `positive_iou` up, and BACKGROUND below that, or `negative_iou`.
+    """Label boxes by their IoU with the ground truth. `Method.label_anchors` has an example.
 
-    With `keep_closest`, each object's best boxes are positive whatever their IoU.
+    Args:
+        boxes: (B, N, 4), or (1, N, 4) for all images.
+        batch: The images and their ground truth.
+        positive_iou: From this IoU up, a box gets its object's class.
+        negative_iou: Below this it is BACKGROUND, and between the two IGNORED. By default there is no gap.
+        keep_closest: Each object's best boxes are positive whatever their IoU.
+        ignore_crowds: A box that lies mostly inside a crowd region is IGNORED, and not BACKGROUND.
+
+    Returns:
+        `Labels`, each (B, N).
     """
     found = match(boxes, batch)
     positive = (found.iou >= positive_iou) & (found.iou > 0)
@@ -83,9 +92,22 @@ def label_by_iou(
 def sample(
     boxes: tf.Tensor, labels: Labels, keys: tf.Tensor, batch: Batch, count: int, positive_share: float
 ) -> Sample:
-    """Up to `count` of each image's boxes: positives up to their share, and background for the rest.
+    """Choose up to `count` of each image's boxes: positives up to their share, and background for the rest.
 
-    `boxes` are (B, N, 4), or (N, 4) for all images. `keys` (B, N) are from 0 to 1, and the highest are taken.
+    Args:
+        boxes: (B, N, 4), or (N, 4) for all images.
+        labels: Theirs, each (B, N).
+        keys: (B, N), from 0 to 1. The highest are taken, so `Method.random` gives a random sample.
+        batch: The images and their ground truth.
+        count: The size of the sample, which is padded if there are too few boxes.
+        positive_share: The most of it that may be positive.
+
+    Examples:
+        >>> class HardestProposals(frcnn.Method):
+        ...     def sample_regions(self, proposals, batch, stage):
+        ...         labels = self.label_regions(proposals.boxes, batch, stage)
+        ...         labels = labels._replace(label=tf.where(proposals.valid, labels.label, IGNORED))
+        ...         return sample(proposals.boxes, labels, tf.sigmoid(proposals.logits), batch, 32, 0.5)
     """
 
     def best(wanted: tf.Tensor, number: int) -> tuple[tf.Tensor, tf.Tensor]:

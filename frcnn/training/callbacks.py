@@ -14,13 +14,13 @@ from frcnn.settings.config import Config
 class State:
     """What a callback is shown. The same object serves a whole run."""
 
-    step: int  # how many are finished
+    step: int  # how many steps are finished
     log: dict[str, Any]  # the line that is about to be written. A number that is added to it is logged too.
     out: Path  # the run's folder
-    settings: Config
+    settings: Config  # the run's
     detector: Any  # as from `frcnn.load`, on the weights as they now are
     weights: Callable[[], dict[str, np.ndarray]]  # gives a copy of each, by name
-    stop_requested: bool = False
+    stop_requested: bool = False  # set by `stop`
     metrics: dict[str, Any] | None = None  # the final ones, in `on_end`
 
     def stop(self) -> None:
@@ -29,9 +29,17 @@ class State:
 
 
 class Callback:
-    """Give instances to `frcnn.train`, or name a subclass in `train.callbacks`, with any options.
+    """Watches a training run.
+
+    Give instances to `frcnn.train`, or name a subclass in `train.callbacks`, with any options.
 
     With several workers, only the first calls them. Their own attributes are not saved in checkpoints.
+
+    Examples:
+        >>> class StopWhenLow(frcnn.Callback):
+        ...     def on_step(self, state):
+        ...         if state.log["loss"] < 0.1:
+        ...             state.stop()
     """
 
     def on_start(self, state: State) -> None:

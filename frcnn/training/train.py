@@ -33,14 +33,19 @@ def train(
     trust_code: bool = False,
     trust_network: bool = False,
 ) -> Metrics:
-    """Train a detector in the folder `out`, evaluate it, and return the metrics. Calling it again resumes.
+    """Train a detector, evaluate it, and return the metrics. Calling it again resumes.
 
     Args:
         recipe: A YAML file, or the name of a shipped one. Without it, one that suits the data.
+        out: The run's folder.
         data: The dataset's folder. Without it, the recipe's own, or generated scenes.
-        settings: Changes to the recipe, by dotted key.
+        settings: Changes to the recipe, by dotted key. A class or a function may stand in place of its name.
+        callbacks: Instances of `Callback`.
         trust_code: Import the recipe's custom code, although it is the config.yaml of somebody else's run.
         trust_network: Start as one of the workers that TF_CONFIG names.
+
+    Examples:
+        >>> metrics = frcnn.train(data="pets", out="runs/pets", settings={"train.seed": 1})  # doctest: +SKIP
     """
     if os.environ.get("TF_CONFIG") and not trust_network:
         raise InputError(

@@ -68,7 +68,12 @@ def why_unusable(name: str) -> str | None:
 
 
 def describe_backends() -> dict[str, str]:
-    """A line for "auto" and each back end: what it would use here, or why it cannot run."""
+    """A line for "auto" and each back end: what it would use here, or why it cannot run.
+
+    Examples:
+        >>> proposal.describe_backends()["numpy"]
+        'usable'
+    """
     no_cpu, no_cuda = why_unusable("cpu"), why_unusable("cuda")
     return {
         "auto": "numpy, which is far slower than cpu" if no_cpu else "cpu",
@@ -79,5 +84,10 @@ def describe_backends() -> dict[str, str]:
 
 
 def backends() -> list[str]:
-    """The back ends that are usable here, out of "numpy", "cpu" and "cuda"."""
+    """The back ends that are usable here, out of "numpy", "cpu" and "cuda".
+
+    Examples:
+        >>> "numpy" in proposal.backends()
+        True
+    """
     return [name for name in ("numpy", "cpu", "cuda") if why_unusable(name) is None]

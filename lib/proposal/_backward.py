@@ -23,14 +23,14 @@ class RuleContext(NamedTuple):
     logits: Floats  # (A,)
     deltas: Floats  # (A, 4)
     anchors: Floats  # (A, 4)
-    image_size: tuple[int, int]
-    level_sizes: tuple[int, ...]
+    image_size: tuple[int, int]  # height and width
+    level_sizes: tuple[int, ...]  # the number of anchors on each level
     proposals: Proposals  # R of them
-    truth: Any = None  # (G, 4) the objects
+    truth: Any = None  # (G, 4) the ground-truth boxes, without crowd regions
     truth_labels: Any = None  # (G,)
     match: Any = None  # (R,) the row of `truth` that each proposal overlaps most; -1 if it overlaps none
     iou: Any = None  # (R,) with that object
-    label: Any = None  # (R,) what it is taught to be: a class from 0, -1 for background, or -2 for nothing
+    label: Any = None  # (R,) its training label: a class from 0, -1 for background, or -2 for ignored
     step: Any = None  # how many steps are finished
     candidates: Any = None  # the `Candidates`. Their `rng` goes on from where the chooser left it.
     choice: Any = None  # the `Choice` among them
@@ -42,7 +42,20 @@ Rule = Callable[[RuleContext, Floats, Floats], tuple[Floats | None, Floats | Non
 
 
 def exact_rule(context: RuleContext, d_boxes: Floats, d_logits: Floats) -> tuple[Floats, Floats]:
-    """The true derivative: nothing passes through a clipped coordinate or a capped dw or dh."""
+    """The true derivative: nothing passes through a clipped coordinate or a capped dw or dh.
+
+    Args:
+        context: One image's forward pass.
+        d_boxes: (R, 4), the loss's gradient for the proposals' boxes.
+        d_logits: (R,), and for their logits.
+
+    Returns:
+        Its gradients for the anchors' logits (A,) and deltas (A, 4).
+
+    Examples:
+        >>> def foreground_only(context, d_boxes, d_logits):
+        ...     return proposal.exact_rule(context, d_boxes * (context.label >= 0)[:, None], 0 * d_logits)
+    """
     index = context.proposals.anchor_index
     deltas = context.deltas[index]
     height, width = context.image_size
@@ -54,7 +67,10 @@ def exact_rule(context: RuleContext, d_boxes: Floats, d_logits: Floats) -> tuple
 
 
 def straight_through_rule(context: RuleContext, d_boxes: Floats, d_logits: Floats) -> tuple[Floats, Floats]:
-    """The derivative of decoding alone: the clip and the cap count as the identity."""
+    """The derivative of decoding alone: the clip and the cap count as the identity.
+
+    It is called as `exact_rule` is.
+    """
     index = context.proposals.anchor_index
     anchors = context.anchors[index]
     size = anchors[:, 2:] - anchors[:, :2]

@@ -50,6 +50,10 @@ def nms_on_device(
     `scores` are float32; `groups` and `out` are int64. DLPack does not say that a tensor, such as
     TensorFlow's, is immutable, so `out` needs the former. `stream` is the integer handle of a CUDA stream.
     The work is queued on it, and has finished on return.
+
+    Examples:
+        >>> out = torch.empty(2000, dtype=torch.int64, device="cuda")  # doctest: +SKIP
+        >>> kept = out[: proposal.nms_on_device(boxes, scores, 0.7, out=out)]  # doctest: +SKIP
     """
     open_backend("cuda")
     require_between("iou_threshold", iou_threshold, 0, 1)

@@ -42,6 +42,10 @@ def nms(
     Raises:
         ValueError: An argument is wrong, a row is not finite, or a box ends before it begins.
         RuntimeError: The back end cannot run here, or CUDA failed.
+
+    Examples:
+        >>> proposal.nms([[0, 0, 10, 10], [1, 0, 11, 10], [20, 20, 30, 30]], [0.8, 0.9, 0.7], 0.5)
+        array([1, 2])
     """
     boxes, scores = as_float32("boxes", boxes), as_ranking("scores", scores)
     groups = None if groups is None else _as_groups(groups)
@@ -69,6 +73,10 @@ def nms_many(
     """`nms` of the same boxes under each row of `scores` (S, N), as for S draws of noise.
 
     Returns (S, min(max_output, N)) indices, each row padded with -1. The C++ code finds the overlaps once.
+
+    Examples:
+        >>> proposal.nms_many([[0, 0, 10, 10], [1, 0, 11, 10]], [[0.8, 0.9], [0.9, 0.8]], 0.5).tolist()
+        [[1, -1], [0, -1]]
     """
     boxes, scores = as_float32("boxes", boxes), as_ranking("scores", scores)
     groups = None if groups is None else _as_groups(groups)
@@ -93,7 +101,12 @@ def nms_many(
 
 
 def resolve_backend(backend: str) -> str:
-    """The name of the back end that `nms` would use. It raises and warns as `nms` would."""
+    """The name of the back end that `nms` would use. It raises and warns as `nms` would.
+
+    Examples:
+        >>> proposal.resolve_backend("numpy")
+        'numpy'
+    """
     open_backend(backend)
     return fastest_backend() if backend == "auto" else backend
 

@@ -20,11 +20,11 @@ _LARGEST = float(np.finfo(np.float32).max)
 class ProposalConfig:
     """How proposals are selected. A value out of range is a ValueError. A top n of -1 is no limit."""
 
-    pre_nms_top_n: int = 2000  # for each level
-    post_nms_top_n: int = 1000  # over all levels
-    iou_threshold: float = 0.7
+    pre_nms_top_n: int = 2000  # anchors that go into NMS, from each level
+    post_nms_top_n: int = 1000  # proposals that are kept, over all levels
+    iou_threshold: float = 0.7  # for NMS, within a level
     min_size: float = 0.0  # both sides must be above it, in pixels
-    backend: str = "auto"
+    backend: str = "auto"  # as for `nms`
 
     def __post_init__(self) -> None:
         for name in ("pre_nms_top_n", "post_nms_top_n"):
@@ -55,8 +55,8 @@ class Candidates(NamedTuple):
 
     boxes: Floats  # (N, 4), level by level, and best first within a level
     logits: Floats  # (N,)
-    levels: Indices  # (N,)
-    image_size: tuple[int, int]
+    levels: Indices  # (N,) the pyramid level of each, from 0
+    image_size: tuple[int, int]  # height and width
     anchors: Any = None  # (N, 4) from which they were decoded
     anchor_index: Any = None  # (N,) among all the anchors
     rng: Any = None  # a NumPy Generator, if the layer is given `seeds`, as it is in the detector
@@ -76,7 +76,15 @@ Choose = Callable[[Candidates, ProposalConfig], Indices | Choice]
 
 
 def choose_by_nms(candidates: Candidates, config: ProposalConfig) -> Indices:
-    """Faster R-CNN's choice: NMS within each level, then the best of all levels."""
+    """Faster R-CNN's choice: NMS within each level, then the best of all levels.
+
+    Returns:
+        Rows of the candidates, best first.
+
+    Examples:
+        >>> def without_the_best(candidates, config):
+        ...     return proposal.choose_by_nms(candidates, config)[1:]
+    """
     boxes, logits, levels = candidates[:3]
     return nms(
         boxes, logits, config.iou_threshold, config.post_nms_top_n, groups=levels, backend=config.backend
@@ -107,6 +115,12 @@ def propose(
 
     Raises:
         ValueError: The shapes disagree, or a row is not finite.
+
+    Examples:
+        >>> anchors = np.float32([[0, 0, 10, 10], [20, 20, 40, 40]])
+        >>> logits, deltas = np.float32([0, 1]), np.zeros((2, 4), np.float32)
+        >>> proposal.propose(logits, deltas, anchors, (32, 32), proposal.ProposalConfig()).boxes.tolist()
+        [[20.0, 20.0, 32.0, 32.0], [0.0, 0.0, 10.0, 10.0]]
     """
     if not isinstance(config, ProposalConfig):
         raise ValueError(f"config must be a ProposalConfig, not {config!r}")

@@ -112,6 +112,12 @@ class ProposalLayer(keras.layers.Layer):
 
     The layer computes in float32 under any dtype policy. Non-finite logits or deltas are an error:
     `ValueError` from NumPy code that runs eagerly, and otherwise `tf.errors.InvalidArgumentError`.
+
+    Examples:
+        >>> layer = ProposalLayer(proposal.ProposalConfig(post_nms_top_n=2), gradient="exact")
+        >>> anchors = tf.constant([[0.0, 0, 16, 16]])
+        >>> layer(tf.zeros((1, 1)), tf.zeros((1, 1, 4)), anchors, [[32, 32]]).valid.numpy().tolist()
+        [[True, False]]
     """
 
     def __init__(
@@ -182,6 +188,18 @@ class ProposalLayer(keras.layers.Layer):
         seeds: tf.Tensor | None = None,
         image_ids: tf.Tensor | None = None,
     ) -> PaddedProposals:
+        """Each image's proposals, padded to `config.post_nms_top_n`.
+
+        Args:
+            logits: (B, A) objectness.
+            deltas: (B, A, 4).
+            anchors: (A, 4), or (B, A, 4) if they differ by image. They get no gradient.
+            image_sizes: (B, 2), heights and widths.
+            level_sizes: The number of anchors on each level, in order. By default there is one level.
+            supervision: Gives a custom rule the ground truth for these proposals.
+            seeds: (B, 2) integers, from which a custom chooser's `rng` follows.
+            image_ids: (B,) strings, for a custom chooser.
+        """
         inputs = checked_inputs(logits, deltas, anchors, image_sizes, level_sizes)
         if self.implementation == "graph":
             outputs = _graph.propose_batch(inputs, self.config, str(self.gradient))

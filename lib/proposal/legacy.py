@@ -21,7 +21,12 @@ _DEFAULTS = {"TRAIN": ProposalConfig(12000, 2000, 0.7, 16), "TEST": ProposalConf
 def generate_anchors(
     base_size: int = 16, ratios: ArrayLike = (0.5, 1, 2), scales: ArrayLike = (8, 16, 32)
 ) -> Floats:
-    """The original base anchors, about the centre of the first cell. Scales vary fastest."""
+    """The original base anchors, about the centre of the first cell. Scales vary fastest.
+
+    Examples:
+        >>> legacy.generate_anchors()[0].tolist()
+        [-84.0, -40.0, 99.0, 55.0]
+    """
     ratios, scales = _positive("ratios", ratios), _positive("scales", scales)
     width = np.round(np.sqrt(_positive("base_size", base_size, 1) ** 2 / ratios))
     shapes = np.stack([width, np.round(width * ratios)], axis=1)
@@ -50,6 +55,11 @@ def proposal_layer(
         feat_stride: Pixels for each cell of the map.
         anchor_scales: Anchor sizes, in units of 16 pixels.
         anchor_ratios: Anchor heights over widths.
+
+    Examples:
+        >>> scores, deltas = np.ones((1, 18, 38, 50)), np.zeros((1, 36, 38, 50))
+        >>> legacy.proposal_layer(scores, deltas, [600, 800, 1.6], "TEST").shape
+        (300, 5)
     """
     config = _settings(cfg_key)
     height, width, scale = _positive("im_info", im_info, 3).tolist()
@@ -75,9 +85,8 @@ def proposal_layer(
 def _decode(deltas: Floats, anchors: Floats) -> Floats:
     """The original leaves the size uncapped and never takes the +1 off again. Trained weights expect that."""
     size = anchors[:, 2:] - anchors[:, :2] + 1
-    with np.errstate(
-        over="ignore", invalid="ignore"
-    ):  # an infinity is clipped, and a NaN fails the size test
+    # An infinity is clipped, and a NaN fails the size test.
+    with np.errstate(over="ignore", invalid="ignore"):
         centre = deltas[:, :2] * size + (anchors[:, :2] + 0.5 * size)
         half = 0.5 * (np.exp(deltas[:, 2:]) * size)
         return np.concatenate([centre - half, centre + half], axis=1)

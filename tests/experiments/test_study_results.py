@@ -93,8 +93,16 @@ def table_rows(page):
 
 
 @pytest.mark.parametrize("page", [ROOT / "README.md", RESULTS / "README.md"], ids=["README", "paper"])
-def test_each_quoted_interval_is_that_of_its_own_study_and_arm(page):
+def test_the_headline_is_that_of_the_confirmatory_study(page):
+    stop, whole = (fmean(scores_of("people_gradient", arm)) for arm in ("stop", "whole"))
+    text = " ".join(page.read_text(encoding="utf-8").split())
+    assert f"lowers person AP from {stop:.3f} to {whole:.3f}" in text
+    assert f"scores only {effects_of('people_control')['dense_joint'][0]:.3f} " in text
+
+
+def test_each_quoted_interval_is_that_of_its_own_study_and_arm():
     """A column that is named for a strength holds the arm of that strength."""
+    page = RESULTS / "README.md"
     checked = 0
     for study, row in table_rows(page):
         for title, cell in row.items():

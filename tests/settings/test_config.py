@@ -87,4 +87,5 @@ def test_a_bad_recipe_is_named(tmp_path, text, message):
 
 def test_the_manual_lists_every_setting_and_no_other():
     listed = set(re.findall(r"^\| `(\w+\.[\w.]+)` \|", (ROOT / "docs/settings.md").read_text(), re.MULTILINE))
-    assert listed == set(flatten(Config()))
+    groups = {"method.options", "gradient.options", "train.loss_weights"}  # whose keys the user makes up
+    assert listed == {key for key in flatten(Config()) if key.rpartition(".")[0] not in groups} | groups

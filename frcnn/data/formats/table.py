@@ -104,9 +104,8 @@ def read(source: Source) -> Draft:
     annotations = from_shapes(
         path, list(images.values()), list(shapes.values()), {}, lambda _, line: f"line {line} of {path.name}"
     )
-    alone = (
-        len(list(path.parent.glob("*.csv"))) == 1 and source.part is None
-    )  # or the other images are another split's
+    # Unless it is alone, the other images may be another split's.
+    alone = len(list(path.parent.glob("*.csv"))) == 1 and source.part is None
     return Draft(annotations, from_corners, unlabelled="images without a row" if alone else None)
 
 

@@ -133,9 +133,8 @@ def find_entry(index: Index, entry: str) -> Path:
         [stated] if stated.absolute().is_relative_to(folder.absolute()) and ".." not in stated.parts else []
     )
     if not written.is_absolute():
-        candidates.append(
-            folder.joinpath(*(part for part in written.parts if part != ".."))
-        )  # as in Roboflow's
+        # Roboflow's paths begin with a `..` too many.
+        candidates.append(folder.joinpath(*(part for part in written.parts if part != "..")))
     candidates += [stated, folder / written]
     tails = (whole.parts[start:] for start in range(1, len(whole.parts)))
     candidates += [folder.joinpath(*tail) for tail in tails if tail != ("images",) and ".." not in tail]

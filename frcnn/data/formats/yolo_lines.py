@@ -87,8 +87,7 @@ def _further(values: list[float]) -> str | None:
     # An oriented box's diagonals share their middle.
     if len(rest) == 4 and max(abs(x + rest[0] - width - rest[2]), abs(y + rest[1] - height - rest[3])) < 1e-3:
         return None
-    points = [
-        point for point in zip(rest[::2], rest[1::2], strict=True) if max(point) > 0
-    ]  # the others are unseen
+    # A keypoint at (0, 0) is one that was not seen.
+    points = [point for point in zip(rest[::2], rest[1::2], strict=True) if max(point) > 0]
     inside = all(abs(a - x) <= width / 2 + _SLACK and abs(b - y) <= height / 2 + _SLACK for a, b in points)
     return "keypoints" if inside else None

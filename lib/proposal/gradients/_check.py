@@ -32,6 +32,9 @@ def check_gradient(fn: Callable, *inputs: Any, rtol: float | None = None, max_en
     Raises:
         AssertionError: With the worst entry.
         InconclusiveError: The differences cannot tell. This is an AssertionError too.
+
+    Examples:
+        >>> gradients.check_gradient(tf.sin, np.array([0.5, 1.0]))
     """
     if max_entries < 1:
         raise ValueError(f"max_entries must be at least 1, not {max_entries}.")

@@ -26,6 +26,11 @@ def custom_gradient(fn: Callable | None = None) -> Callable:
     - Python values stay Python values in graphs.
     - Forward mode obeys `grad`, and `tf.vectorized_map` raises where it would drop it.
     - `grad` may read variables inside a branch or a loop.
+
+    Examples:
+        >>> @gradients.custom_gradient
+        ... def reverse_gradient(x):
+        ...     return tf.identity(x), lambda upstream: -upstream
     """
     if fn is None:
         return custom_gradient

@@ -38,6 +38,11 @@ def perturbed(
         per_example: The first axis of `x` and of the output counts examples that `fn` treats apart. Each then
             gets credit for its own output alone, which has less variance.
         vectorized: `fn` takes all the draws at once, along a new first axis, and returns them so.
+
+    Examples:
+        >>> winner = gradients.perturbed(lambda x: x == x.max(), samples=100, scale=1.0)
+        >>> winner(tf.constant([0.0, 50.0])).numpy().tolist()
+        [0.0, 1.0]
     """
     if noise not in ("normal", "gumbel"):
         raise ValueError(f"noise must be 'normal' or 'gumbel', not {noise!r}")
@@ -58,6 +63,11 @@ def score_function(
 
     A "bernoulli" draw has a 0 or a 1 for each logit, and a "categorical" one is one-hot along the last axis.
     The rest is as for `perturbed`.
+
+    Examples:
+        >>> count = gradients.score_function(np.sum, samples=100)
+        >>> float(count(tf.constant([50.0, 50.0, -50.0])))
+        2.0
     """
     if distribution not in ("bernoulli", "categorical"):
         raise ValueError(f"distribution must be 'bernoulli' or 'categorical', not {distribution!r}")
@@ -74,6 +84,11 @@ def black_box(fn: Callable, *, scale: float, minimizes: bool = False) -> keras.l
         fn: A solver. It returns the `y`, of the shape of `x`, with the highest `sum(x * y)` that is allowed.
         scale: The paper's lambda. Make the move about as large as the gaps in `x`.
         minimizes: The solver finds the lowest sum, as for a shortest path.
+
+    Examples:
+        >>> winner = gradients.black_box(lambda x: x == x.max(), scale=10.0)
+        >>> winner(tf.constant([0.0, 1.0])).numpy().tolist()
+        [0.0, 1.0]
     """
     _require_scale(scale)
     return BlackBox(fn, scale, minimizes)

@@ -26,6 +26,11 @@ def explain(loss_fn: Callable[[], tf.Tensor], variables: Iterable[Any] | Mapping
     `loss_fn` takes no arguments. It is run once under a tape, for the gradients, and traced once, for the
     reasons. If it calls Python or NumPy from the graph, the trace is run too. Any variable that it assigns
     is put back. `variables` are TensorFlow's or Keras's; a dict gives them names of your own.
+
+    Examples:
+        >>> x = tf.Variable(1.0)
+        >>> gradients.explain(lambda: tf.stop_gradient(x), {"x": x})["x"].status
+        'missing'
     """
     if not callable(loss_fn):
         raise TypeError(f"loss_fn must be a function that computes the loss, not {type(loss_fn).__name__}.")

@@ -23,11 +23,18 @@ class PyOp(keras.layers.Layer):
     """A NumPy function with a gradient rule, as a layer. Call it on a tensor, or on a list of them.
 
     Args:
-        fn, Tout, grad: As for `py_op`. Where `Tout` gives no shape, the layer finds it by calling `fn` twice
-            on made-up arrays, each time that a model is built or traced.
+        fn: As for `py_op`.
+        Tout: As for `py_op`. Where it gives no shape, the layer finds that by calling `fn` twice on made-up
+            arrays, each time that a model is built or traced.
+        grad: As for `py_op`.
         arguments: Constant keyword arguments. `fn` gets them all, and `grad` those that it has parameters
             for. So it is with those given in a call, and with `training` if `fn` names it.
         kwargs: Those of any layer. Inputs are cast only if `dtype` is given.
+
+    Examples:
+        >>> sine = gradients.PyOp(np.sin, "float32", "finite_differences")
+        >>> keras.Sequential([keras.Input((3,)), sine]).output_shape
+        (None, 3)
     """
 
     def __init__(

@@ -24,6 +24,10 @@ def override_gradient(op_type: str, grad: Callable) -> Iterator[None]:
     Only `tf.gradients` obeys an override, so this raises `RuntimeError` wherever TensorFlow would ignore it:
     eagerly, for an op that a tape records, for an op in a nested function or branch, and when the block
     builds no such op.
+
+    Examples:
+        >>> with tf.Graph().as_default(), gradients.override_gradient("Round", lambda op, upstream: upstream):
+        ...     rounded = tf.round(tf.constant(0.3))
     """
     if not hasattr(tf.raw_ops, op_type):
         raise ValueError(

@@ -29,6 +29,12 @@ def py_op(fn: Callable, Tout: Any, grad: Grad = None) -> Callable:
 
     What `fn` and `grad` return is checked against what was declared, and never cast. In a graph, TensorFlow
     reports the `TypeError` or `ValueError` as `tf.errors.InvalidArgumentError`, with the same message.
+
+    Examples:
+        >>> def slope(inputs, outputs, upstream):
+        ...     return 2 * inputs[0] * upstream[0]
+        >>> float(gradients.py_op(np.square, tf.float32, slope)(tf.constant(3.0)))
+        9.0
     """
     declared = NumpyOp.declare(fn, Tout, grad)
 

@@ -16,6 +16,10 @@ def surrogate(forward: Callable, backward: Callable) -> Callable:
     Both get the same arguments, and return tensors of the same shapes. Variables that `backward` reads get
     its gradient; those that only `forward` reads get none. Unlike `g + tf.stop_gradient(f - g)`, this does
     not round, and an infinite `g` leaves the value alone.
+
+    Examples:
+        >>> float(gradients.surrogate(tf.sign, tf.tanh)(tf.constant(0.3)))
+        1.0
     """
 
     def call(*args: Any, **kwargs: Any) -> Any:
@@ -35,6 +39,10 @@ def straight_through(fn: Callable) -> Callable:
 
     The gradient of the first output goes unchanged to the first tensor argument, which must have its shape;
     likewise the second, and so on. Further arguments, and variables that `fn` reads, get none.
+
+    Examples:
+        >>> float(gradients.straight_through(tf.round)(tf.constant(0.3)))
+        0.0
     """
 
     def call(*args: Any, **kwargs: Any) -> Any:

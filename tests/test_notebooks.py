@@ -1,0 +1,86 @@
+"""The tutorial, and what frcnn does for a notebook."""
+
+import base64
+import json
+import re
+import shutil
+import sys
+import threading
+import types
+from pathlib import Path
+
+import pytest
+
+import frcnn
+from frcnn.custom_code import main_module
+from frcnn.custom_code.digests import code_digest
+
+TUTORIAL = Path(__file__).parents[1] / "docs/tutorial.ipynb"
+CELL = """
+import numpy as np
+
+LIMITS = {"most": np.array([3, 4])}
+
+def first(rows):
+    return rows[: LIMITS["most"][0]]
+
+class Few:
+    scale = 0.5
+
+    def choose(self, rows):
+        return first(rows)
+"""
+
+
+def notebook_with(cell, monkeypatch):
+    notebook = types.ModuleType("__main__")
+    monkeypatch.setitem(sys.modules, "__main__", notebook)
+    exec(cell, vars(notebook))
+    return notebook
+
+
+def test_a_class_from_a_cell_arrives_with_what_it_uses_and_with_its_digest(monkeypatch):
+    notebook = notebook_with(CELL, monkeypatch)
+    digest, packed = code_digest("__main__:Few"), main_module.pack(["__main__:Few", "elsewhere:Other"])
+    notebook.LIMITS.clear()
+    main_module.unpack(packed)
+    assert sys.modules["__main__"].Few().choose([5, 6, 7, 8]) == [5, 6, 7]
+    assert code_digest("__main__:Few") == digest
+    assert main_module.pack(["elsewhere:Other"]) == b""
+
+
+def test_a_class_that_cannot_be_sent_is_refused_with_the_cause(monkeypatch):
+    notebook_with(CELL, monkeypatch).LIMITS["lock"] = threading.Lock()
+    with pytest.raises(frcnn.InputError, match=r"Few cannot be sent to it: cannot pickle '_thread\.lock'"):
+        main_module.pack(["__main__:Few"])
+
+
+def test_a_run_shows_its_scores_and_pictures_and_a_name_stays_text(trained_run, tmp_path):
+    folder = shutil.copytree(trained_run, tmp_path / "run")
+    metrics = frcnn.Run(folder).metrics()
+    metrics["per_class"]["<b>a|b</b>"] = metrics["per_class"].pop("star")
+    (folder / "metrics.json").write_text(json.dumps(metrics))
+    shown = frcnn.Run(folder)._repr_markdown_()
+    assert f"| {metrics['AP']:.3f} |" in shown and r"| `<b>a\|b</b>` " in shown and "300 of 300" in shown
+    pictures = [base64.b64decode(data) for data in re.findall(r"base64,(.*?)\)", shown)]
+    assert pictures == [(folder / name).read_bytes() for name in ("losses.png", "detections.png")]
+    (folder / "metrics.json").unlink()
+    assert "is incomplete" in frcnn.Run(folder)._repr_markdown_()
+
+
+def test_the_tutorial_is_saved_without_outputs():
+    assert not any(cell.get("outputs") for cell in json.loads(TUTORIAL.read_text())["cells"])
+
+
+@pytest.mark.slow
+def test_the_tutorial_runs_in_a_real_kernel_and_ends_in_a_verdict(tmp_path):
+    import nbclient
+    import nbformat
+
+    notebook = nbformat.read(TUTORIAL, as_version=4)
+    nbclient.NotebookClient(notebook, timeout=1200, resources={"metadata": {"path": tmp_path}}).execute()
+    outputs = [output for cell in notebook.cells for output in cell.get("outputs", [])]
+    run, report = (each.data["text/markdown"] for each in outputs if "text/markdown" in each.get("data", {}))
+    assert run.count("data:image/png") == 2 and report.count("data:image/png") == 3
+    assert sum("image/png" in each.get("data", {}) for each in outputs) == 3
+    assert re.fullmatch(r"top_k: -0\.\d+ AP, worse\n", outputs[-1].text)
