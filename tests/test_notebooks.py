@@ -14,6 +14,7 @@ import pytest
 import frcnn
 from frcnn.custom_code import main_module
 from frcnn.custom_code.digests import code_digest
+from frcnn.settings.config import known_settings
 
 TUTORIAL = Path(__file__).parents[1] / "docs/tutorial.ipynb"
 CELL = """
@@ -24,8 +25,11 @@ LIMITS = {"most": np.array([3, 4])}
 def first(rows):
     return rows[: LIMITS["most"][0]]
 
-class Few:
-    scale = 0.5
+class Base:
+    scale = 1
+
+class Few(Base):
+    scale = 1
 
     def choose(self, rows):
         return first(rows)
@@ -53,6 +57,15 @@ def test_a_class_that_cannot_be_sent_is_refused_with_the_cause(monkeypatch):
     notebook_with(CELL, monkeypatch).LIMITS["lock"] = threading.Lock()
     with pytest.raises(frcnn.InputError, match=r"Few cannot be sent to it: cannot pickle '_thread\.lock'"):
         main_module.pack(["__main__:Few"])
+
+
+def test_a_class_whose_name_now_means_another_is_refused(monkeypatch):
+    notebook = notebook_with(CELL, monkeypatch)
+    earlier = notebook.Few
+    exec(CELL, vars(notebook))
+    assert known_settings({"method.name": notebook.Few}, "test") == {"method.name": "__main__:Few"}
+    with pytest.raises(frcnn.InputError, match="__main__:Few has been defined again"):
+        known_settings({"method.name": earlier}, "test")
 
 
 def test_a_run_shows_its_scores_and_pictures_and_a_name_stays_text(trained_run, tmp_path):

@@ -15,10 +15,10 @@ def fitted_to_the_data(arms: Mapping[str, Flat]) -> dict[str, Flat]:
     chosen: Flat = {}
     settled = {}
     for arm, stated in arms.items():
-        stated = _with(chosen, stated)
-        config = validate(stated)
-        if _shared(stated) and not config.data.generated:
-            _, decisions = fit(config, _shared(stated), inventory_of_split(load_training(config.data)[0]))
+        so_far = _with(chosen, stated)
+        config = validate(so_far)
+        if _shared(so_far) and not config.data.generated:
+            _, decisions = fit(config, _shared(so_far), inventory_of_split(load_training(config.data)[0]))
             print(describe(decisions))
             chosen |= {key: value for decision in decisions for key, value in decision.values.items()}
         settled[arm] = _with(chosen, stated)
@@ -34,6 +34,8 @@ def fitted_as_run(arms: Mapping[str, Flat], begun: Mapping[str, Run]) -> dict[st
 
 
 def _with(chosen: Flat, stated: Flat) -> Flat:
+    if stated.get("train.crop"):  # which a tile would overrule
+        chosen = chosen | {"train.tile": None}
     return stated | {key: chosen[key] for key in _shared(stated) if key in chosen}
 
 

@@ -51,9 +51,7 @@ class Planner:
         self._upright = np.array([example.size[0] > example.size[1] for example in examples])
         ratios = np.array([example.size[0] / example.size[1] for example in examples])
         self._shape = np.rint(SHAPES_PER_OCTAVE * np.log2(ratios)) if settings.like_shapes else self._upright
-        share = settings.empty_share
-        allowed = len(self._filled) * share / (1 - share) if share < 1 else math.inf
-        self._empty_per_epoch = int(min(len(self._empty), allowed))
+        self._empty_per_epoch = settings.empty_per_epoch(len(self._filled), len(self._empty))
         self._steps_per_epoch = math.ceil((len(self._filled) + self._empty_per_epoch) / settings.batch_size)
         self._epoch = lru_cache(maxsize=2)(self._draw_epoch)
 

@@ -6,6 +6,7 @@ and is not imported. Code in a notebook or a script has no module, and is taken 
 
 import hashlib
 import sys
+from collections import ChainMap
 from collections.abc import Iterator
 from contextlib import suppress
 from functools import partial
@@ -175,6 +176,11 @@ class _InMemory:
         functions = [member for member in vars(kind).values() if isinstance(member, FunctionType)]
         state = set().union(*(written_names(function.__code__) for function in functions))
         members = {name: member for name, member in vars(kind).items() if name not in _BOOKKEEPING | state}
+        # What only repeats a base's member is lost on the way to a study's processes.
+        inherited = ChainMap(*(dict(vars(base)) for base in kind.__bases__))
+        members = {
+            name: x for name, x in members.items() if name not in inherited or inherited[name] is not x
+        }
         yield from self.parts_of((kind.__bases__, *sorted(members.items())))
 
     def _of_function(self, function: FunctionType) -> Iterator[str]:

@@ -5,6 +5,8 @@ import pkgutil
 import sys
 import sysconfig
 from collections.abc import Callable, Mapping
+from contextlib import suppress
+from operator import attrgetter
 from pathlib import Path
 from typing import Any
 
@@ -35,6 +37,14 @@ def import_path(code: Callable[..., Any]) -> str:
         raise InputError(
             f"A run must be able to import its code by name, and {code!r} has none. "
             "Define it at the top level of a module, and give the class or the function itself"
+        )
+    named = code
+    with suppress(KeyError, AttributeError):  # importing it will say so
+        named = attrgetter(code.__qualname__)(sys.modules[code.__module__])
+    if named != code:
+        raise InputError(
+            f"A run finds its code by name, and {path} has been defined again since this one was. "
+            "Give the new one, or give each version a name of its own"
         )
     return path
 

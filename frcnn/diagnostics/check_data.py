@@ -17,7 +17,7 @@ from frcnn.data.unused import unused_parts
 from frcnn.disk.outputs import claim_file
 from frcnn.display.drawing import draw_boxes, save_sheet
 from frcnn.errors import InputError
-from frcnn.fitting.fit import EVERYDAY, describe, fit, implied_recipe, recipe_for, with_steps
+from frcnn.fitting.fit import EVERYDAY, describe, fit, for_any_recipe, implied_recipe, recipe_for, with_steps
 from frcnn.runs.recipes import stated_settings
 from frcnn.settings.config import Flat, validate
 from frcnn.settings.data import DataSettings
@@ -33,7 +33,8 @@ def check_data(
 ) -> tuple[dict[str, Any], str]:
     """The report, and the same for the screen."""
     recipe = recipe or implied_recipe(changes, path, None)
-    stated = stated_settings(recipe or EVERYDAY, changes, path, trust_code=True)  # none of it is imported
+    known = changes if recipe else for_any_recipe(changes)
+    stated = stated_settings(recipe or EVERYDAY, known, path, trust_code=True)  # none of it is imported
     config = validate(stated)
     if not stands_for_dataset(path):
         if sheet or split:

@@ -56,19 +56,27 @@ def implied_recipe(changes: Flat, data: str | os.PathLike[str] | None, run: Run 
         return "demo"
     if changes.get("train.init_from"):
         return str(Run(Path(changes["train.init_from"]).expanduser()).settings_file)
-    if any(key.startswith("model.") and key != "model.precision" for key in changes):
+    if any(key.startswith("model.") and key not in (*FITTABLE, "model.precision") for key in changes):
         is_dinov2 = str(changes.get("model.backbone", "dinov2")).startswith("dinov2")
         return EVERYDAY if is_dinov2 else CONVOLUTIONAL
     return None
 
 
+def for_any_recipe(changes: Flat) -> Flat:
+    """Those of `changes` that can be checked before the data has chosen the recipe, and so its neck."""
+    return {key: value for key, value in changes.items() if key != "model.anchor_sizes"}
+
+
 def recipe_for(data: Inventory) -> Decision:
     """A frozen transformer learns most from few images, but has one feature for every 16 pixels."""
-    zoom, _ = rules.zoom_for(load_config(EVERYDAY), data)
+    zoom, median, wanted, _ = rules.zoom_for(load_config(EVERYDAY), data)
     if zoom > MOST_ZOOM_FOR_DINOV2:
         reason = f"the objects are so small that DINOv2 would need {zoom**2:.1f} times the pixels"
         return Decision("backbone", reason, {"recipe": FOR_SMALL_OBJECTS}, {})
-    return Decision("backbone", "the objects are large enough for DINOv2", {"recipe": EVERYDAY}, {})
+    reason = "the objects are large enough for DINOv2"
+    if wanted / median > MOST_ZOOM_FOR_DINOV2:
+        reason = "most objects are small, but the images cannot be enlarged much, and DINOv2 suits the rest"
+    return Decision("backbone", reason, {"recipe": EVERYDAY}, {})
 
 
 def describe(decisions: Sequence[Decision]) -> str:

@@ -13,6 +13,7 @@ from frcnn.data.survey import AnchorPlan, Inventory, best_anchor_overlap
 from frcnn.settings.config import Config, Flat
 from frcnn.settings.fit import SIZES
 from frcnn.settings.model import DINOV2_WIDTHS
+from frcnn.settings.train import FEWEST_IMAGES
 
 Ruling = tuple[str, Flat]
 
@@ -21,36 +22,51 @@ MEDIAN_SIDE_IF_SHALLOW = 44  # a backbone without its last stage can afford more
 LEAST_ZOOM = 1.25  # a smaller one is not worth its time
 MOST_ENLARGED = 2  # times an image's own size, up to a long side of LONGEST_ENLARGED
 LONGEST_ENLARGED, LONGEST = 2048, 4096
+MOST_TILE_GROWTH = 2  # times its usual side, so that the largest objects fit
 CONVOLUTIONAL_TILE = 1024  # in testing, where it only bounds the memory
 ENOUGH_COVERAGE = 0.9  # of the objects, by an anchor at IoU 0.5
 _NOTHING_TO_MEASURE = "no object has an image of known size"
 _SIDED = {"left", "right", "clockwise", "anticlockwise", "counterclockwise"}
+_MIRROR_PAIRS = ("bd", "pq", "25", "lr")  # of classes that are named by one character
 
 
-def zoom_for(config: Config, data: Inventory) -> tuple[float, float]:
-    """How much larger than `config` has them the images should be, and the median object's side before."""
+class Zoom(NamedTuple):
+    factor: float  # how much larger the images should be than the settings have them
+    median: float  # the median object's side, before that
+    wanted: int  # what that side should be
+    tile: int  # the side of a tile that holds nearly every object
+
+
+def zoom_for(config: Config, data: Inventory) -> Zoom:
     _, sides, image_sizes, scales = _objects(config, data)
+    wanted = MEDIAN_SIDE_IF_SHALLOW if config.model.last_stride == 16 else MEDIAN_SIDE
+    tile = _tile(config)
     if not len(sides):
-        return 1, math.nan
+        return Zoom(1, math.nan, wanted, tile)
     median = float(np.median(np.sqrt(sides.prod(axis=1))))
     own_size = np.median(1 / scales)
     long_side = np.percentile(image_sizes.max(axis=1), 95)
     enlarged = min(MOST_ENLARGED * own_size, LONGEST_ENLARGED / long_side)
-    still_in_a_tile = _tile(config) / np.percentile(sides.max(axis=1), 95)
-    wanted = MEDIAN_SIDE_IF_SHALLOW if config.model.last_stride == 16 else MEDIAN_SIDE
-    zoom = min(wanted / median, max(own_size, enlarged), LONGEST / long_side, still_in_a_tile)
-    return (float(zoom) if zoom >= LEAST_ZOOM else 1), median
+    large_object = np.percentile(sides.max(axis=1), 95)
+    largest_tile = config.train.tile or MOST_TILE_GROWTH * tile
+    zoom = min(wanted / median, max(own_size, enlarged), LONGEST / long_side, largest_tile / large_object)
+    if zoom < LEAST_ZOOM:
+        return Zoom(1, median, wanted, tile)
+    return Zoom(float(zoom), median, wanted, max(tile, 32 * math.ceil(round(zoom * large_object) / 32)))
 
 
 def scale(config: Config, data: Inventory, is_open: Collection[str]) -> Ruling:
     train, test = config.train, config.test
     if fixed := [key for key in SIZES if key not in is_open]:
         return f"left as it is, since {fixed[0]} is set", {}
-    zoom, median = zoom_for(config, data)
+    zoom, median, wanted, tile = zoom_for(config, data)
     if math.isnan(median):
         return _NOTHING_TO_MEASURE, {}
+    shortfall = ""
+    if wanted / (zoom * median) >= LEAST_ZOOM:
+        shortfall = f". It should span {wanted}, but the images or the largest objects would grow too large"
     if zoom == 1:
-        return f"the median object spans {median:.0f} pixels at the usual size", {}
+        return f"the median object spans {median:.0f} pixels at the usual size{shortfall}", {}
 
     def zoomed(side: int) -> int:
         return max(round(side * zoom / 32), 1) * 32
@@ -62,11 +78,11 @@ def scale(config: Config, data: Inventory, is_open: Collection[str]) -> Ruling:
         "test.max_side": zoomed(test.max_side),
     }
     if train.crop is None or "train.crop" in is_open:
-        changes |= {"train.crop": None, "train.tile": _tile(config)}
+        changes |= {"train.crop": None, "train.tile": tile}
     # A transformer's features depend on the size of what it is shown.
-    changes["test.tile"] = _tile(config) if config.model.backbone in DINOV2_WIDTHS else CONVOLUTIONAL_TILE
+    changes["test.tile"] = tile if config.model.backbone in DINOV2_WIDTHS else max(tile, CONVOLUTIONAL_TILE)
     reason = f"the median object would span {median:.0f} pixels, so images are {zoom:.1f} times as large"
-    return f"{reason}, in tiles", changes
+    return f"{reason}, in tiles{shortfall}", changes
 
 
 def anchors(config: Config, data: Inventory, is_open: Collection[str]) -> Ruling:
@@ -116,23 +132,30 @@ def flipping(config: Config, data: Inventory, is_open: Collection[str]) -> Rulin
         if _SIDED & set(map(str.lower, re.findall("[A-Z]?[a-z]+|[A-Z]+(?![a-z])", name)))
     ]
     letters = {name.lower() for name in names}
-    sided += [first for first, second in ("bd", "pq") if {first, second} <= letters]
+    sided += [first for first, second in _MIRROR_PAIRS if {first, second} <= letters]
     if sided:
         return f"a mirror would change what {sided[0]} means", {"train.flip": False}
     return "no class is named for a side", {}
 
 
 def length(config: Config, data: Inventory, is_open: Collection[str]) -> Ruling:
-    """Every image twice, and about every tile with an object once."""
-    train, images = config.train, len(data.sizes)
-    tiles = int(np.minimum(_tiles_of_each(config, data), np.maximum(_objects_in_each(data), 1)).sum())
-    views = max(tiles, 2 * images)
+    """Every image with objects twice, and about every tile with an object once."""
+    train, images, counts = config.train, len(data.sizes), _objects_in_each(data)
+    filled = int(np.count_nonzero(counts))
+    empty = train.empty_per_epoch(filled, images - filled)
+    tiles = int(np.minimum(_tiles_of_each(config, data), counts).sum())
+    views = max(tiles + empty, 2 * (filled + empty))
     reason = f"there are {images:,} images"
-    if tiles > images:
+    if filled + empty < images:
+        reason += f", of which {filled:,} have objects"
+    if tiles > filled:
         reason += f", and about {tiles:,} tiles with objects"
-    if train.steps is None:
-        return reason, {"train.epochs": max(train.epochs, math.ceil(views / images))}
-    return reason, {"train.steps": max(train.steps, math.ceil(views / train.batch_size))}
+    if train.steps is not None:
+        return reason, {"train.steps": max(train.steps, math.ceil(views / train.batch_size))}
+    # `train.epochs` counts all the images, though most of the empty ones may be skipped.
+    share_shown = max(filled + empty, FEWEST_IMAGES) / max(images, FEWEST_IMAGES)
+    epochs = max(train.epochs, math.ceil(views / max(filled + empty, FEWEST_IMAGES)))
+    return reason, {"train.epochs": float(f"{epochs * share_shown:.3g}") if share_shown < 1 else epochs}
 
 
 class _Objects(NamedTuple):

@@ -92,21 +92,22 @@ def see(method: Method, image: tf.Tensor, about: About, maps: Sequence[tf.Tensor
     else:
         many = layer(rpn.logits, rpn.deltas, rpn.anchors, size[None], rpn.level_sizes, **known)
     proposals = PaddedProposals(*(field[:, :count] for field in many))
-    return Seen(canvas, size, rpn, proposals, many, _mirrored_features(method, image, maps, ids))
+    return Seen(canvas, size, rpn, proposals, many, _mirrored_features(method, canvas, size, maps, ids))
 
 
 def _mirrored_features(
-    method: Method, image: tf.Tensor, maps: Sequence[tf.Tensor], ids: tf.Tensor
+    method: Method, canvas: tf.Tensor, size: tf.Tensor, maps: Sequence[tf.Tensor], ids: tf.Tensor
 ) -> Features | None:
     """None unless `test.flip` asks for them, and the detector was trained on mirrored images."""
     train, test = method.settings.train, method.settings.test
     if not (test.flip and train.flip):
         return None
-    canvas, size = scale_and_pad(tf.reverse(image, [1]), test)
     detector = method.detector
     if train.mirror_features and test.stretch and detector.has_frozen_backbone:
         maps = [tf.reverse(x, [2]) for x in maps]
         return detector.features(canvas, size[None], maps, ids, reversed_maps=tf.constant([True]))
+    image, padding = canvas[:, :, : size[1]], canvas[:, :, size[1] :]
+    canvas = tf.concat([tf.reverse(image, [2]), padding], axis=2)
     maps = maps_by_tiles(detector.backbone_maps, canvas, size, test.tile)
     return detector.features(canvas, size[None], maps, ids)
 

@@ -39,4 +39,8 @@ def left_open(stated: Mapping[str, Any]) -> dict[str, Any]:
 
 def layered(base: Mapping[str, Any], above: Mapping[str, Any]) -> dict[str, Any]:
     """A plain setting wins over one under `fit`, unless that is stated later."""
-    return {key: value for key, value in base.items() if FIT + key not in above} | dict(above)
+    stated = {key: value for key, value in base.items() if FIT + key not in above} | dict(above)
+    # Steps that the recipe has left to the data must not overrule a length that is given in epochs.
+    if "train.epochs" in above and FIT + "train.steps" in base and "train.steps" not in stated:
+        stated["train.steps"] = None
+    return stated

@@ -51,6 +51,12 @@ class InputSettings:
             if pair and pair[0] > pair[1]:
                 raise ValueError(f"{name} is {list(pair)}; put the smaller number first")
 
+    def empty_per_epoch(self, filled: int, empty: int) -> int:
+        """How many of the images without objects an epoch takes, beside the `filled` ones."""
+        if self.empty_share == 1:
+            return empty
+        return int(min(empty, filled * self.empty_share / (1 - self.empty_share)))
+
 
 @dataclass(frozen=True)
 class TrainSettings(InputSettings):
@@ -59,8 +65,8 @@ class TrainSettings(InputSettings):
     steps: Count | None = 90_000
     """The number of updates (`--steps`). With null, a new run works it out from `train.epochs`."""
     epochs: Annotated[float, Field(gt=0, le=10**6)] = 12.0
-    """Passes over the training split, which counts as at least 100 images. It is used only if `train.steps`
-    is null."""
+    """Passes over the training split, which counts as at least 100 images. It is used if `train.steps` is
+    null, or if you set it and the recipe leaves the steps to the data."""
     init_from: str | None = None
     """A run to [fine-tune](runs.md#fine-tuning) (`--init-from`)."""
     freeze: tuple[Literal["backbone", "neck", "rpn", "head"], ...] = ()
@@ -93,7 +99,8 @@ class TrainSettings(InputSettings):
 
     optimizer: Literal["sgd", "adamw", "muon"] = "sgd"
     """`sgd` follows PyTorch's rule, with L2 decay inside the momentum. `muon` (Jordan et al., 2024)
-    orthogonalises the updates of the hidden kernels outside the backbone, and leaves the rest to AdamW."""
+    orthogonalises the updates of the hidden kernels in the neck, the RPN and the heads. AdamW takes the
+    rest, with any Keras layers of your own."""
     learning_rate: PositiveFloat = 0.02
     """The peak learning rate."""
     backbone_rate: PositiveFloat = 1.0

@@ -52,7 +52,7 @@ class Updater:
         self._weights, self._groups = weights, []
         self.state: dict[str, keras.Variable] = {}
         for group, rate_factor in (("backbone", settings.backbone_rate), ("hidden", 1.0), ("rest", 1.0)):
-            names = [name for name in weights if _group_of(name, settings) == group]
+            names = [name for name in weights if _group_of(name, weights[name], settings) == group]
             if not names:
                 continue
             optimizer, kinds = _optimizer(settings, group)
@@ -71,10 +71,11 @@ class Updater:
             optimizer.apply([named[name] * factor for name in names], [self._weights[name] for name in names])
 
 
-def _group_of(name: str, settings: TrainSettings) -> str:
+def _group_of(name: str, weight: keras.Variable, settings: TrainSettings) -> str:
     if name.startswith("backbone."):
         return "backbone"
-    return "hidden" if settings.optimizer == "muon" and is_hidden_kernel(name) else "rest"
+    # By the weight's own name, since a head from `new_head` is saved under the method's.
+    return "hidden" if settings.optimizer == "muon" and is_hidden_kernel(weight.name) else "rest"
 
 
 def _optimizer(settings: TrainSettings, group: str) -> tuple[keras.optimizers.Optimizer, list[str]]:

@@ -9,7 +9,7 @@ from frcnn.custom_code.import_paths import check_options, import_callable
 from frcnn.data.survey import inventory_of_split
 from frcnn.errors import InputError, input_errors
 from frcnn.evaluation.report import Metrics
-from frcnn.fitting.fit import EVERYDAY, describe, fit, implied_recipe, recipe_for, with_steps
+from frcnn.fitting.fit import EVERYDAY, describe, fit, for_any_recipe, implied_recipe, recipe_for, with_steps
 from frcnn.machine.runtime import start_tensorflow
 from frcnn.runs.continuation import settings_for
 from frcnn.runs.data import TrainingData, load_for_training
@@ -86,7 +86,10 @@ def _settled(
     """The data, and the settings as it decides them. A `run` that is continued keeps its decisions."""
     recipe = implied_recipe(changes, data, run) if recipe is None else recipe
     began_in = run.began_in if run else FORMAT
-    stated = stated_settings(EVERYDAY if recipe is None else recipe, changes, data, trust_code, began_in)
+    if recipe is None and run is None:
+        stated = stated_settings(EVERYDAY, for_any_recipe(changes), data)
+    else:
+        stated = stated_settings(EVERYDAY if recipe is None else recipe, changes, data, trust_code, began_in)
     config = settings_for(stated, run)
     dataset = load_for_training(config, run)
     decisions = []

@@ -69,11 +69,28 @@ def test_a_backbone_without_its_last_stage_is_given_larger_objects(recipe, short
         ((480, 640), (4, 4), 1280),  # twice the image's own size
         ((1920, 2560), (12, 12), 2560),  # a large image is not enlarged
         ((6000, 8000), (20, 20), 4096),
-        ((480, 640), (340, 1), 1024),  # an object must fit a tile of 544
+        ((1920, 2560), (2400, 1), 1152),  # an object must fit a tile of twice 544
     ],
 )
 def test_the_zoom_has_limits(size, box, long_side):
     assert changes(dataset(size, box))["test.max_side"] == long_side
+
+
+def test_a_tile_grows_until_the_objects_fit():
+    found = changes(dataset(box=(340, 1)))  # enlarged 32 / 340**0.5 times, to 590 pixels
+    assert (found["test.max_side"], found["train.tile"], found["test.tile"]) == (1120, 608, 608)
+
+
+def test_a_length_in_epochs_wins_over_steps_that_were_left_to_the_data():
+    train = validate(stated_settings("r18_small_cpu", {"train.epochs": 30})).train
+    assert train.steps_for(200) == 6000
+
+
+def test_empty_images_that_are_skipped_do_not_lengthen_a_run():
+    few = dataset(images=180)
+    data = few._replace(sizes=np.tile(few.sizes[0], (10_000, 1)))  # an epoch adds 20 of the empty ones
+    assert changes(data) == {"train.epochs": 10 * 200 / 10_000}
+    assert changes(data, "r18_fpn_cpu") == {}
 
 
 def test_a_users_setting_wins():
@@ -110,6 +127,8 @@ def test_long_objects_get_anchors_of_their_shape():
     [
         *(([name], False) for name in ("turn_left", "KeepRight", "LEFT-hand", "arrow right")),
         (["a", "b", "d"], False),
+        (list("0123456789"), False),  # on a meter, a mirrored 2 is a 5
+        (["L", "R"], False),
         (["bright light", "cleft", "leftovers", "upright", "b"], True),
     ],
 )
@@ -125,6 +144,7 @@ def test_no_length_leaves_images_unseen():
 
 def test_the_recipe_that_a_command_implies(trained_run):
     assert implied_recipe({}, None, None) == "demo" and implied_recipe({}, "pets", None) is None
+    assert implied_recipe({"model.anchor_ratios": [1]}, "pets", None) is None
     assert implied_recipe({"model.backbone": "resnet50"}, "pets", None) == "r18_fpn_cpu"
     assert implied_recipe({"train.init_from": str(trained_run)}, "pets", None) == str(
         trained_run / "config.yaml"
@@ -153,6 +173,19 @@ def test_a_studys_arms_share_the_choices(tmp_path):
         study, {"data.root": str(signs(tmp_path, 3))}, tmp_path / "out", read_data=True
     ).trials
     assert [trial.config.train.flip for trial in trials] == [False, False, True]
+
+
+def test_an_arms_own_crop_is_not_overruled_by_the_others_tiles(tmp_path):
+    for split in ("train", "val"):
+        content = coco(split, [[("cat", 4, 6, 5, 7)]] * 3)
+        write_coco(tmp_path / split / "_annotations.coco.json", tmp_path / split, content)
+    arms = {"a": {}, "b": {"train.crop": [64, 64]}}
+    study = {"recipe": "r18_fpn_cpu", "seeds": [0], "arms": arms}
+    trials = load_study(study, {"data.root": str(tmp_path)}, tmp_path / "out", read_data=True).trials
+    assert [(trial.config.train.crop, trial.config.train.tile) for trial in trials] == [
+        (None, 352),
+        ((64, 64), None),
+    ]
 
 
 @pytest.mark.slow

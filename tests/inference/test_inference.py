@@ -7,7 +7,8 @@ import pytest
 import tensorflow as tf
 
 from detector_cases import plain_method
-from frcnn.inference.graph import find
+from frcnn.inference.graph import NOTHING_KNOWN, find, see
+from frcnn.method.create import create_method
 from frcnn.model.features import Features
 from frcnn.model.first_stage import FirstStage
 from frcnn.settings.config import with_settings
@@ -79,3 +80,11 @@ def test_the_mirrored_image_has_half_a_say_if_training_flipped(trained_on_flips,
     # The first region, from 10 to 50, begins at 128 - 50 in the mirror.
     np.testing.assert_allclose(found.boxes[0], REGIONS[0] - share * 0.078 * 40 * np.array([1, 0, 1, 0]), 1e-5)
     np.testing.assert_allclose(found.scores[0], 0.6 * 2**share / (0.64 * 2**share + 0.36), 1e-5)
+
+
+def test_the_mirrored_features_are_those_of_the_mirrored_image():
+    method = create_method(configured("demo", ["test.flip=true"]), 4, seed=0)
+    image = np.random.default_rng(0).integers(0, 256, (128, 150, 3), np.uint8)  # which needs padding
+    mirrored = see(method, tf.constant(image), NOTHING_KNOWN, ()).mirrored
+    expected = see(method, tf.constant(image[:, ::-1]), NOTHING_KNOWN, ()).rpn.features
+    np.testing.assert_allclose(mirrored.maps[0], expected.maps[0], atol=1e-5)

@@ -3,9 +3,12 @@ import numpy as np
 import pytest
 import tensorflow as tf
 
+from frcnn.method import Method
+from frcnn.model.detector import Detector
 from frcnn.settings.train import TrainSettings
 from frcnn.training.muon import orthogonalized
 from frcnn.training.optimizer import Updater, learning_rate
+from overrides import configured
 
 
 def test_the_default_schedule_is_the_1x_schedule():
@@ -59,7 +62,7 @@ def test_muon_keeps_a_matrixs_directions_and_evens_their_sizes(shape, in_one):
 def test_muon_takes_the_hidden_kernels_and_adamw_the_rest():
     hidden = ["neck.block0.conv1.kernel", "rpn.conv.kernel", "head.fc1.kernel"]
     others = ["backbone.block0.fc1.kernel", "head.logits.kernel", "head.fc1.bias"]
-    weights = {name: keras.Variable(np.zeros((2, 2), "float32")) for name in hidden + others}
+    weights = {name: keras.Variable(np.zeros((2, 2), "float32"), name=name) for name in hidden + others}
     updater = Updater(weights, TrainSettings(optimizer="muon"))
     updater.apply([tf.constant([[9.0, 1], [1, 1]])] * 6, tf.constant(1.0), tf.constant(0.1))
     for name in others:
@@ -67,3 +70,17 @@ def test_muon_takes_the_hidden_kernels_and_adamw_the_rest():
     for name in hidden:  # the orthogonal matrix nearest to that gradient is the identity
         np.testing.assert_allclose(weights[name], -0.1 * 2**0.5 * np.eye(2), atol=0.05)
         assert f"{name}.momentum" in updater.state and f"{name}.velocity" not in updater.state
+
+
+def test_a_methods_own_head_is_optimized_as_the_stock_one_is():
+    class Two(Method):
+        def build(self):
+            self.second = self.new_head("second")
+
+    method = Two()
+    method.detector = Detector(configured("demo").model, 1)
+    method.build()
+    weights = {f"method.second.{number}": weight for number, weight in enumerate(method.second.weights)}
+    state = Updater(weights, TrainSettings(optimizer="muon")).state
+    under_muon = [weight.name for key, weight in weights.items() if f"{key}.velocity" not in state]
+    assert under_muon == ["second.fc1.kernel", "second.fc2.kernel"]
