@@ -1,4 +1,8 @@
 # A tiny detector, trained from scratch on generated scenes. Needs no download.
+#
+#     frcnn train
+#
+# Under two minutes on two cores, for an AP50 of about 0.90.
 model:
   backbone: tiny
   frozen_stages: 0

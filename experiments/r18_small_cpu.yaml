@@ -1,4 +1,8 @@
 # For small objects: ResNet-18 without its last stage, on tiles. See docs/training.md.
+#
+#     frcnn train r18_small_cpu --data aerial/
+#
+# About 20 minutes on two cores, for an AP of about 0.47 on GDIT's aeroplanes.
 base: r18_fpn_cpu
 model:
   last_stride: 16

@@ -1,4 +1,8 @@
 # detectron2's Faster R-CNN R50-C4 1x: one stride-16 map, with the ResNet's last stage as the head.
+#
+#     frcnn train r50_c4_coco_1x --data coco/ --set train.devices=8
+#
+# NOT TRAINED IN FULL, nor timed. detectron2 reports 35.7 AP.
 base: r50_fpn_coco_1x
 model:
   neck: single

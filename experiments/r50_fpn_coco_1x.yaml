@@ -1,4 +1,8 @@
 # detectron2's Faster R-CNN R50-FPN 1x, which the default settings follow. docs/coco.md lists the differences.
+#
+#     frcnn train r50_fpn_coco_1x --data coco/ --set train.devices=8
+#
+# NOT TRAINED IN FULL. detectron2 reports 37.9 AP, at 0.21 s a step on eight V100s: about 5 hours.
 model:
   weights: timm/resnet50.tv_in1k
 train:

@@ -1,4 +1,8 @@
 # R50-FPN 1x with the optimizer that MMDetection pairs with "ResNet strikes back" (a1) weights. See docs/coco.md.
+#
+#     frcnn train r50_fpn_coco_1x_adamw --data coco/ --set train.devices=8
+#
+# NOT TRAINED IN FULL. It has as many steps as its base. MMDetection reports 40.8 AP for this pairing.
 base: r50_fpn_coco_1x
 model: {weights: timm/resnet50.a1_in1k}
 train:

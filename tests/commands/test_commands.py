@@ -217,7 +217,7 @@ def test_all_80_classes_train_and_score_as_in_pycocotools(real_data, tmp_path):
     coco = real_data / "coco"
     ended = frcnn(
         "train",
-        "r18_fpn_cpu",
+        "recorded/r18_fpn_cpu",
         "--data",
         coco,
         "--out",

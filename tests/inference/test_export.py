@@ -40,8 +40,7 @@ for name, image in np.load("images.npz").items():
 """
 
 
-@pytest.mark.slow
-@pytest.mark.parametrize("kind", ["saved_model", "onnx"])
+@pytest.mark.parametrize("kind", ["saved_model", pytest.param("onnx", marks=pytest.mark.slow)])
 def test_an_export_detects_the_same_in_a_fresh_process(kind, trained_run, scenes, tmp_path):
     ended = frcnn("export", trained_run, "--format", kind, "--out", tmp_path / "exported")
     assert ended.status == 0, ended.err

@@ -40,7 +40,6 @@ def whole(scenes, tmp_path_factory):
     return out
 
 
-@pytest.mark.slow
 def test_a_damaged_checkpoint_and_a_torn_log_resume_to_the_same_bits(whole, scenes, tmp_path):
     run, moved = shutil.copytree(whole, tmp_path / "run"), shutil.copytree(scenes, tmp_path / "moved")
     newest = run / "checkpoints/step-0000060.npz"
