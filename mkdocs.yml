@@ -51,6 +51,8 @@ theme:
   font: false  # or every reader's browser would fetch it from a third party
   features: [navigation.sections, navigation.footer, content.code.copy]
 
+extra_css: [tools/site/style.css]
+
 markdown_extensions:
   - attr_list
   - tables
@@ -71,6 +73,7 @@ plugins:
             show_source: false
             show_bases: false
             show_labels: false
+            docstring_section_style: list  # a table is too wide for a phone
             members_order: source
             separate_signature: true
             line_length: 80

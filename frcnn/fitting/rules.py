@@ -27,7 +27,7 @@ CONVOLUTIONAL_TILE = 1024  # in testing, where it only bounds the memory
 ENOUGH_COVERAGE = 0.9  # of the objects, by an anchor at IoU 0.5
 _NOTHING_TO_MEASURE = "no object has an image of known size"
 _SIDED = {"left", "right", "clockwise", "anticlockwise", "counterclockwise"}
-_MIRROR_PAIRS = ("bd", "pq", "25", "lr")  # of classes that are named by one character
+_MIRROR_PAIRS = (("b", "d"), ("p", "q"), ("2", "5"), ("l", "r"))  # of classes
 
 
 class Zoom(NamedTuple):

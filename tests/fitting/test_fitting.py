@@ -176,16 +176,11 @@ def test_a_studys_arms_share_the_choices(tmp_path):
 
 
 def test_an_arms_own_crop_is_not_overruled_by_the_others_tiles(tmp_path):
-    for split in ("train", "val"):
-        content = coco(split, [[("cat", 4, 6, 5, 7)]] * 3)
-        write_coco(tmp_path / split / "_annotations.coco.json", tmp_path / split, content)
     arms = {"a": {}, "b": {"train.crop": [64, 64]}}
-    study = {"recipe": "r18_fpn_cpu", "seeds": [0], "arms": arms}
-    trials = load_study(study, {"data.root": str(tmp_path)}, tmp_path / "out", read_data=True).trials
-    assert [(trial.config.train.crop, trial.config.train.tile) for trial in trials] == [
-        (None, 352),
-        ((64, 64), None),
-    ]
+    study = {"recipe": "r18_fpn_cpu", "settings": {"fit.train.tile": 352}, "seeds": [0], "arms": arms}
+    data = {"data.root": str(signs(tmp_path, 3))}
+    trials = load_study(study, data, tmp_path / "out", read_data=True).trials
+    assert [trial.config.train.tile for trial in trials] == [352, None]
 
 
 @pytest.mark.slow

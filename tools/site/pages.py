@@ -22,6 +22,7 @@ def on_files(files: Files, config: MkDocsConfig) -> Files:
     for file in [file for file in files if file.src_dir == config.docs_dir]:
         files.remove(file)
     waiting, seen = [name.replace(".ipynb.md", ".ipynb") for name in _names_in(config.nav)], set()
+    waiting += config.extra_css
     while waiting:
         name = waiting.pop()
         if name in seen or not (ROOT / name).is_file():  # MkDocs reports the link that leads nowhere
