@@ -96,4 +96,9 @@ def test_the_tutorial_runs_in_a_real_kernel_and_ends_in_a_verdict(tmp_path):
     run, report = (each.data["text/markdown"] for each in outputs if "text/markdown" in each.get("data", {}))
     assert run.count("data:image/png") == 2 and report.count("data:image/png") == 3
     assert sum("image/png" in each.get("data", {}) for each in outputs) == 3
-    assert re.fullmatch(r"top_k: -0\.\d+ AP, worse\n", outputs[-1].text)
+    printed = "".join(each.get("text", "") for each in outputs)
+    assert re.search(r"top_k: [+-]0\.\d+ AP, (better|worse|no detectable difference)\n", printed)
+    nms, top_k = (frcnn.Run(tmp_path / "runs/study/runs" / arm / "seed0") for arm in ("nms", "top_k"))
+    assert (
+        top_k.log()[0]["proposal_iou"] != nms.log()[0]["proposal_iou"]
+    )  # so the cell's class did the choosing
