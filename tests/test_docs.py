@@ -5,11 +5,14 @@ import shutil
 import subprocess
 import sys
 from pathlib import Path
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
+import tensorflow as tf
 from PIL import Image
 
+from detector_cases import truth_batch
 from frcnn.model.detector import Detector
 from frcnn.runs.initialize import initialize
 from frcnn.runs.log import read_log
@@ -43,6 +46,7 @@ def test_links_lead_somewhere(page):
 
 def test_every_page_with_python_has_a_test_below():
     tested = {"README.md", "export.md", "gradients.md", "ideas.md", "nms.md", "runs.md", "training.md"}
+    tested |= {"first-stage.md"}
     tested |= {"gradient-tools.md"}  # in test_gradients_docs.py
     tested |= {"api-method.md", "api-proposal.md"}  # in test_reference.py
     assert {page.name for page in PAGES if python_blocks(page)} == tested
@@ -61,6 +65,17 @@ def run_page(page):
 def test_the_examples_of_gradients_run():
     names = run_page("docs/gradients.md")
     assert names["anchor_index"][names["valid"]].numpy().tolist() == [0, 1, 2]
+
+
+def test_the_example_of_the_first_stage_ignores_loose_anchors():
+    method = run_page("docs/first-stage.md")["CloseOnly"]()
+    method.settings = configured("demo")
+    # Each object's best anchor is positive by default. The second has an IoU of 0.4, and the third of 0.
+    anchors = tf.constant([[0.0, 0, 10, 10], [20, 20, 30, 24], [50, 50, 60, 60]])
+    labels = method.label_anchors(
+        SimpleNamespace(anchors=anchors), truth_batch([[0, 0, 10, 10], [20, 20, 30, 30]])
+    )
+    assert labels.label.numpy().tolist() == [[0, -2, -1]]
 
 
 def test_the_examples_of_nms_run():
