@@ -8,6 +8,7 @@ from typing import Any, BinaryIO, NamedTuple
 import av
 import cv2
 import numpy as np
+from packaging.version import Version
 
 from frcnn.data.files import abridged
 from frcnn.data.headers import MAX_PIXELS
@@ -19,6 +20,8 @@ _MOST_LOST = 100_000  # that are listed at one place; a damaged time may be anyt
 USUAL_PERIOD = 0.04  # seconds between frames that have no times
 # A playlist could otherwise have FFmpeg open other files, or an address.
 _OPEN_NOTHING_ELSE = {"protocol_whitelist": "none"}
+# Before PyAV 19, a title that is not UTF-8 is an error unless this is given. From 19 on it is unknown.
+_ANY_METADATA: dict[str, Any] = {"metadata_errors": "ignore"} if Version(av.__version__).major < 19 else {}
 # FFmpeg also plays text files and still images.
 _NOT_VIDEO_FORMATS = ("tty", "bin", "xbin", "adf", "idf", "image2", "_pipe")
 MOTION_JPEG = (".mjpeg", ".mjpg")  # JPEGs end to end, which begin as any JPEG does
@@ -36,7 +39,7 @@ class Video:
 
     def __init__(self, path: Path, file: BinaryIO) -> None:
         self._path = path
-        self._container = av.open(file, "r", container_options=_OPEN_NOTHING_ELSE, metadata_errors="ignore")
+        self._container = av.open(file, "r", container_options=_OPEN_NOTHING_ELSE, **_ANY_METADATA)
         streams = [each for each in self._container.streams.video if not _is_cover(each)]
         is_photograph = self._container.metadata.get("major_brand") in _PHOTOGRAPH_BRANDS
         is_still = (

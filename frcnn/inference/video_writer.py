@@ -23,9 +23,10 @@ class _Encoder:
         # Without look-ahead, each frame gives its packet at once.
         options = {"preset": "veryfast", "tune": "zerolatency", "crf": "20", "colorspace": "smpte170m"}
         self._stream = self._container.add_stream("libx264", options=options)
-        self._stream.height, self._stream.width = (side + side % 2 for side in size[:2])
-        self._stream.pix_fmt = "yuv420p"
-        self._stream.time_base = self._stream.codec_context.time_base = _TICK
+        codec = self._stream.codec_context
+        codec.height, codec.width = (side + side % 2 for side in size[:2])
+        codec.pix_fmt = "yuv420p"
+        self._stream.time_base = codec.time_base = _TICK
         self._waiting: list[av.Packet] = []
         self._tick, self._gap = -1, 0
 

@@ -20,7 +20,9 @@ def film(path, times=UNEVEN, codec="mjpeg", damaged=(), pixel_shape=None, **opti
     """Each frame is a lighter grey than the last, with a white upper left corner."""
     with av.open(path, "w", **options) as container:
         stream = container.add_stream(codec, 25)
-        stream.width, stream.height, stream.pix_fmt = 96, 64, "yuvj420p" if codec == "mjpeg" else "yuv420p"
+        context = stream.codec_context
+        context.width, context.height, context.pix_fmt = 96, 64, "yuvj420p" if codec == "mjpeg" else "yuv420p"
+        container.metadata["title"] = "cafe"
         if codec == "mjpeg":
             stream.time_base = stream.codec_context.time_base = Fraction(1, 1000)
         if pixel_shape:
@@ -108,6 +110,14 @@ def test_a_video_that_was_cut_short_says_so(tmp_path, name):
     assert not read(path)[1]
     path.write_bytes(path.read_bytes()[: path.stat().st_size // 2])
     assert "of its 8.0 seconds" in read(path)[1][-1]
+
+
+def test_a_title_that_is_not_utf_8_does_not_matter(tmp_path):
+    path = film(tmp_path / "a.avi", codec="mpeg4")
+    assert b"cafe" in path.read_bytes()
+    path.write_bytes(path.read_bytes().replace(b"cafe", "café".encode("latin-1")))
+    with open_video(path) as video:
+        assert len(list(video.frames(None))) == len(UNEVEN)
 
 
 def test_a_playlist_opens_no_other_file(tmp_path):
