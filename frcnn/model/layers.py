@@ -16,7 +16,7 @@ from keras.src.backend.common import global_state
 from tensorflow.python.eager.context import context
 
 from frcnn.randomness import stream
-from proposal.graph_gradients import custom_gradient
+from proposal.graph_gradients import graph_scoped_gradient
 
 # What `set_random_seed` changes in Keras. Neither it nor TensorFlow has a public way to put that back.
 _KERAS_STATE = ("global_random_seed", "global_seed_generator")
@@ -125,7 +125,7 @@ class LayerNorm(Module):
         return tf.cast(centred * inverse * self.scale + self.bias, x.dtype)
 
 
-@custom_gradient
+@graph_scoped_gradient
 def unit_scale(x: tf.Tensor) -> tuple[tf.Tensor, Callable]:
     """Scaled to a mean square of 1 over the last axis. Autodiff's gradient would take twice the passes."""
     inverse = tf.math.rsqrt(_mean_product(x, x) + 1e-6)

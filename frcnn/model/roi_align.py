@@ -14,7 +14,7 @@ import tensorflow as tf
 from frcnn.model.features import Features
 from frcnn.model.layers import unit_scale
 from frcnn.settings.model import BACKBONE_STRIDES, ModelSettings
-from proposal.graph_gradients import custom_gradient
+from proposal.graph_gradients import graph_scoped_gradient
 
 Blend = Callable[[tf.Tensor, tf.Tensor, tf.Tensor], tf.Tensor]
 
@@ -101,7 +101,7 @@ def _taps(
     return tf.reshape(cells, [-1, size, 2 * samples]), tf.reshape(weights, [-1, size, 2 * samples])
 
 
-@custom_gradient
+@graph_scoped_gradient
 def blend_by_gather(table: tf.Tensor, cells: tf.Tensor, weights: tf.Tensor) -> tuple[tf.Tensor, Callable]:
     """Row n is the sum over k of weights[n, k] * table[cells[n, k]]. For GPUs and for export.
 
@@ -130,7 +130,7 @@ def blend_by_gather(table: tf.Tensor, cells: tf.Tensor, weights: tf.Tensor) -> t
     return sums[0], gradient
 
 
-@custom_gradient
+@graph_scoped_gradient
 def blend_by_sparse_product(
     table: tf.Tensor, cells: tf.Tensor, weights: tf.Tensor
 ) -> tuple[tf.Tensor, Callable]:

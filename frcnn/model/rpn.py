@@ -7,7 +7,7 @@ import tensorflow as tf
 from frcnn.errors import InputError
 from frcnn.model.features import Features, Table
 from frcnn.model.layers import Conv, Module
-from proposal.graph_gradients import custom_gradient
+from proposal.graph_gradients import graph_scoped_gradient
 
 
 class RPN(Module):
@@ -52,7 +52,7 @@ class RPN(Module):
         """
         weights = [weight.value for weight in self.weights]
 
-        @custom_gradient
+        @graph_scoped_gradient
         def attach(outputs: tf.Tensor, cells: tf.Tensor, *_: tf.Tensor) -> tuple[tf.Tensor, Callable]:
             def gradient(upstream: tf.Tensor) -> list[tf.Tensor | None]:
                 upstream = tf.reshape(tf.convert_to_tensor(upstream), [-1, outputs.shape[2]])

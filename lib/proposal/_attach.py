@@ -11,7 +11,7 @@ from proposal._choosing import unpacked
 from proposal._inputs import Inputs
 from proposal._propose import Proposals
 from proposal._tensors import as_input, dense
-from proposal.graph_gradients import custom_gradient
+from proposal.graph_gradients import graph_scoped_gradient
 
 
 class Supervision(NamedTuple):
@@ -43,7 +43,7 @@ def attach_own(
     `known` may hold each image's packed choice, and after that a `Supervision`.
     """
 
-    @custom_gradient
+    @graph_scoped_gradient
     def proposal_rule(*forward: tf.Tensor) -> tuple[Sequence[tf.Tensor], Callable]:
         found = forward[len(inputs) : len(inputs) + len(outputs)]
 

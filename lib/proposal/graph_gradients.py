@@ -23,8 +23,8 @@ def owned_by_graph(gradient: Callable) -> Callable:
     return lambda *upstream: weak(*upstream)
 
 
-def custom_gradient(fn: Callable) -> Callable:
-    """`tf.custom_gradient`, for a function that reads no variables."""
+def graph_scoped_gradient(fn: Callable) -> Callable:
+    """`tf.custom_gradient` for a function that reads no variables, freed with the graph that traces it."""
 
     @functools.wraps(fn)
     def forward(*inputs: Any) -> tuple[Any, Callable]:

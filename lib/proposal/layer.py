@@ -29,27 +29,51 @@ __all__ = [
 
 def _propose_in_py_func(
     inputs: Inputs,
-    known: list[tf.Tensor],
+    seeds_and_ids: list[tf.Tensor],
     config: ProposalConfig,
     choose: Choose,
-    for_rule: bool,
+    keep_choices: bool,
     stateful: bool,
 ) -> list[tf.Tensor]:
-    """Padded boxes, logits and anchor indices. TensorFlow cannot see into NumPy, so no gradient returns.
+    """Run `propose` on each image, in NumPy. TensorFlow cannot see into a py_func, so no gradient returns.
 
-    `known` are the seeds and the ids of the images, or nothing. `for_rule` adds each image's choice, packed.
+    Args:
+        inputs: The RPN's outputs, the anchors and the images' sizes.
+        seeds_and_ids: Each image's seed and id, for a custom chooser or rule. Empty for plain NMS.
+        config: How proposals are selected.
+        choose: NMS, or what takes its place.
+        keep_choices: Also return each image's choice, pickled, for a custom backward rule.
+        stateful: As for `tf.numpy_function`.
+
+    Returns:
+        The boxes (B, R, 4), the logits (B, R) and the anchor indices (B, R), padded; and any choices (B,).
     """
 
-    def in_numpy(*arrays: np.ndarray) -> list[np.ndarray]:
-        logits, deltas, anchors, image_sizes, level_sizes, index, *rest = arrays
-        check_shapes(*(shape.tolist() for shape in rest[:4]))  # which may have been unknown when traced
-        check_values(logits, deltas, index)
-        rows = (len(logits), config.post_nms_top_n)
-        boxes, scores = np.zeros((*rows, 4), np.float32), np.zeros(rows, np.float32)
-        anchor_index = np.full(rows, -1, np.int64)
+    def in_numpy(
+        logits: np.ndarray,
+        deltas: np.ndarray,
+        anchors: np.ndarray,
+        image_sizes: np.ndarray,
+        level_sizes: np.ndarray,
+        shortlisted: np.ndarray,
+        logits_shape: np.ndarray,
+        deltas_shape: np.ndarray,
+        anchors_shape: np.ndarray,
+        sizes_shape: np.ndarray,
+        seeds: np.ndarray | None = None,
+        image_ids: np.ndarray | None = None,
+    ) -> list[np.ndarray]:
+        # The shapes before the shortlist, which may have been unknown when the graph was traced.
+        check_shapes(*(shape.tolist() for shape in (logits_shape, deltas_shape, anchors_shape, sizes_shape)))
+        check_values(logits, deltas, shortlisted)
+        padded = (len(logits), config.post_nms_top_n)
+        boxes, scores = np.zeros((*padded, 4), np.float32), np.zeros(padded, np.float32)
+        anchor_index = np.full(padded, -1, np.int64)
         choices = np.empty(len(logits), object)
         for i, (height, width) in enumerate(image_sizes.tolist()):
-            chooser = Chooser(choose, index[i], rest[4][i], rest[5][i]) if known else None
+            chooser = None
+            if seeds is not None and image_ids is not None:
+                chooser = Chooser(choose, shortlisted[i], seeds[i], image_ids[i])
             found = propose(
                 logits[i],
                 deltas[i],
@@ -59,19 +83,23 @@ def _propose_in_py_func(
                 level_sizes.tolist(),
                 choose=chooser or choose,
             )
-            real = np.s_[i, : len(found.boxes)]
-            boxes[real], scores[real], anchor_index[real] = *found[:2], index[i, found.anchor_index]
-            if chooser and for_rule:
+            count = len(found.boxes)
+            boxes[i, :count] = found.boxes
+            scores[i, :count] = found.logits
+            anchor_index[i, :count] = shortlisted[i, found.anchor_index]
+            if chooser and keep_choices:
                 choices[i] = chooser.packed()
-        return [boxes, scores, anchor_index, choices] if for_rule else [boxes, scores, anchor_index]
+        return [boxes, scores, anchor_index, choices] if keep_choices else [boxes, scores, anchor_index]
 
-    types = [tf.float32, tf.float32, tf.int64, *([tf.string] if for_rule else [])]
-    best, index = shortlist(inputs, config.pre_nms_top_n)
-    arguments = [*best, index, *tf.shape_n(inputs[:3]), tf.shape(inputs.image_sizes), *known]
+    types = [tf.float32, tf.float32, tf.int64, *([tf.string] if keep_choices else [])]
+    best, shortlisted = shortlist(inputs, config.pre_nms_top_n)
+    shapes = [*tf.shape_n([inputs.logits, inputs.deltas, inputs.anchors]), tf.shape(inputs.image_sizes)]
+    arguments = [*best, shortlisted, *shapes, *seeds_and_ids]
     return tf.numpy_function(in_numpy, arguments, types, stateful, "propose")
 
 
-def _about_images(inputs: Inputs, seeds: tf.Tensor | None, image_ids: tf.Tensor | None) -> list[tf.Tensor]:
+def _seeds_and_ids(inputs: Inputs, seeds: tf.Tensor | None, image_ids: tf.Tensor | None) -> list[tf.Tensor]:
+    """Both as tensors, with empty ones in place of None."""
     images = tf.shape(inputs.logits)[0]
     return [
         tf.zeros([images, 0], tf.int64) if seeds is None else tf.cast(seeds, tf.int64),
@@ -204,21 +232,21 @@ class ProposalLayer(keras.layers.Layer):
         if self.implementation == "graph":
             outputs = _graph.propose_batch(inputs, self.config, str(self.gradient))
         else:
-            config, for_rule = beside(inputs.logits, self.config), callable(self.gradient)
-            told = (
-                []
-                if self.choose is choose_by_nms and not for_rule
-                else _about_images(inputs, seeds, image_ids)
+            config, has_own_rule = beside(inputs.logits, self.config), callable(self.gradient)
+            seeds_and_ids = []
+            if has_own_rule or self.choose is not choose_by_nms:
+                seeds_and_ids = _seeds_and_ids(inputs, seeds, image_ids)
+            outputs = _propose_in_py_func(
+                inputs, seeds_and_ids, config, self.choose, has_own_rule, self.stateful
             )
-            outputs = _propose_in_py_func(inputs, told, config, self.choose, for_rule, self.stateful)
         outputs, choices = outputs[:3], outputs[3:]
         rows = [inputs.logits.shape[0], self.config.post_nms_top_n]
         for output, shape in zip(outputs, ([*rows, 4], rows, rows), strict=True):
             output.set_shape(shape)
         valid = outputs[2] >= 0
         if callable(self.gradient):
-            known = supervision and supervision(PaddedProposals._make([*outputs, valid]))
-            outputs = attach_own(self.gradient, inputs, outputs, [*choices, *(known or ())], self.stateful)
+            truth = supervision and supervision(PaddedProposals._make([*outputs, valid]))
+            outputs = attach_own(self.gradient, inputs, outputs, [*choices, *(truth or ())], self.stateful)
         elif self.implementation == "py_func" and self.gradient != "stop":
             rule = exact_rule if self.gradient == "exact" else straight_through_rule
             outputs = attach_built_in(rule, inputs, outputs, self.stateful)

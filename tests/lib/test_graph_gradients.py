@@ -7,10 +7,10 @@ import pytest
 import tensorflow as tf
 
 from proposal import gradients
-from proposal.graph_gradients import custom_gradient
+from proposal.graph_gradients import graph_scoped_gradient
 
 
-@custom_gradient
+@graph_scoped_gradient
 def square(x):
     return x * x, lambda upstream: upstream * 5 * x  # not the true derivative, so that it shows
 
