@@ -5,35 +5,16 @@ import json
 import re
 import shutil
 import sys
-import threading
 import types
 from pathlib import Path
 
 import pytest
 
 import frcnn
-from frcnn.custom_code import main_module
-from frcnn.custom_code.digests import code_digest
 from frcnn.settings.config import known_settings
 
 TUTORIAL = Path(__file__).parents[1] / "docs/tutorial.ipynb"
-CELL = """
-import numpy as np
-
-LIMITS = {"most": np.array([3, 4])}
-
-def first(rows):
-    return rows[: LIMITS["most"][0]]
-
-class Base:
-    scale = 1
-
-class Few(Base):
-    scale = 1
-
-    def choose(self, rows):
-        return first(rows)
-"""
+CELL = "class Few: pass"
 
 
 def notebook_with(cell, monkeypatch):
@@ -41,22 +22,6 @@ def notebook_with(cell, monkeypatch):
     monkeypatch.setitem(sys.modules, "__main__", notebook)
     exec(cell, vars(notebook))
     return notebook
-
-
-def test_a_class_from_a_cell_arrives_with_what_it_uses_and_with_its_digest(monkeypatch):
-    notebook = notebook_with(CELL, monkeypatch)
-    digest, packed = code_digest("__main__:Few"), main_module.pack(["__main__:Few", "elsewhere:Other"])
-    notebook.LIMITS.clear()
-    main_module.unpack(packed)
-    assert sys.modules["__main__"].Few().choose([5, 6, 7, 8]) == [5, 6, 7]
-    assert code_digest("__main__:Few") == digest
-    assert main_module.pack(["elsewhere:Other"]) == b""
-
-
-def test_a_class_that_cannot_be_sent_is_refused_with_the_cause(monkeypatch):
-    notebook_with(CELL, monkeypatch).LIMITS["lock"] = threading.Lock()
-    with pytest.raises(frcnn.InputError, match=r"Few cannot be sent to it: cannot pickle '_thread\.lock'"):
-        main_module.pack(["__main__:Few"])
 
 
 def test_a_class_whose_name_now_means_another_is_refused(monkeypatch):

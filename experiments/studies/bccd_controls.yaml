@@ -2,7 +2,6 @@
 recipe: recorded/r18_fpn_cpu
 settings:
   data.root: bccd
-  data.split_by: id  # the recorded runs trained on all of `train`, one image of which is nearly one of `val`
   train.steps: 400
   test: {head_passes: 1, vote_iou: null}
 seeds: [0, 1, 2]

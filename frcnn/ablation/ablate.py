@@ -6,11 +6,14 @@ from concurrent.futures import Executor
 from pathlib import Path
 from typing import Any
 
+from frcnn.ablation.datasets import Datasets
 from frcnn.ablation.folder import StudyFolder, Tables
 from frcnn.ablation.launch import Launch
 from frcnn.ablation.schedule import Schedule
 from frcnn.ablation.study import load_study
+from frcnn.disk.outputs import check_writable
 from frcnn.errors import InputError, TrainingError, input_errors
+from frcnn.runs.job import Permissions
 from frcnn.settings.config import known_settings
 
 
@@ -78,14 +81,21 @@ def ablate(
         if data is not None:
             changes["data.root"] = os.fspath(data)
         named = study if isinstance(study, Mapping) else os.fspath(study)
-        loaded = load_study(named, changes, Path(out), trust_code, read_data=trains)
+        loaded = load_study(named, changes, Path(out), trust_code)
+        datasets = Datasets(loaded.trials, Path(out))
+        if not plan:
+            check_writable(Path(out))
+        if trains:  # now with what its recipe leaves to the data
+            loaded = load_study(named, changes, Path(out), trust_code, datasets)
         folder = StudyFolder(loaded, Path(out), pool_versions, isinstance(named, str), baseline)
         if not trains:
-            folder.check_moved_data(required=any(key.startswith("data.") for key in changes))
+            folder.check_moved_data(datasets, required=any(key.startswith("data.") for key in changes))
             return folder.plan(jobs) if plan else folder.report()
-        launch = Launch.as_here(jobs, pool_machines)
+        launch = Launch.as_here(jobs, pool_machines)._replace(
+            allowed=Permissions(trust_code, accept_changes=pool_versions)
+        )
         on_one_machine = shard[1] == 1 and executor is None and slurm is None
-        schedule = Schedule(folder, loaded.shard(*shard), launch, last_weights_only, on_one_machine)
+        schedule = Schedule(folder, datasets, loaded.shard(*shard), launch, last_weights_only, on_one_machine)
         if slurm is not None:
             failures = schedule.on_slurm(slurm)
         else:

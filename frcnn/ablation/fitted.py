@@ -2,23 +2,25 @@
 
 from collections.abc import Mapping
 
-from frcnn.data.splits import load_training
+from frcnn.ablation.datasets import Datasets
 from frcnn.data.survey import inventory_of_split
-from frcnn.fitting.fit import describe, fit
+from frcnn.prepare.fit import describe, fit
 from frcnn.runs.run import Run
-from frcnn.settings.config import Flat, flatten, validate
+from frcnn.settings.config import Flat, flatten, validate, with_absolute_paths
 from frcnn.settings.fit import left_open
 
 
-def fitted_to_the_data(arms: Mapping[str, Flat]) -> dict[str, Flat]:
+def fitted_to_the_data(arms: Mapping[str, Flat], datasets: Datasets) -> dict[str, Flat]:
     """Each choice is made for the first arm that leaves it open."""
     chosen: Flat = {}
     settled = {}
     for arm, stated in arms.items():
         so_far = _with(chosen, stated)
-        config = validate(so_far)
+        config = with_absolute_paths(validate(so_far))
         if _shared(so_far) and not config.data.generated:
-            _, decisions = fit(config, _shared(so_far), inventory_of_split(load_training(config.data)[0]))
+            _, decisions = fit(
+                config, _shared(so_far), inventory_of_split(datasets.shared(config.data).train)
+            )
             print(describe(decisions))
             chosen |= {key: value for decision in decisions for key, value in decision.values.items()}
         settled[arm] = _with(chosen, stated)

@@ -1,9 +1,11 @@
 """A study and its folder, which other shards and other studies may be writing to as well."""
 
+import re
 import textwrap
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import AbstractContextManager, nullcontext, suppress
+from contextlib import nullcontext, suppress
+from itertools import chain, count
 from pathlib import Path
 from typing import Any
 
@@ -12,16 +14,20 @@ from tqdm import tqdm
 
 from frcnn.ablation import pooling
 from frcnn.ablation.comparisons import compare
+from frcnn.ablation.datasets import Datasets
+from frcnn.ablation.handover import Paths
 from frcnn.ablation.machines import mixed_seeds
 from frcnn.ablation.memo import Memo
 from frcnn.ablation.plan import format_plan, plan
-from frcnn.ablation.report import REPORT_FILES, report_folder, with_its_figures, write_report, write_rows
+from frcnn.ablation.report import REPORT_FILES, with_its_figures, write_report, write_rows
 from frcnn.ablation.results import Result, read_result
 from frcnn.ablation.study import Study
-from frcnn.disk.outputs import claim
+from frcnn.custom_code.code import Code
+from frcnn.disk.outputs import read_mark, refuse_existing, write_mark
 from frcnn.errors import InputError
 from frcnn.machine.hardware import cores
-from frcnn.runs.inputs import Seen
+from frcnn.runs.inputs import Sighting
+from frcnn.runs.upgrade import report_mark
 
 _MOST_READERS = 3  # each holds a run's detections
 
@@ -43,40 +49,41 @@ class StudyFolder:
         self.runs = pooling.Runs(self.study, out)
         self._pool_versions = pool_versions
         self._known_by = has_a_name, self.study.baseline != study.baseline
-        with self._lock() if out.is_dir() else nullcontext():
-            self._unlisted = {name for _, run in self.runs.started() for name in run.unlisted}
-            self._claim(self._report_folder(), REPORT_FILES)
+        self.runs.started()
+        self._report_folder()
 
-    def check(self, present: Iterable[Seen] = ()) -> list[str]:
+    def check(self, present: Iterable[Sighting] = (), code: Mapping[Paths, Code] | None = None) -> list[str]:
         """Refuse unless the inputs of all that has been made agree, and with those that are `present`."""
-        recorded = pooling.recorded(self.runs.started(), self.out)
-        return pooling.check_agreement([*recorded, *present], self._pool_versions)
+        started = self.runs.started()
+        sightings = [*pooling.recorded(started, self.out), *present]
+        return pooling.check_agreement(
+            sightings, self._pool_versions, pooling.code_edits(started, self.out, code or {})
+        )
 
-    def check_moved_data(self, required: bool) -> None:
+    def check_moved_data(self, datasets: Datasets, required: bool) -> None:
         """A report needs no data. But where the study names another place than a run did, it is compared."""
-        moved = [trial for trial, run in self.runs.started() if run.settings.data != trial.config.data]
-        present = []
+        started, present = self.runs.started(), []
+        moved = [
+            trial for trial, run in started if run.settings.data != run.settings.data.at(trial.config.data)
+        ]
         with nullcontext() if required else suppress(InputError):
-            present = pooling.present_data(self.study, moved, self.runs.started(), self.out)
+            present = pooling.present_data(self.study, moved, datasets)
         self.check(present)
 
     def save_results(self) -> None:
-        """So far, for whoever is watching."""
-        with self._lock():
-            folder, memo = self._report_folder(), Memo(self.out)
-            with self._claim(folder, ["results.csv"]):
-                write_rows([result.row() for result in self._results(memo)], folder / "results.csv")
+        """Write results.csv as far as it goes, for whoever is watching."""
+        with self.locked():
+            memo = Memo(self.out)
+            write_rows([result.row() for result in self._results(memo)], self._marked() / "results.csv")
             memo.save()
 
     def report(self) -> Tables:
-        self.out.mkdir(parents=True, exist_ok=True)
-        with self._lock():  # shards may end together; the last to write has seen every run
-            folder, memo = self._report_folder(), Memo(self.out)
+        with self.locked():  # shards may end together; the last to write has seen every run
+            memo = Memo(self.out)
             results = self._results(memo)
             pooled = self.check() + mixed_seeds(self.runs.started())
-            comparisons = compare(self.study, results, self.out)
-            with self._claim(folder, REPORT_FILES):
-                text = write_report(self.study, results, comparisons, pooled, folder, memo)
+            comparisons, folder = compare(self.study, results, self.out), self._marked()
+            text = write_report(self.study, results, comparisons, pooled, folder, memo)
             memo.save()
             tables = Tables(
                 runs=[each.row() for each in results], effects=[each.row() for each in comparisons]
@@ -84,6 +91,10 @@ class StudyFolder:
             tables.markdown = with_its_figures(text, folder)
         print(f"\n{text}\nSaved in {folder}. Look at effects.png and training.png.")
         return tables
+
+    def locked(self) -> FileLock:
+        self.out.mkdir(parents=True, exist_ok=True)
+        return FileLock(self.out / ".lock")
 
     def plan(self, jobs: int) -> Tables:
         results = self._results(Memo(self.out))
@@ -101,11 +112,44 @@ class StudyFolder:
             return list(tqdm(results, "Reading the runs", len(trials), leave=False, disable=None, delay=2))
 
     def _report_folder(self) -> Path:
-        return report_folder(self.study, self.out, *self._known_by)
+        """`out`, unless another study's report is there. Refuses a folder with the user's own such files."""
+        has_a_name, other_baseline = self._known_by
+        name = re.sub(r"[^\w-]+", "_", self.study.name)[:100]
+        name += f"-against-{self.study.baseline}" if other_baseline else ""
+        beside = (self.out / "reports" / (f"{name}-{number}" if number > 1 else name) for number in count(1))
+        for folder in beside if other_baseline else chain([self.out], beside):
+            mark = read_mark(folder) or report_mark(folder)
+            if not mark:
+                refuse_existing(folder, REPORT_FILES)
+            if not mark or _is_the_same_study(mark, _mark_of(self.study), has_a_name):
+                break
+        return folder
 
-    def _claim(self, folder: Path, names: Iterable[str]) -> AbstractContextManager[None]:
-        unlisted = self._unlisted if folder == self.out else ()
-        return claim(folder, names, by="ablate", unlisted=unlisted, in_part=True)
+    def _marked(self) -> Path:
+        """The folder for the report, now marked as this study's."""
+        folder = self._report_folder()
+        write_mark(folder, _mark_of(self.study))
+        return folder
 
-    def _lock(self) -> FileLock:
-        return FileLock(self.out / ".lock")
+
+def _mark_of(study: Study) -> dict[str, Any]:
+    runs = [[trial.arm, trial.seed] for trial in study.trials]
+    return {
+        "command": "ablate",
+        "name": study.name,
+        "question": [study.metrics[0].name, study.baseline],
+        "runs": runs,
+    }
+
+
+def _is_the_same_study(earlier: dict[str, Any], now: dict[str, Any], has_a_name: bool) -> bool:
+    """A study's file may be renamed, or edited so that it keeps an arm, but not both.
+
+    One from a dict has no name, and may only grow.
+    """
+    if "runs" not in earlier:
+        return earlier.get("command") == "ablate"
+    old_runs, runs = (set(map(tuple, mark["runs"])) for mark in (earlier, now))
+    if has_a_name and earlier["name"] == now["name"]:
+        return bool({arm for arm, _ in old_runs} & {arm for arm, _ in runs})
+    return earlier["question"] == now["question"] and (old_runs == runs if has_a_name else old_runs <= runs)

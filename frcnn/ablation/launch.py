@@ -2,24 +2,27 @@
 
 import json
 import os
+import pickle
 import subprocess
 import sys
 import tempfile
 import time
-from collections.abc import Generator, Sequence
+from collections.abc import Generator, Mapping, Sequence
 from contextlib import closing
 from pathlib import Path
 from typing import NamedTuple
 
 from frcnn.ablation.devices import least_busy, share_of_machine
+from frcnn.ablation.handover import Handover
 from frcnn.ablation.machines import other_kind
 from frcnn.ablation.progress import Progress
 from frcnn.ablation.results import due_evaluations, status_of
-from frcnn.ablation.study import Trial
+from frcnn.ablation.trials import Trial
 from frcnn.errors import StoppedError
 from frcnn.machine.hardware import machine_kind, visible_gpus
 from frcnn.machine.signals import deferred_signals
 from frcnn.runs.folder import RunFolder
+from frcnn.runs.job import Permissions
 from frcnn.settings.data import LOCATION_FIELDS
 
 WORKER = (sys.executable, "-P", "-m", "frcnn.commands.trial")
@@ -37,7 +40,9 @@ class Launch(NamedTuple):
     pool_machines: bool
     folder: str  # the caller's working folder
     modules: str  # and its import path: a trainer must find the very modules that the caller would
-    main_code: bytes = b""  # what the caller's notebook or script defines, from `main_module.pack`
+    handovers: Mapping[str, Handover] = {}  # by arm
+    steps: Mapping[str, int] = {}  # of each arm whose settings give its length in epochs
+    allowed: Permissions = Permissions()
 
     @classmethod
     def as_here(cls, jobs: int = 1, pool_machines: bool = False) -> "Launch":
@@ -57,7 +62,7 @@ def run_trials(trials: Sequence[Trial], out: Path, launch: Launch) -> Generator[
     jobs, kind = launch.jobs, machine_kind()
     waiting, gpus = list(trials), visible_gpus() if jobs > 1 else []
     running: dict[subprocess.Popen, _Running] = {}
-    with deferred_signals() as signals, closing(Progress(trials, out)) as progress:
+    with deferred_signals() as signals, closing(Progress(trials, out, launch.steps)) as progress:
         try:
             while (waiting or running) and not signals:
                 trial = (
@@ -116,6 +121,7 @@ def _start(trial: Trial, out: Path, launch: Launch, gpus: list[str]) -> subproce
         environment |= share_of_machine(launch.jobs, gpus)
     evaluations = [
         {
+            "name": each.name,
             "split": each.split,
             "checkpoint": each.checkpoint,
             "out": str(trial.evaluation(out, each.name).path),
@@ -127,17 +133,17 @@ def _start(trial: Trial, out: Path, launch: Launch, gpus: list[str]) -> subproce
         if all(other.path == folder.path for other in trial.unfinished(each.links, out))
     ]
     with (
-        folder.prepare(trial.config, shares_its_machine=launch.jobs > 1) as output,
-        tempfile.TemporaryFile() as main_code,
+        folder.open_output(shares_its_machine=launch.jobs > 1) as output,
+        tempfile.TemporaryFile() as task,
     ):
         # Never in the run's folder, where somebody else could leave a pickle for us to load.
-        main_code.write(launch.main_code)
-        main_code.seek(0)
+        pickle.dump((trial.config, launch.handovers.get(trial.arm), launch.allowed), task)
+        task.seek(0)
         # In a group of its own, so that Ctrl-C reaches it once, through us. Nothing is sent down the pipe:
         # the system closes it however this process ends, and the worker then stops.
         return subprocess.Popen(
-            [*WORKER, str(folder), json.dumps(evaluations, default=str), str(main_code.fileno())],
-            pass_fds=[main_code.fileno()],
+            [*WORKER, str(folder), json.dumps(evaluations, default=str), str(task.fileno())],
+            pass_fds=[task.fileno()],
             cwd=launch.folder,
             env=environment,
             stdin=subprocess.PIPE,

@@ -4,7 +4,7 @@ from collections import defaultdict
 from collections.abc import Iterable
 from pathlib import Path
 
-from frcnn.ablation.study import Trial
+from frcnn.ablation.trials import Trial
 from frcnn.runs.folder import RunFolder
 from frcnn.runs.run import Run
 

@@ -1,25 +1,26 @@
 """Refusing to pool runs that differ in more than their arm and their seed."""
 
-from collections.abc import Iterable, Iterator, Sequence
+from collections import defaultdict
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
+from frcnn.ablation.datasets import Datasets
+from frcnn.ablation.handover import Paths, code_named
 from frcnn.ablation.metrics import check_defined
 from frcnn.ablation.results import evaluation_record
-from frcnn.ablation.study import Evaluation, Study, Trial
-from frcnn.custom_code.main_module import MAIN
-from frcnn.custom_code.modules import find_module
+from frcnn.ablation.study import Study
+from frcnn.ablation.trials import Evaluation, Trial
+from frcnn.custom_code.code import Code
+from frcnn.custom_code.differences import differences
 from frcnn.data.identity import fingerprint
 from frcnn.data.records import Split
-from frcnn.data.splits import load_split
 from frcnn.errors import InputError
-from frcnn.runs.continuation import check_continuation
-from frcnn.runs.data import TrainingData, load_for_training, trained_by_source
-from frcnn.runs.first_weights import first_weights, identity_at_hand, source_digest
-from frcnn.runs.folder import Trained
-from frcnn.runs.inputs import Inputs, Seen, code_digests, disagreements
-from frcnn.runs.provenance import code_fingerprint
+from frcnn.prepare.continuation import check_continuation, edits_without_a_copy
+from frcnn.runs.initial_weights import identity_at_hand, initial_weights, source_digest
+from frcnn.runs.inputs import Inputs, Sighting, disagreements
+from frcnn.runs.provenance import code_fingerprint, installed_versions
 from frcnn.runs.run import Run
 from frcnn.settings.config import with_settings
 
@@ -48,18 +49,12 @@ class Runs:
                 has_ended = folder.status != "incomplete"
                 run = Run(folder)
                 # Another arm's run moves with the study's folder. Whether it is the same is asked later.
-                linked = replace(run.inputs, data={}, code={}) if trial.links else Inputs()
+                linked = replace(run.inputs, data={}) if trial.links else Inputs()
                 check_continuation(run, trial.config, replace(linked, precision=trial.config.model.precision))
                 if has_ended:
                     self._ended[folder.path] = run
             started.append((trial, run))
         return started
-
-
-def check_importable(trials: Iterable[Trial]) -> None:
-    for module in sorted({path.partition(":")[0] for path in custom_code_of(trials)}):
-        if module != MAIN and find_module(module) is None:
-            raise InputError(f"cannot import {module}, which the study names. Is its folder on PYTHONPATH?")
 
 
 def with_one_precision(trials: Iterable[Trial], started: Started, on_one_machine: bool) -> list[Trial]:
@@ -78,81 +73,97 @@ def with_one_precision(trials: Iterable[Trial], started: Started, on_one_machine
     ]
 
 
-def recorded(started: Started, out: Path) -> list[Seen]:
-    """The inputs of all that the study has made."""
-    sightings: list[Seen] = []
+def recorded(started: Started, out: Path) -> list[Sighting]:
+    """The inputs of all that the study has made, but for its custom code."""
+    sightings: list[Sighting] = []
     for trial, run in started:
         where = f"in {run}"
-        # Code that failed before it saved anything can be mended.
-        sightings += (run.inputs if run.has_work else Inputs(run.inputs.data)).seen(where, trial.config)
-        sightings += [_frcnn(start["code"], where) for start in run.lasting_starts() if "code" in start]
+        sightings += (run.inputs if run.has_work else Inputs(run.inputs.data)).sightings(where, trial.config)
+        for start in run.lasting_starts():
+            sightings += _versions(start, where)
         for evaluation in trial.evaluations:
             if record := evaluation_record(trial, evaluation, out):
-                sightings.append(_split_of(evaluation, record["data"], where))
-                sightings.append(_frcnn(record["code"], where, evaluation))
-                sightings += Inputs(code=record.get("custom_code", {})).seen(where)
+                sightings += [
+                    _split_of(evaluation, record["data"], where),
+                    *_versions(record, where, evaluation),
+                ]
     return sightings
 
 
-def present_data(study: Study, trials: Iterable[Trial], started: Started, out: Path) -> list[Seen]:
-    """Loads their data, so that a fault in it, or a metric that it cannot give, is reported at once."""
-    runs = {_data_of(trial): run for trial, run in started if run.has_work}
-    loaded: dict[Any, tuple[Trial, TrainingData]] = {}
-    planned: dict[Path, Trained] = {}
-    for trial in trials:
-        key = _data_of(trial)
-        if key not in loaded:
-            loaded[key] = trial, load_for_training(trial.config, runs.get(key), planned)
-        planned[trial.folder(out).path.resolve()] = loaded[key][1].trained
-    return [seen for trial, data in loaded.values() for seen in _splits_of(study, trial, data, planned)]
+def present_data(study: Study, trials: Iterable[Trial], datasets: Datasets) -> list[Sighting]:
+    """Reads their data, so that a fault in it, or a metric that it cannot give, is reported at once."""
+    sightings: list[Sighting] = []
+    to_check: dict[tuple[str | None, str], Split] = {}
+    for trial in {trial.arm: trial for trial in trials}.values():
+        manifest = datasets.manifest(trial)
+        sightings += Inputs(manifest.fingerprints).sightings(_NOW, trial.config)
+        to_check[None, manifest.fingerprints["scored"]] = manifest.val
+        for each in trial.evaluations:
+            split = datasets.split(trial, each)
+            to_check[each.name, fingerprint(split)] = split
+            sightings.append(_split_of(each, fingerprint(split), _NOW))
+    for (name, _), split in to_check.items():
+        check_defined([metric for metric in study.metrics if metric.evaluation == name], split)
+    return sightings
 
 
-def _splits_of(
-    study: Study, trial: Trial, data: TrainingData, planned: dict[Path, Trained]
-) -> Iterator[Seen]:
-    check_defined([metric for metric in study.metrics if metric.evaluation is None], data.val)
-    yield from Inputs(data.fingerprints).seen(_NOW, trial.config)
-    splits: dict[Any, Split] = {(trial.config.data, None, None): data.val}
-    for each in trial.evaluations:
-        source = each.changes.get("proposals.source")
-        key = each.config.data, each.split, source
-        if key not in splits:
-            trained = data.trained.joined(trained_by_source(each.config, planned)) if source else data.trained
-            splits[key] = load_split(each.config.data, each.split, data.train.classes, trained.pictures)
-        check_defined([metric for metric in study.metrics if metric.evaluation == each.name], splits[key])
-        yield _split_of(each, fingerprint(splits[key]), _NOW)
-
-
-def present_weights(study: Study, due: Iterable[Trial], out: Path) -> list[Seen]:
+def present_weights(study: Study, due: Iterable[Trial], out: Path) -> list[Sighting]:
     """And the proposals. Weights are fetched only for a run that is about to begin from them."""
     beginning = [trial for trial in due if not trial.folder(out).has_work]
     needed = {_weights_of(trial) for trial in beginning if "train.init_from" not in trial.links}
-    sightings: list[Seen] = []
+    sightings: list[Sighting] = []
     for key, trial in {_weights_of(trial): trial for trial in study.trials}.items():
         if not trial.unfinished(trial.links, out):
             weights = (
-                first_weights(trial.config).identity if key in needed else identity_at_hand(trial.config)
+                initial_weights(trial.config).identity if key in needed else identity_at_hand(trial.config)
             )
-            sightings += Inputs(weights=weights, source=source_digest(trial.config)).seen(_NOW, trial.config)
+            sightings += Inputs(weights=weights, source=source_digest(trial.config)).sightings(
+                _NOW, trial.config
+            )
     return sightings
 
 
-def present_code(study: Study, due: Iterable[Trial], out: Path) -> list[Seen]:
-    """Custom code always counts. frcnn's counts only where it is about to add to the results."""
-    sightings = list(Inputs(code=code_digests({"": custom_code_of(study.trials)})).seen(_NOW))
+def present_versions(due: Iterable[Trial], out: Path) -> list[Sighting]:
+    """Those of frcnn, TensorFlow and Keras, which count only where they are about to add to the results."""
+    present, sightings = {"code": code_fingerprint(), "packages": installed_versions()}, []
     for trial in due:
         if trial.folder(out).status == "incomplete":
-            sightings.append(_frcnn(code_fingerprint(), _NOW))
+            sightings += _versions(present, _NOW)
         for evaluation in trial.evaluations:
             if not evaluation_record(trial, evaluation, out):
-                sightings.append(_frcnn(code_fingerprint(), _NOW, evaluation))
+                sightings += _versions(present, _NOW, evaluation)
     return sightings
 
 
-def check_agreement(sightings: Iterable[Seen], pool_versions: bool) -> list[str]:
+def code_edits(started: Started, out: Path, present: Mapping[Paths, Code]) -> dict[str, str]:
+    """The difference, under a line that says where, for each custom code that is not the same everywhere."""
+    copies: dict[Paths, dict[str, tuple[Code, str]]] = defaultdict(dict)
+    edits = {}
+    for trial, run in started:
+        for name, paths in code_named(trial).items():
+            if paths and run.has_work:  # code that failed before it saved anything can be mended
+                code = run.code if name is None else trial.evaluation(out, name).code()
+                copies[paths].setdefault(str(code.digests()), (code, f"in {run}"))
+                if name is None and paths in present and (newer := edits_without_a_copy(run, present[paths])):
+                    edits[f"the code of {', '.join(paths)} may have changed"] = newer
+    named = {path for paths in (*copies, *present) for path in paths}
+    for paths, versions in copies.items():
+        others = [*versions.values(), *([(present[paths], _NOW)] if paths in present else [])]
+        others = [(code, where) for code, where in others if code.digests()]
+        for code, where in others[1:]:
+            if edit := differences(others[0][0], code, unused=named - set(paths)):
+                edits[
+                    f"the code of {', '.join(paths)} changed: it is not the same {others[0][1]} and {where}"
+                ] = edit
+    return edits
+
+
+def check_agreement(
+    sightings: Iterable[Sighting], pool_versions: bool, edits: Mapping[str, str] | None = None
+) -> list[str]:
     """Refuse other inputs; other code, unless `pool_versions`. Returns a line for each code that differs."""
-    found = disagreements(sightings)
-    other_code = [line for kind, line in found if kind == "code"]
+    found, edits = disagreements(sightings), edits or {}
+    other_code = [line for kind, line in found if kind == "code"] + list(edits)
     if others := [line for kind, line in found if kind != "code"]:
         raise InputError(
             "\n  ".join(
@@ -161,37 +172,32 @@ def check_agreement(sightings: Iterable[Seen], pool_versions: bool) -> list[str]
             + "\nChoose another --out. With --report-only and no --data, the runs that are there are reported"
         )
     if other_code and not pool_versions:
-        raise InputError(
-            "\n  ".join(["Results of different versions of the code cannot be pooled:", *other_code])
-            + "\nChoose another --out, or remove the runs of the old version. "
+        heading = "\n  ".join(["Results of different versions of the code cannot be pooled:", *other_code])
+        advice = (
+            "Choose another --out, or remove the runs of the old version. "
             "If the change cannot affect the results, add --pool-versions"
         )
+        raise InputError("\n".join([heading, *dict.fromkeys(edits.values()), advice]))
     return other_code
-
-
-def custom_code_of(trials: Iterable[Trial]) -> set[str]:
-    configs = []
-    for trial in trials:
-        configs += [trial.config, *(evaluation.config for evaluation in trial.evaluations)]
-    return {path for config in configs for paths in config.custom_code.values() for path in paths}
-
-
-def _data_of(trial: Trial) -> tuple[Any, ...]:
-    builds_on = trial.arm if trial.links else tuple(trial.config.builds_on)  # the same at every seed
-    return trial.config.data, builds_on, *(each.config.data for each in trial.evaluations)
 
 
 def _weights_of(trial: Trial) -> tuple[Any, ...]:
     return trial.config.model.weights, trial.config.train.init_from, trial.config.proposals.source
 
 
-def _split_of(evaluation: Evaluation, digest: str, where: str) -> Seen:
-    return Seen(
+def _split_of(evaluation: Evaluation, digest: str, where: str) -> Sighting:
+    return Sighting(
         "data", f"the split of the evaluation {evaluation.name}", digest, where, evaluation.config.data
     )
 
 
-def _frcnn(digest: str, where: str, evaluation: Evaluation | None = None) -> Seen:
-    return Seen(
-        "code", f"frcnn, for the evaluation {evaluation.name}," if evaluation else "frcnn", digest, where
-    )
+def _versions(
+    made_with: Mapping[str, Any], where: str, evaluation: Evaluation | None = None
+) -> list[Sighting]:
+    """Of frcnn, TensorFlow and Keras, from a record of provenance."""
+    versions = {"frcnn": made_with.get("code")}
+    for name, version in made_with.get("packages", {}).items():
+        if name.startswith(("tensorflow", "keras")):
+            versions["TensorFlow" if name.startswith("tensorflow") else "Keras"] = version
+    part = f", for the evaluation {evaluation.name}," if evaluation else ""
+    return [Sighting("code", name + part, version, where) for name, version in versions.items() if version]

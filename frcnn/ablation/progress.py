@@ -1,24 +1,23 @@
 """How far a study's runs have come, and the time that is left."""
 
 import sys
-from collections.abc import Iterable, Sequence
-from functools import cache
+from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
 from time import monotonic
 
 from tqdm import tqdm
 
-from frcnn.ablation.study import Trial
-from frcnn.data.splits import load_training
+from frcnn.ablation.trials import Trial
 
 
 class Progress:
     """The time left assumes that the steps to come cost what the past ones did, evaluations included."""
 
-    def __init__(self, trials: Sequence[Trial], out: Path) -> None:
+    def __init__(self, trials: Sequence[Trial], out: Path, steps: Mapping[str, int]) -> None:
+        """`steps` has the length of each arm whose settings give it in epochs."""
         self._out, self._started, self._runs = out, monotonic(), len(trials)
         self._first = {trial.folder(out).path: trial.folder(out).checkpoints.last_step() for trial in trials}
-        self._images = cache(lambda data: len(load_training(data)[0].examples))
+        self._steps = steps
         self._total = sum(map(self._work, trials))
         self._ended: list[Trial] = []
         # A job's log file does not want every frame.
@@ -45,8 +44,7 @@ class Progress:
 
     def _work(self, trial: Trial) -> int:
         """Its steps to come, and one for its evaluations."""
-        train = trial.config.train
-        steps = train.steps or train.steps_for(self._images(trial.config.data))
+        steps = trial.config.train.steps or self._steps[trial.arm]
         return steps - self._first[trial.folder(self._out).path] + 1
 
     def _time_left(self, running: Iterable[Trial]) -> str:

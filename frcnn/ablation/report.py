@@ -5,9 +5,7 @@ import hashlib
 import io
 import json
 import math
-import re
 from collections.abc import Sequence
-from itertools import chain, count
 from pathlib import Path
 from typing import Any
 
@@ -31,36 +29,6 @@ REPORT_FILES = (
     *("report.md", "results.csv", "effects.csv", "table.tex"),
     *(f"{name}.{kind}" for name in _FIGURES for kind in ("png", "pdf")),
 )
-
-
-def report_folder(study: Study, out: Path, has_a_name: bool, other_baseline: bool) -> Path:
-    """`out`, unless another study's report is there.
-
-    A study's file may be renamed, or edited so that it keeps an arm, but not both. One from a dict has no
-    name, and may only grow.
-    """
-    runs = {(trial.arm, str(trial.seed)) for trial in study.trials}
-
-    def is_free(folder: Path) -> bool:
-        if not ((folder / "report.md").exists() and (folder / "results.csv").exists()):
-            return True
-        text = (folder / "report.md").read_text(encoding="utf-8", errors="replace")
-        if not text.startswith("# Study "):
-            return True  # `claim` refuses a file that is not ours
-        rows = csv.DictReader(
-            (folder / "results.csv").read_text(encoding="utf-8", errors="replace").splitlines()
-        )
-        earlier = {(row.get("arm"), row.get("seed")) for row in rows}
-        if has_a_name and text.startswith(f"{_title(study)}\n"):
-            return any(arm in study.arms for arm, _ in earlier)
-        asks_the_same = f"{_heading(study)}\n".replace("`", "") in text.replace("`", "")
-        return asks_the_same and (earlier == runs if has_a_name else earlier <= runs)
-
-    name = re.sub(r"[^\w-]+", "_", study.name)[:100] + (
-        f"-against-{study.baseline}" if other_baseline else ""
-    )
-    beside = (out / "reports" / (name if number == 1 else f"{name}-{number}") for number in count(1))
-    return next(filter(is_free, beside if other_baseline else chain([out], beside)))
 
 
 def write_report(
@@ -120,19 +88,11 @@ def write_rows(rows: Sequence[dict[str, Any]], path: Path) -> None:
     write_text(path, text.getvalue())
 
 
-def _title(study: Study) -> str:
-    return f"# Study {code(study.name)}"
-
-
-def _heading(study: Study) -> str:
-    return f"## {code(study.metrics[0].name)} against {code(study.baseline)}"
-
-
 def _markdown(
     study: Study, results: Sequence[Result], comparisons: Sequence[Comparison], pooled: Sequence[str]
 ) -> str:
     incomplete = sum(result.status == "incomplete" for result in results)
-    paragraphs = [_title(study)]
+    paragraphs = [f"# Study {code(study.name)}"]
     if incomplete:
         paragraphs += [f"**{incomplete} of {len(results)} runs have not ended, so this is provisional.**"]
     if pooled:
@@ -141,6 +101,7 @@ def _markdown(
             listed(map(code, pooled)),
         ]
     paragraphs += _primary(study, [each for each in comparisons if each.kind != "secondary"])
+    paragraphs += _without_near_copies(study, results)
     paragraphs += _secondary([each for each in comparisons if each.kind == "secondary"])
     paragraphs += _arms(study, results)
     if evaluations := study.trials[0].evaluations:
@@ -184,7 +145,22 @@ def _primary(study: Study, comparisons: Sequence[Comparison]) -> list[str]:
     if metric.lower_is_better:
         method += "Lower is better. "
     method += f"A diverged run counts as {metric.worst:g}."
-    return [_heading(study), table(titles, rows, "pipe"), method]
+    return [f"## {code(metric.name)} against {code(study.baseline)}", table(titles, rows, "pipe"), method]
+
+
+def _without_near_copies(study: Study, results: Sequence[Result]) -> list[str]:
+    """Each arm's primary metric on all the scored images, and on those with no near copy in training."""
+    metric, rows = study.metrics[0], []
+    for arm in study.arms:
+        runs = [each for each in results if each.trial.arm == arm and each.without_near_copies is not None]
+        if runs:
+            columns = (
+                [each.scores[metric] or 0.0 for each in runs],
+                [each.without_near_copies or 0.0 for each in runs],
+            )
+            rows.append([cell(arm), *(_spread(column, ".4f") for column in columns)])
+    titles = ["Arm", cell(metric.name), "Without near copies"]
+    return ["Some scored images have a near copy in training:", table(titles, rows, "pipe")] if rows else []
 
 
 def _secondary(comparisons: Sequence[Comparison]) -> list[str]:

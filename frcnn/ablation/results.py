@@ -10,10 +10,11 @@ from frcnn.ablation.logs import LogSummary, summary_of
 from frcnn.ablation.memo import Memo
 from frcnn.ablation.metrics import Metric, stated_value
 from frcnn.ablation.redraws import Drawn, redrawn_metrics
-from frcnn.ablation.study import Evaluation, Study, Trial
+from frcnn.ablation.study import Study
+from frcnn.ablation.trials import Evaluation, Trial
 from frcnn.errors import InputError
-from frcnn.evaluation.report import Metrics
-from frcnn.runs.continuation import FREE_SETTINGS
+from frcnn.evaluation.report import WITHOUT_NEAR_COPIES, Metrics
+from frcnn.prepare.continuation import FREE_SETTINGS
 from frcnn.settings.config import Flat
 
 # The columns that every results.csv has, from the evaluation that ends training.
@@ -32,6 +33,7 @@ class Result(NamedTuple):
     drawn: dict[Metric, Drawn]  # those of the study's metrics whose evidence is there
     log: LogSummary
     step_seconds: float | None  # unless it shared its machine
+    without_near_copies: float | None = None  # the primary metric, if any scored image has a near copy
 
     def row(self) -> dict[str, Any]:
         """Its line of results.csv."""
@@ -71,10 +73,11 @@ def read_result(study: Study, trial: Trial, out: Path, memo: Memo) -> Result:
     status, folder = status_of(trial, out), trial.folder(out)
     scores: dict[Metric, float | None] = dict.fromkeys([*COLUMNS.values(), *study.metrics])
     drawn: dict[Metric, Drawn] = {}
+    by_evaluation, rest = {}, None
     if status == "finished":
         for name in dict.fromkeys(metric.evaluation for metric in scores):
             evaluation = trial.evaluation(out, name)
-            stated = evaluation.metrics()
+            stated = by_evaluation[name] = evaluation.metrics()
             drawn |= redrawn_metrics(
                 evaluation.path, [m for m in study.metrics if m.evaluation == name], memo
             )
@@ -84,8 +87,11 @@ def read_result(study: Study, trial: Trial, out: Path, memo: Memo) -> Result:
                 f"{trial.folder(out)} has no {study.metrics[0].name}. "
                 "Its split has no objects of that kind, or it was scored before frcnn had that metric"
             )
+        primary = study.metrics[0]
+        rest = stated_value(primary, by_evaluation[primary.evaluation].get(WITHOUT_NEAR_COPIES, {}))
     log = summary_of(folder, trial.config.train.steps, memo)
-    return Result(trial, status, scores, drawn, log, None if folder.shared_its_machine else log.step_seconds)
+    step_seconds = None if folder.shared_its_machine else log.step_seconds
+    return Result(trial, status, scores, drawn, log, step_seconds, rest)
 
 
 def scores_by_seed(results: Iterable[Result], arm: str, metric: Metric) -> dict[int, float]:

@@ -5,51 +5,60 @@ Each way returns a message for each run that failed.
 """
 
 from collections import defaultdict
-from collections.abc import Mapping, Sequence
+from collections.abc import Generator, Mapping, Sequence
 from concurrent.futures import Executor
-from contextlib import closing
+from contextlib import closing, nullcontext
 from functools import partial
 from pathlib import Path
 from typing import Any
 
 from frcnn.ablation import pooling
+from frcnn.ablation.datasets import Datasets
 from frcnn.ablation.folder import StudyFolder
+from frcnn.ablation.handover import copy_code, hand_over
 from frcnn.ablation.launch import Launch, run_trials
 from frcnn.ablation.results import status_of
-from frcnn.ablation.study import Trial
-from frcnn.custom_code import main_module
+from frcnn.ablation.trials import Trial
 
 
 class Schedule:
     """Making one checks all that can be checked before any run starts."""
 
     def __init__(
-        self, folder: StudyFolder, trials: Sequence[Trial], launch: Launch, slim: bool, on_one_machine: bool
+        self,
+        folder: StudyFolder,
+        datasets: Datasets,
+        trials: Sequence[Trial],
+        launch: Launch,
+        slim: bool,
+        on_one_machine: bool,
     ) -> None:
         """With `slim`, a finished run keeps only its last weights."""
         study, out, started = folder.study, folder.out, folder.runs.started()
         self._folder, self._slim = folder, slim
         due = [trial for trial in trials if status_of(trial, out) == "incomplete"]
-        pooling.check_importable(due)
-        self._launch = launch._replace(main_code=main_module.pack(pooling.custom_code_of(due)))
-        self._code = pooling.present_code(study, due, out)
-        present = pooling.present_data(study, study.trials, started, out)
-        folder.check(present + pooling.present_weights(study, due, out) + self._code)
+        copies = copy_code(study, due, out, launch.allowed.trust_code)
+        present = pooling.present_data(study, study.trials, datasets) + pooling.present_weights(
+            study, due, out
+        )
+        folder.check(present + pooling.present_versions(due, out), copies)
         self._due = pooling.with_one_precision(due, started, on_one_machine)
+        steps = {
+            each.arm: each.config.train.steps_for(len(datasets.manifest(each).train.examples)) for each in due
+        }
+        with folder.locked() if due else nullcontext():  # other shards save the same manifests
+            self._launch = launch._replace(handovers=hand_over(due, datasets, copies, out), steps=steps)
         for trial in trials if slim else ():
             _keep_last_weights(trial, out)
 
     def here(self) -> list[str]:
         folder, failures = self._folder, []
-        with closing(run_trials(self._due, folder.out, self._launch)) as runs:
-            for number, (trial, failure) in enumerate(runs, 1):
+        with closing(_run(self._due, folder.out, self._launch, self._slim)) as runs:
+            for number, failure in enumerate(runs, 1):
                 failures += [failure] if failure else []
-                if self._slim:
-                    _keep_last_weights(trial, folder.out)
                 folder.save_results()
-                if number < len(self._due):  # so that a change to the code or an input wastes no further run
-                    before = [each._replace(where="when the study began") for each in self._code]
-                    folder.check(before + pooling.present_code(folder.study, self._due, folder.out))
+                if number < len(self._due):  # so that a change to frcnn or to an input wastes no further run
+                    folder.check(pooling.present_versions(self._due, folder.out))
         return self._after(failures)
 
     def through(self, executor: Executor) -> list[str]:
@@ -95,16 +104,19 @@ class Schedule:
         return failures
 
 
-def _run_seed(trials: Sequence[Trial], out: Path, launch: Launch, slim: bool) -> list[str]:
-    """It may be run again, after a pre-emption."""
-    failures = []
+def _run(trials: Sequence[Trial], out: Path, launch: Launch, slim: bool) -> Generator[str | None, None, None]:
+    """Do those that have not ended, and yield each one's failure, or None."""
     due = [trial for trial in trials if status_of(trial, out) == "incomplete"]
     with closing(run_trials(due, out, launch)) as runs:
         for trial, failure in runs:
-            failures += [failure] if failure else []
             if slim:
                 _keep_last_weights(trial, out)
-    return failures
+            yield failure
+
+
+def _run_seed(trials: Sequence[Trial], out: Path, launch: Launch, slim: bool) -> list[str]:
+    """One task, which may be run again after a pre-emption."""
+    return list(filter(None, _run(trials, out, launch, slim)))
 
 
 def _and_report(task: partial[list[str]], folder: StudyFolder) -> list[str]:

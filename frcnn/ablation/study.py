@@ -10,23 +10,21 @@ from typing import Annotated, Any, NamedTuple
 
 from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, NonNegativeInt, ValidationError
 
+from frcnn.ablation.datasets import Datasets
 from frcnn.ablation.fitted import fitted_as_run, fitted_to_the_data
 from frcnn.ablation.grid import crossed
 from frcnn.ablation.links import Links, in_order, links_in, resolved
 from frcnn.ablation.metrics import EVALUATION_NAME, Metric, parse_metric
+from frcnn.ablation.trials import Evaluation, Trial, run_folder
 from frcnn.disk.yaml_files import read_yaml
 from frcnn.errors import InputError
+from frcnn.prepare.recipes import stated_settings
 from frcnn.runs.checkpoints import checkpoint_name
-from frcnn.runs.evaluations import EvaluationFolder
-from frcnn.runs.folder import RunFolder
-from frcnn.runs.recipes import stated_settings
 from frcnn.runs.run import Run
-from frcnn.runs.upgrade import FORMAT, as_meant
 from frcnn.settings.config import (
     Config,
     Flat,
     find_yaml,
-    flatten,
     known_settings,
     validate,
     with_absolute_paths,
@@ -79,43 +77,6 @@ class _StudyFile(BaseModel):
     margin: Annotated[float, Field(gt=0, lt=1)] | None = None
 
 
-class Evaluation(NamedTuple):
-    """A further scoring of a finished run."""
-
-    name: str
-    split: str | None  # None for the run's validation split
-    checkpoint: str
-    changes: Flat
-    config: Config  # the run's, with the changes
-    links: Links
-
-
-class Trial(NamedTuple):
-    """One arm at one seed."""
-
-    arm: str
-    seed: int
-    config: Config
-    evaluations: tuple[Evaluation, ...]
-    links: Links
-
-    def folder(self, out: Path) -> RunFolder:
-        return _folder(out, self.arm, self.seed)
-
-    def unfinished(self, links: Links, out: Path) -> list[RunFolder]:
-        """Those of the linked runs that have not finished."""
-        folders = [_folder(out, arm, self.seed) for arm in links.values()]
-        return [folder for folder in folders if folder.status != "finished"]
-
-    def evaluation(self, out: Path, name: str | None) -> EvaluationFolder:
-        """A further one, or for None the run's own."""
-        return self.folder(out).evaluation(name and f"study-{name}")
-
-
-def _folder(out: Path, arm: str, seed: int) -> RunFolder:
-    return RunFolder(out / "runs" / arm / f"seed{seed}")
-
-
 class Study(NamedTuple):
     name: str
     arms: dict[str, Flat]  # what each changes; the baseline comes first
@@ -123,6 +84,7 @@ class Study(NamedTuple):
     trials: list[Trial]  # seed by seed, so that a study stopped early has whole pairs
     metrics: tuple[Metric, ...]  # the primary one comes first
     margin: float | None  # a difference in the primary metric that is too small to matter
+    recipes: tuple[Path, ...]  # the runs whose config.yaml is its recipe, or a base of that
 
     @property
     def baseline(self) -> str:
@@ -151,11 +113,11 @@ def load_study(
     overrides: Flat,
     out: Path | None = None,
     trust_code: bool = False,
-    read_data: bool = False,
+    datasets: Datasets | None = None,
 ) -> Study:
     """`overrides` apply to every arm, under the arm's own settings.
 
-    A study keeps the defaults of the release that began its folder `out`. Without `read_data`, what is
+    A study keeps the defaults of the release that began its folder `out`. Without `datasets`, what is
     left to the data and has not been run has its usual value.
     """
     if isinstance(study, str):
@@ -165,7 +127,7 @@ def load_study(
         path = Path(f"{out.resolve().name if out else 'study'}.yaml")
         tree, source = dict(study), "the study"
     try:
-        return _study(_StudyFile.model_validate(tree), path, overrides, out, trust_code, read_data)
+        return _study(_StudyFile.model_validate(tree), path, overrides, out, trust_code, datasets)
     except ValidationError as error:
         first = error.errors()[0]
         raise InputError(f"{source}: {'.'.join(map(str, first['loc']))}: {first['msg']}") from None
@@ -174,7 +136,12 @@ def load_study(
 
 
 def _study(
-    file: _StudyFile, path: Path, overrides: Flat, out: Path | None, trust_code: bool, read_data: bool
+    file: _StudyFile,
+    path: Path,
+    overrides: Flat,
+    out: Path | None,
+    trust_code: bool,
+    datasets: Datasets | None,
 ) -> Study:
     arms, planned = _arms(file)
     shared = known_settings(file.settings or {}, "settings") | overrides
@@ -185,27 +152,27 @@ def _study(
 
     recipe = find_yaml(file.recipe, path.parent)
     begun = _a_run_of_each(arms, file.seeds, out) if out else {}
-    began_in = min((run.began_in for run in begun.values()), default=FORMAT)
     by_arm, of_arms = {}, {}
     for arm, changes in arms.items():
         try:
-            stated = stated_settings(recipe, shared | changes, trust_code=trust_code, began_in=began_in)
-            meant = as_meant(stated, began_in, flatten(begun[arm].settings) if arm in begun else None)
-            changes |= {key: value for key, value in meant.items() if stated.get(key) != value}
-            of_arms[arm] = meant
-            by_arm[arm] = _trials(arm, meant, file, list(arms), out or Path())
+            stated = stated_settings(
+                recipe, shared | changes, None, trust_code, begun.get(arm), [*begun.values()]
+            )
+            by_arm[arm] = _trials(arm, stated.values, file, list(arms), out or Path())
         except InputError as error:
             raise InputError(f"arm {arm}: {error}") from None
-    metrics = _metrics(file)  # a mistake in the file is named before any data is read
-    fitted = of_arms  # a study of an older format ran the usual values
-    if began_in == FORMAT:
-        fitted = fitted_to_the_data(of_arms) if read_data else fitted_as_run(of_arms, begun)
+        of_arms[arm] = stated.values
+        changes |= stated.reread
+    metrics = _metrics(file)
+    fitted = fitted_to_the_data(of_arms, datasets) if datasets else fitted_as_run(of_arms, begun)
     for arm, settled in fitted.items():
         if settled != of_arms[arm]:
             by_arm[arm] = _trials(arm, settled, file, list(arms), out or Path())
     order = in_order({arm: own[0].links for arm, own in by_arm.items()})
     trials = [by_arm[arm][number] for number in range(len(file.seeds)) for arm in order]
-    return Study(path.stem, arms, planned, trials, metrics, file.margin)
+    return Study(
+        path.stem, arms, planned, trials, metrics, file.margin, tuple(run.path for run in stated.runs)
+    )
 
 
 def _trials(arm: str, settings: Flat, file: _StudyFile, arms: list[str], out: Path) -> list[Trial]:
@@ -214,7 +181,7 @@ def _trials(arm: str, settings: Flat, file: _StudyFile, arms: list[str], out: Pa
     def at(seed: int) -> Trial:
         def linked(values: Flat) -> tuple[Flat, Links]:
             links = links_in(values, arms)
-            return values | resolved(links, lambda other: _folder(out, other, seed).path), links
+            return values | resolved(links, lambda other: run_folder(out, other, seed).path), links
 
         values, links = linked(settings)
         config = with_absolute_paths(validate(values | {"train.seed": seed}))
@@ -238,7 +205,7 @@ def _trials(arm: str, settings: Flat, file: _StudyFile, arms: list[str], out: Pa
 def _a_run_of_each(arms: Iterable[str], seeds: list[int], out: Path) -> dict[str, Run]:
     begun = {}
     for arm in arms:
-        folders = (_folder(out, arm, seed) for seed in seeds)
+        folders = (run_folder(out, arm, seed) for seed in seeds)
         if folder := next((folder for folder in folders if folder.has_begun), None):
             begun[arm] = Run(folder)
     return begun

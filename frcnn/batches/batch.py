@@ -3,7 +3,7 @@
 import math
 from collections import deque
 from collections.abc import Callable, Iterator, Sequence
-from concurrent.futures import Future, ThreadPoolExecutor, wait
+from concurrent.futures import Future, ThreadPoolExecutor
 from itertools import islice
 from typing import Any, Generic, NamedTuple, TypeVar
 
@@ -158,10 +158,6 @@ class LoadedAhead(Generic[Loaded]):
         if not self._waiting:
             raise StopIteration
         return self._waiting.popleft().result()
-
-    def rest(self) -> None:
-        """Returns once the threads are idle, which they stay until the next is taken."""
-        wait(self._waiting)
 
     def close(self) -> None:
         self._threads.shutdown(cancel_futures=True)

@@ -110,18 +110,6 @@ class Planner:
         take_empty = not filled.any() or random.random() < min(self._settings.empty_share, 1 - filled.mean())
         return size, random.choice(corners[~filled if take_empty else filled])
 
-    def distinct_views(self, mirrored_is_the_same: bool) -> float:
-        """About how many a run can show. It is infinite if they do not repeat."""
-        settings = self._settings
-        if settings.crop and not settings.tile:
-            return math.inf
-        count = len(self._examples)
-        if settings.tile:
-            scaled = (self._scaled(example, settings.short_side[1]) for example in self._examples)
-            count = sum(len(tile_grid(size, settings.tile)[1]) for size in scaled)
-        sides = range(settings.short_side[0], settings.short_side[1] + 1, 32 if settings.stretch else 1)
-        return count * len(sides) * (2 if settings.flip and not mirrored_is_the_same else 1)
-
 
 def tile_grid(scaled: Pair, tile: int) -> tuple[Pair, Pair]:
     """The size (2,) of an image's tiles, and their corners (N, 2). They are evenly spaced, and overlap."""

@@ -5,7 +5,7 @@ from pathlib import Path
 import click
 
 from frcnn.commands import options
-from frcnn.runs.recipes import is_of_a_run
+from frcnn.prepare.recipes import is_of_a_run
 from frcnn.settings.config import parse_overrides
 from frcnn.training.train import train
 
@@ -22,6 +22,10 @@ from frcnn.training.train import train
 @click.option("--steps", type=int)
 @click.option("--init-from", metavar="RUN", help="Start from another run's weights.")
 @options.overrides
+@click.option("--overwrite", is_flag=True, help="Delete any run in --out, and begin again.")
+@click.option(
+    "--accept-changes", is_flag=True, help="Go on from the checkpoint, though your code has changed."
+)
 @options.trust_code
 @click.option("--trust-network", is_flag=True, help="Let the workers of TF_CONFIG listen on the network.")
 def command(
@@ -34,6 +38,8 @@ def command(
     steps: int | None,
     init_from: str | None,
     overrides: tuple[str, ...],
+    overwrite: bool,
+    accept_changes: bool,
     trust_code: bool,
     trust_network: bool,
 ) -> None:
@@ -60,4 +66,6 @@ def command(
         settings=settings,
         trust_code=trust_code,
         trust_network=trust_network,
+        overwrite=overwrite,
+        accept_changes=accept_changes,
     )

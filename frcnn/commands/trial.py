@@ -1,47 +1,67 @@
-"""The process that a study starts for each run: `python -m frcnn.commands.trial RUN EVALUATIONS CODE`.
+"""The process that a study starts for each run: `python -m frcnn.commands.trial RUN EVALUATIONS TASK`.
 
-CODE is the descriptor of an open file, with any code from the study's notebook or script.
+TASK is the descriptor of an open file, with the run's settings and what the study has prepared for it.
 """
 
 import json
 import os
+import pickle
 import signal
 import sys
 import threading
 import time
+from pathlib import Path
 from typing import Any
 
-from frcnn.commands import train
-from frcnn.custom_code import main_module
+from frcnn.ablation.handover import Handover
+from frcnn.data.manifest import load_manifest
 from frcnn.errors import InputError, TrainingError, input_errors
-from frcnn.inference.evaluate import evaluate
+from frcnn.inference.evaluate import evaluate_split
 from frcnn.inference.load import NETWORK
-from frcnn.machine.runtime import configure_process, start_tensorflow
+from frcnn.machine.runtime import configure_process
+from frcnn.prepare.datasets import load_for_scoring, manifest_for
+from frcnn.prepare.prepare import completed
 from frcnn.runs.folder import RunFolder
+from frcnn.runs.job import Job, Permissions
 from frcnn.runs.run import Run
+from frcnn.settings.config import Config
+from frcnn.training.train import refuse_to_listen, train_job
 
 GRACE = 60  # seconds in which to finish a step and save it
 
 
-def main(folder: RunFolder, evaluations: list[dict[str, Any]], main_code: bytes) -> None:
-    """Train the run if it has not finished. Each of `evaluations` holds arguments of `frcnn.evaluate`."""
+def main(
+    folder: RunFolder,
+    evaluations: list[dict[str, Any]],
+    config: Config,
+    handover: Handover,
+    allowed: Permissions,
+) -> None:
+    """Train the run if it has not finished, and then make its `evaluations`."""
     threading.Thread(target=_stop_with_the_study, daemon=True).start()
     configure_process()
     try:
         with input_errors():
-            if main_code:
-                start_tensorflow()
-                main_module.unpack(main_code)
             if folder.status != "finished":
-                train.command.main([str(folder.recipe_file), "--out", str(folder)], standalone_mode=False)
+                refuse_to_listen(trust_network=False)
+                file, code = handover[None]
+                run = Run(folder) if folder.has_begun else None
+                manifest = load_manifest(file) if file else manifest_for(config, run)
+                train_job(completed(Job(config, manifest, code)), folder, allowed)
             with folder.locked():
-                # The study names this code, and has compared it with the run's.
-                run = Run(folder)
-                named = {key: paths[0] for key, paths in run.settings.custom_code.items() if key in NETWORK}
-                for arguments in evaluations:
-                    evaluate(run.changed(named), **arguments)
+                for asked in evaluations:
+                    _evaluate(Run(folder), asked, handover, allowed)
     except (InputError, TrainingError) as error:
         sys.exit(f"Error: {error}")
+
+
+def _evaluate(run: Run, asked: dict[str, Any], handover: Handover, allowed: Permissions) -> None:
+    """With the study's copy of the code, which the study has compared with the run's."""
+    (file, code), out = handover[asked.pop("name")], Path(asked.pop("out"))
+    named = {key: paths[0] for key, paths in run.settings.custom_code.items() if key in NETWORK}
+    run = run.changed(named | asked["settings"])
+    split = load_manifest(file).val if file else load_for_scoring(run, asked["split"])
+    evaluate_split(run, split, asked, out, code, allowed.trust_code)
 
 
 def _stop_with_the_study() -> None:
@@ -54,6 +74,6 @@ def _stop_with_the_study() -> None:
 
 
 if __name__ == "__main__":
-    with os.fdopen(int(sys.argv[3]), "rb") as file:
-        code = file.read()
-    main(RunFolder(sys.argv[1]), json.loads(sys.argv[2]), code)
+    with os.fdopen(int(sys.argv[3]), "rb") as task:
+        settings, prepared, permissions = pickle.load(task)
+    main(RunFolder(sys.argv[1]), json.loads(sys.argv[2]), settings, prepared, permissions)

@@ -1,1 +1,1 @@
-"""Code that the settings name: importing it, identifying it, and reporting its errors."""
+"""Code that the settings name: copying it, running the copy, comparing copies, and reporting its errors."""

@@ -5,6 +5,7 @@ import traceback
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 
+from frcnn.custom_code.private_package import public_name
 from frcnn.errors import InputError, TrainingError
 
 _NOT_THE_USERS = {"frcnn", "proposal", "tensorflow", "keras", "numpy", *sys.stdlib_module_names}
@@ -21,7 +22,7 @@ def custom_code_errors(custom_code: Mapping[str, tuple[str, ...]]) -> Iterator[N
         error = _unwrapped(raised)
         own = {path.partition(":")[0].partition(".")[0] for paths in custom_code.values() for path in paths}
         frames = [
-            (frame.f_globals.get("__name__", "").partition(".")[0], frame, line)
+            (public_name(frame.f_globals.get("__name__", "")).partition(".")[0], frame, line)
             for frame, line in traceback.walk_tb(raised.__traceback__)
         ]
         if not isinstance(error, SyntaxError) and not any(package in own for package, _, _ in frames):

@@ -2,6 +2,7 @@
 
 import inspect
 import pkgutil
+import re
 import sys
 import sysconfig
 from collections.abc import Callable, Mapping
@@ -11,18 +12,28 @@ from pathlib import Path
 from typing import Any
 
 from frcnn.custom_code.modules import source_of
+from frcnn.custom_code.private_package import PREFIX
 from frcnn.errors import InputError
 
+# Gives the class or the function at a path. Its second argument is the setting that names it.
+Importer = Callable[[str, str], Callable[..., Any]]
 
-def import_callable(path: str, setting: str) -> Callable[..., Any]:
-    """The standard library is refused: a run's settings could otherwise call any of it."""
+
+def import_callable(
+    path: str, setting: str, find: Callable[[str], Any] = pkgutil.resolve_name
+) -> Callable[..., Any]:
+    """The class or the function at `path`, as `find` gives it.
+
+    The standard library is refused: a run's settings could otherwise call any of it.
+    """
     try:
         _refuse_standard_library(path.partition(":")[0], path, setting)
-        found = pkgutil.resolve_name(path)
+        found = find(path)
     except InputError:
         raise
     except (ImportError, AttributeError, ValueError) as error:
-        raise InputError(f"{setting}: cannot import {path}: {error}. Is its folder on PYTHONPATH?") from None
+        cause = re.sub(rf"{PREFIX}\w+\.", "", str(error))
+        raise InputError(f"{setting}: cannot import {path}: {cause}. Is its folder on PYTHONPATH?") from None
     if not callable(found):
         raise InputError(f"{setting}: {path} is not a function")
     if inspect.isroutine(found) or inspect.isclass(found):  # which the named module may merely have imported

@@ -3,11 +3,13 @@
 import importlib.util
 import pkgutil
 import sys
+from collections.abc import Collection
 from importlib.machinery import ModuleSpec
 from pathlib import Path
 
+MAIN = "__main__"
 SHIPPED = "frcnn.experiments"
-_NEVER_CUSTOM = ("frcnn", "proposal", "tensorflow", "keras", "numpy", "cv2", "pycocotools", "hotcoco")
+_NEVER_CUSTOM = (MAIN, "frcnn", "proposal", "tensorflow", "keras", "numpy", "cv2", "pycocotools", "hotcoco")
 
 
 def find_module(name: str) -> ModuleSpec | None:
@@ -24,19 +26,33 @@ def find_module(name: str) -> ModuleSpec | None:
 
 
 def source_of(module: str) -> Path | None:
-    spec = find_module(module)
+    spec = None if module == MAIN else find_module(module)
     return Path(spec.origin) if spec and spec.origin and spec.origin.endswith(".py") else None
 
 
-def is_custom(module: str, named: str) -> bool:
-    """An installed package is a library, unless it is the one that holds the module `named`."""
+def is_custom(module: str, named: Collection[str] = ()) -> bool:
+    """Whether a module is the user's own. An installed package is a library, unless it is `named`."""
     top = module.partition(".")[0]
     if top in _NEVER_CUSTOM:
         return module.startswith(SHIPPED)
-    if top == named.partition(".")[0]:
+    if top in named:
         return True
     spec = None if top in sys.stdlib_module_names else find_module(top)
-    if spec is None:
+    if spec is None or not (spec.submodule_search_locations or source_of(top)):
         return False
-    places = spec.submodule_search_locations or [spec.origin or ""]
-    return not any({"site-packages", "dist-packages"} & set(Path(place).parts) for place in places)
+    return not any(map(_is_installed, map(Path, spec.submodule_search_locations or [str(spec.origin)])))
+
+
+def file_names(module: str) -> tuple[str, str]:
+    """Where in a copy its source would lie: as a plain module, and as a package."""
+    stem = module.replace(".", "/")
+    return f"{stem}.py", f"{stem}/__init__.py"
+
+
+def module_name(file: str) -> str:
+    return file.removesuffix(".py").removesuffix("/__init__").replace("/", ".")
+
+
+def _is_installed(place: Path) -> bool:
+    in_site_packages = bool({"site-packages", "dist-packages"} & set(place.parts))
+    return in_site_packages or any(place.parent.glob("*.dist-info"))

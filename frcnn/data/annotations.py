@@ -61,6 +61,8 @@ class Annotations:
     gathered: bool = False  # it is all that a folder holds, and no list chose its images
     states_sizes: bool = True
     files: Sequence[ImageFile] = ()  # one for each image, once they have been looked for
+    folders: frozenset[Path] = frozenset()  # those in which a change to a file could change what is read
+    scored_labels: tuple[int, ...] | None = None  # those that `data.classes` chooses, if it is set
 
     def repaired(self, what: str, which: NDArray[np.bool_]) -> "Annotations":
         """These annotations, with a repair to some of their objects on record."""
@@ -80,8 +82,8 @@ class Annotations:
         distinct = len(np.unique(self.objects["bbox"][which], axis=0))
         if is_many(distinct, distinct + int((~which).sum())):
             raise InputError(
-                f"{self.path}: {which.sum():,} of {len(which):,} boxes {fault}, too many to be slips. "
-                f"{cause} {self.example(int(which.argmax()))}"
+                f"{self.path}: {which.sum():,} of {len(which):,} boxes {fault}, too many to be "
+                f"occasional mistakes. {cause} {self.example(int(which.argmax()))}"
             )
 
     def of_images(self, keep: NDArray[np.bool_]) -> "Annotations":
@@ -179,9 +181,12 @@ def check_inside(annotations: Annotations) -> None:
     outside = ((centres < 0) | (centres > sizes)).any(axis=1)
     cause = "Were the images resized, cropped or turned after labelling, or are x and y exchanged?"
     annotations.refuse_many(outside, "lie mostly outside their images", cause)
-    # It cuts them on every side. Boxes that leave by the right and the bottom were drawn on a larger image.
+    # Boxes drawn on a larger image leave by the right and by the bottom alike, and by no other side.
+    # Those of people whose legs the border cuts leave by the bottom alone.
     beyond = objects["bbox"][:, :2] + objects["bbox"][:, 2:] > 1.02 * sizes + SLACK
-    if beyond.any(axis=0).all() and (objects["bbox"][:, :2] <= 0).sum() < beyond.sum() / 3:
+    right, bottom = beyond.sum(axis=0)
+    left, top = (objects["bbox"][:, :2] <= 0).sum(axis=0)
+    if right > 3 * left and bottom > 3 * top and min(right, bottom) >= max(right, bottom) / 4:
         annotations.refuse_many(
             beyond.any(axis=1), "pass the right or the lower border, and few reach the others", cause
         )

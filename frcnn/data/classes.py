@@ -72,41 +72,61 @@ def with_lookalikes_noted(annotations: Annotations) -> Annotations:
     return replace(annotations, repairs=annotations.repairs + repairs)
 
 
-def chosen(classes: Sequence[Category], names: Sequence[str], where: str) -> tuple[Category, ...]:
-    """The rows of a class table that `data.classes` names."""
-    known = [category.name for category in classes]
-    wanted = [spelt_as(class_name(name), known) for name in names]
-    for name in wanted:
-        if name not in known:
-            raise InputError(
-                f"data.classes: {where} has no class '{name}'{_hint(name, known)}. "
-                f"It has {abridged(known, 20)}."
-            )
-    return tuple(category for category in classes if category.name in wanted)
+def for_training(annotations: Annotations, only: Sequence[str] | None) -> Annotations:
+    """The annotations with just the classes that `data.classes` names, if it is set."""
+    if only is None:
+        return annotations
+    names = _chosen([name for _, name in annotations.classes], only, str(annotations.path))
+    return _relabelled(annotations, [category for category in annotations.classes if category.name in names])
 
 
-def matched(annotations: Annotations, classes: Sequence[Category], only: Sequence[str] | None) -> Annotations:
+def for_scoring(
+    annotations: Annotations, classes: Sequence[Category], only: Sequence[str] | None
+) -> Annotations:
     """The annotations with labels that are positions in a run's `classes`, and with the file's own ids.
 
-    A class that the run lacks is added at the end, unless `only` filters it out: its objects then count as
-    missed, as they do in pycocotools. Leaving them out would raise the score.
+    A class that the run lacks is added at the end, so that its objects count as missed, as they do in
+    pycocotools. Given `only`, the objects of every other class are dropped.
     """
-    names = [category.name for category in classes]
+    names, in_file = [name for _, name in classes], [name for _, name in annotations.classes]
     used = _used(annotations)
-    if used and not {category.name for category in annotations.classes} & set(names) and only is None:
+    if only is None and used and not set(in_file) & set(names):
         raise InputError(
             f"{annotations.path}: none of its classes ({abridged(sorted(used))}) is one of the run's "
             f"({abridged(names)}). Classes are matched by name."
         )
-    wanted = used if only is None else used & {spelt_as(class_name(name), sorted(used)) for name in only}
-    unknown = [category for category in annotations.classes if category.name in wanted - set(names)]
-
+    wanted = used if only is None else _chosen([*names, *in_file], only, str(annotations.path))
+    unknown = [category for category in annotations.classes if category.name in (wanted & used) - set(names)]
     table = _with_own_ids([*classes, *unknown], annotations.classes if annotations.own_ids else ())
     records = [f"'{name}'{_hint(name, names)}" for _, name in unknown]
-    repairs = annotations.repairs + repairs_from(
-        {"classes that the run does not have, scored as missed": records}
+    annotations = _relabelled(annotations, table).noting(
+        "classes that the run does not have, scored as missed", records
     )
-    return replace(_relabelled(annotations, table), repairs=repairs)
+    return annotations if only is None else _restricted(annotations, wanted)
+
+
+def with_only(annotations: Annotations, only: Sequence[str]) -> Annotations:
+    """The annotations with the objects of just these classes. The table and the labels stay as they are."""
+    names = [name for _, name in annotations.classes]
+    return _restricted(annotations, _chosen(names, only, str(annotations.path)))
+
+
+def _restricted(annotations: Annotations, names: Collection[str]) -> Annotations:
+    labels = tuple(label for label, (_, name) in enumerate(annotations.classes) if name in names)
+    objects = annotations.objects[np.isin(annotations.objects["label"], labels)]
+    return replace(annotations, objects=objects, scored_labels=labels)
+
+
+def _chosen(known: Sequence[str], only: Sequence[str], where: str) -> set[str]:
+    """The names of `data.classes`, as `known` spells them."""
+    wanted = [spelt_as(class_name(name), known) for name in only]
+    for name in wanted:
+        if name not in known:
+            raise InputError(
+                f"data.classes: {where} has no class '{name}'{_hint(name, known)}. "
+                f"It has {abridged(list(dict.fromkeys(known)), 20)}."
+            )
+    return set(wanted)
 
 
 def _with_own_ids(classes: Sequence[Category], stated: Sequence[Category]) -> list[Category]:

@@ -1,7 +1,7 @@
 """Reading annotation files, and finding the files that they name."""
 
-import hashlib
 import os
+import re
 import unicodedata
 from collections import defaultdict
 from collections.abc import Collection, Iterable, Iterator, Sequence
@@ -13,7 +13,6 @@ from urllib.parse import unquote
 from frcnn.errors import InputError
 
 MAX_FILE_BYTES = 64 << 20  # of one image's annotations, or of a list; 2,000 objects take under 1 MiB
-_SAMPLE_BYTES = 4096
 
 
 def read_bytes(path: Path, limit: int, *, may_be_empty: bool = False) -> bytes:
@@ -132,6 +131,13 @@ class FileFinder:
             return exact if is_there else None
         return best[0]
 
+    def find_renamed(self, name: str) -> Path | None:
+        """The file that a web server would save under this name, with _ for a space and no punctuation."""
+        matches = self._as_uploaded.get(_uploaded(folded(name.replace("\\", "/")).name), [])
+        if len(matches) > 1:
+            raise InputError(f"'{name}' could be any of {abridged(list(map(str, matches)), 3)}")
+        return matches[0] if matches else None
+
     def has_stem(self, stem: str) -> bool:
         return bool(self._index.ending_in((folded(stem).name,)))
 
@@ -148,22 +154,23 @@ class FileFinder:
         return list(walk(self.folder, self._suffixes))
 
     @cached_property
+    def _as_uploaded(self) -> dict[str, list[Path]]:
+        files = defaultdict(list)
+        for file in self._files:
+            files[_uploaded(folded(file.name).name)].append(file)
+        return files
+
+    @cached_property
     def _index(self) -> PathIndex:
         paths = (folded(file.as_posix()) for file in self._files)
         return PathIndex((*path.parent.parts, path.stem) for path in paths)
 
 
+def _uploaded(name: str) -> str:
+    """A file's name as Django, and so Label Studio, saves it."""
+    return re.sub(r"[^-\w.]", "", name.strip().replace(" ", "_"))
+
+
 def folded(name: str) -> PurePosixPath:
     """The form in which files' names are compared."""
     return PurePosixPath(unicodedata.normalize("NFC", unquote(name)).casefold().replace("\xa0", " "))
-
-
-def sample_digest(path: Path) -> bytes:
-    """Of a file's length, and of 4 KiB from its middle."""
-    try:
-        with path.open("rb", buffering=0) as file:
-            length = file.seek(0, os.SEEK_END)
-            file.seek(max(length - _SAMPLE_BYTES, 0) // 2)
-            return hashlib.sha256(b"%d:" % length + file.read(_SAMPLE_BYTES)).digest()
-    except OSError as error:
-        raise InputError(f"{path}: {error.strerror}") from None

@@ -9,11 +9,12 @@ import numpy as np
 import PIL.Image
 import PIL.ImageSequence
 
-from frcnn.data.files import check_length, read_bytes, sample_digest
+from frcnn.data.bit_depth import on_a_ground, to_8_bits
+from frcnn.data.files import check_length, read_bytes
 from frcnn.data.headers import Header, embedded_image, header_of, holds_its_image, in_users_terms, opened
 from frcnn.data.jpeg import decode_unended
 from frcnn.data.records import Example, Image, Scale
-from frcnn.data.tones import on_a_ground, to_8_bits
+from frcnn.disk.files import file_digest
 from frcnn.errors import InputError
 
 SUFFIXES = frozenset(
@@ -121,14 +122,12 @@ def pixels(example: Example) -> Image:
     if not isinstance(example.source, Path):
         return example.source
     image = read_image(example.source, upright=example.upright, scale=example.scale)
-    if example.identity and sample_digest(example.source) != example.identity.sample:
-        raise changed_since_read(example.source)
+    if example.identity and file_digest(example.source) != example.digest:
+        raise InputError(
+            f"{example.source} has changed since the dataset was read. Put it back, or begin a new run"
+        )
     check_size(example, image)
     return image
-
-
-def changed_since_read(path: Path) -> InputError:
-    return InputError(f"{path} has changed since the dataset was read. Put it back, or begin a new run")
 
 
 def check_size(example: Example, image: np.ndarray) -> None:

@@ -1,7 +1,8 @@
 """A dataset in memory: annotations only, with the pixels left on disk."""
 
-from collections.abc import Sequence
-from dataclasses import dataclass
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass, replace
+from itertools import compress
 from pathlib import Path
 from typing import Literal, NamedTuple
 
@@ -50,9 +51,9 @@ class Repair(NamedTuple):
 class Identity(NamedTuple):
     """What an image file held when its dataset was read."""
 
-    sample: bytes  # a digest of its length, and of a few kilobytes from its middle
-    content: bytes  # a digest that tells it from every other image
-    look: bytes | None = None  # bits that change little from one frame of a video to the next
+    digest: bytes  # SHA-256 of the file
+    thumbnail: NDArray[np.uint8]  # (32, 32) grey, by which near copies are found
+    value_range: PixelRange | None = None  # of nearly all the pixels, if they have 16 bits
 
 
 @dataclass(frozen=True, slots=True)
@@ -69,7 +70,13 @@ class Example:
     truth: Objects | None = None  # what detections are scored against; None for the boxes above
     upright: bool = True  # False if the boxes were drawn on the stored pixels, without the EXIF rotation
     scale: Scale = None
-    identity: Identity | None = None  # None for a generated scene, and until the file has been looked at
+    identity: Identity | None = None  # None for a generated scene, and until the file has been decoded
+    group: int = -1  # among a split's scored images, near copies of one another share a number
+    is_near_copy: bool = False  # of an image that the run was trained on
+
+    @property
+    def digest(self) -> bytes | None:
+        return self.identity.digest if self.identity else None
 
 
 @dataclass(frozen=True)
@@ -83,4 +90,38 @@ class Split:
     repairs: tuple[Repair, ...] = ()
     annotated: bool = True  # False where the labels are withheld, as in COCO's test-dev
     marks_difficult: bool = False  # its objects are each difficult or not, so VOC's metrics apply too
-    pixel_range: PixelRange | None = None  # that of its 16-bit images, if it was measured
+    scored_labels: tuple[int, ...] | None = None  # those that `data.classes` chooses, if it is set
+    fingerprint: str | None = None  # once it is on record
+
+    def where(self, keep: Iterable[bool], why_not: str | None = None) -> "Split":
+        """The split with only some examples. Given `why_not`, the others are listed as a repair."""
+        flags = list(keep)
+        if all(flags):
+            return self
+        part = replace(self, examples=list(compress(self.examples, flags)), fingerprint=None)
+        if why_not is None:
+            return part
+        dropped = [example.name for example, kept in zip(self.examples, flags, strict=True) if not kept]
+        repair = Repair(why_not, dropped)
+        return replace(part.noting(f"{self.name}: {repair}"), repairs=(*self.repairs, repair))
+
+    def noting(self, *notes: str) -> "Split":
+        """The split with more lines for the user."""
+        return replace(self, notes=tuple(dict.fromkeys([*self.notes, *notes])))
+
+
+class Trained(NamedTuple):
+    """The images that some weights have been trained on."""
+
+    examples: Sequence[Example] = ()
+    quick_digests: Sequence[int] = ()  # of those of which nothing more is on record
+    unknown: Sequence[str] = ()  # the runs whose training images are not on record at all
+
+    def joined(self, other: "Trained") -> "Trained":
+        """Both, with each image once."""
+        examples = {example.digest: example for example in (*other.examples, *self.examples)}
+        return Trained(
+            list(examples.values()),
+            sorted({*self.quick_digests, *other.quick_digests}),
+            sorted({*self.unknown, *other.unknown}),
+        )

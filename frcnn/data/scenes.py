@@ -3,13 +3,18 @@
 The class is the shape. Colour, texture, size, stretch and angle are random, and objects overlap.
 """
 
+from collections.abc import Sequence
+from dataclasses import replace
 from functools import cache
+from pathlib import Path
 
 import cv2
 import numpy as np
 from numpy.typing import NDArray
 
-from frcnn.data.records import Category, Example, Image, Split
+from frcnn.data.annotations import Annotations
+from frcnn.data.classes import for_scoring, for_training
+from frcnn.data.records import OBJECT, Category, Example, Image, Split
 from frcnn.errors import InputError
 from frcnn.randomness import stream
 
@@ -19,12 +24,32 @@ SIDE = 128
 MIN_VISIBLE_SHARE = 0.6
 
 
+def scenes_of(name: str, classes: Sequence[Category] | None, only: Sequence[str] | None) -> Split:
+    """A split whose labels are positions in a run's `classes`, with the objects that `data.classes` names."""
+    split = generate(name)
+    if only is None and classes in (None, split.classes):
+        return split
+    # One object of each shape shows what becomes of that shape's label.
+    samples = np.zeros(len(SHAPES), OBJECT)
+    samples["label"] = samples["record"] = range(len(SHAPES))
+    table = Annotations(Path("the generated scenes"), (), split.classes, samples, own_ids=False)
+    table = for_training(table, only) if classes is None else for_scoring(table, classes, only)
+    new_label = np.full(len(SHAPES), -1, np.int32)
+    new_label[table.objects["record"]] = table.objects["label"]
+    examples = []
+    for scene in split.examples:
+        labels = new_label[scene.labels]
+        keep = labels >= 0
+        examples.append(replace(scene, boxes=scene.boxes[keep], labels=labels[keep], crowd=scene.crowd[keep]))
+    return Split(name, table.classes, examples, scored_labels=table.scored_labels)
+
+
 @cache
 def generate(name: str) -> Split:
     """The split "train" or "val". They share no scene, and are the same in every run."""
     if name not in COUNTS:
         raise InputError(
-            f"Generated scenes have the splits train and val, not {name}. Did you forget --data?"
+            f"generated scenes have the splits train and val, not '{name}'; give --data for a dataset"
         )
     classes = tuple(Category(number, shape) for number, shape in enumerate(SHAPES, 1))
     return Split(name, classes, [_scene(name, number) for number in range(1, COUNTS[name] + 1)])

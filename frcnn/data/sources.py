@@ -1,5 +1,6 @@
-"""From the `data` settings to the files that hold a split."""
+"""From the `data` settings to the files that hold each split."""
 
+from functools import cached_property
 from pathlib import Path
 from typing import NamedTuple
 
@@ -15,74 +16,85 @@ class NamedSource(NamedTuple):
     source: Source
 
 
-def split_source(name: str, settings: DataSettings) -> NamedSource:
-    if match_split(name, [settings.val_split]) and (named := validation_source(settings)):
-        return named
-    if match_split(name, [settings.train_split]):
-        return training_source(settings)
-    splits = splits_under_root(settings)
-    if name == UNSPLIT and settings.train_annotations is not None:
-        return training_source(settings)._replace(name=UNSPLIT)
-    if name == UNSPLIT and len(splits) == 1:
-        return _with_images(NamedSource(*splits.popitem()), settings.train_images)
-    return _named(name, splits, settings)
+class Layout:
+    """Where a dataset's splits lie. Its folder is searched once."""
 
+    def __init__(self, settings: DataSettings) -> None:
+        self.settings = settings
+        self.root = None if settings.root is None else Path(settings.root).expanduser()
 
-def splits_under_root(settings: DataSettings) -> dict[str, Source]:
-    if settings.root is None:
-        return {}
-    return find_splits(Path(settings.root).expanduser(), required=settings.train_annotations is None)
+    @cached_property
+    def splits(self) -> dict[str, Source]:
+        """Those under the root, by their names on disk."""
+        if self.root is None:
+            return {}
+        return find_splits(self.root, required=self.settings.train_annotations is None)
 
+    @cached_property
+    def training(self) -> NamedSource:
+        settings, name = self.settings, self.settings.train_split
+        if settings.train_annotations is not None:
+            return self._explicit(name, settings.train_annotations, settings.train_images)
+        if name == DataSettings.train_split and match_split(name, self.splits) is None:
+            candidates = [
+                other
+                for other in self.splits
+                if not match_split("val", [other]) and not is_test_folder(role(other))
+            ]
+            if UNSPLIT in self.splits or len(candidates) == 1:
+                name = UNSPLIT if UNSPLIT in self.splits else candidates[0]
+        return _with_images(self._found(name), settings.train_images)
 
-def _explicit(name: str, annotations: str, images: str | None, settings: DataSettings) -> NamedSource:
-    root = None if settings.root is None else Path(settings.root).expanduser()
-    return _with_images(
-        NamedSource(name, explicit_source(Path(annotations).expanduser(), root, name)), images
-    )
+    @cached_property
+    def validation(self) -> NamedSource | None:
+        """None if the validation images are to be held out."""
+        settings, name = self.settings, self.settings.val_split
+        if settings.val_annotations is not None:
+            return self._explicit(name, settings.val_annotations, settings.val_images)
+        # Any other name was typed by the user, so its absence is a mistake.
+        if name == DataSettings.val_split and match_split(name, self.splits) is None:
+            if settings.val_images is not None:
+                raise InputError(
+                    "data.val_images is set, but there is no validation split: set data.val_annotations too"
+                )
+            return None
+        return _with_images(self._found(name), settings.val_images)
 
+    def named(self, name: str) -> NamedSource:
+        """The split that a user means by this name."""
+        if match_split(name, [self.settings.val_split]) and self.validation:
+            return self.validation
+        if match_split(name, [self.settings.train_split]):
+            return self.training
+        if name == UNSPLIT and self.settings.train_annotations is not None:
+            return self.training._replace(name=UNSPLIT)
+        if name == UNSPLIT and len(self.splits) == 1:
+            return _with_images(NamedSource(*next(iter(self.splits.items()))), self.settings.train_images)
+        return self._found(name)
 
-def _named(name: str, splits: dict[str, Source], settings: DataSettings) -> NamedSource:
-    match = match_split(name, splits)
-    if match is not None:
-        return NamedSource(match, splits[match])
-    if not splits:
-        raise InputError(
-            f"there is no split '{name}': give --data, or data.train_annotations and data.val_annotations"
-        )
-    raise InputError(f"{settings.root} has no split '{name}'. It has: {abridged(sorted(splits))}.")
+    def others(self, source: Source) -> list[Source]:
+        """The sources of the dataset's other splits."""
+        sources = set(self.splits.values())
+        if self.settings.train_annotations and self.validation:
+            sources |= {self.training.source, self.validation.source}
+        return sorted(sources - {source}, key=str)
 
+    def _explicit(self, name: str, annotations: str, images: str | None) -> NamedSource:
+        source = explicit_source(Path(annotations).expanduser(), self.root, name)
+        return _with_images(NamedSource(name, source), images)
 
-def training_source(settings: DataSettings) -> NamedSource:
-    if settings.train_annotations is not None:
-        return _explicit(settings.train_split, settings.train_annotations, settings.train_images, settings)
-    splits, name = splits_under_root(settings), settings.train_split
-    if name == DataSettings.train_split and match_split(name, splits) is None:
-        candidates = [
-            other for other in splits if not match_split("val", [other]) and not is_test_folder(role(other))
-        ]
-        if UNSPLIT in splits or len(candidates) == 1:
-            name = UNSPLIT if UNSPLIT in splits else candidates[0]
-    return _with_images(_named(name, splits, settings), settings.train_images)
-
-
-def validation_source(settings: DataSettings) -> NamedSource | None:
-    """None if the validation images are to be held out."""
-    if settings.val_annotations is not None:
-        return _explicit(settings.val_split, settings.val_annotations, settings.val_images, settings)
-    splits = splits_under_root(settings)
-    # Any other name was typed by the user, so its absence is a mistake.
-    if settings.val_split == DataSettings.val_split and match_split(settings.val_split, splits) is None:
-        if settings.val_images is not None:
+    def _found(self, name: str) -> NamedSource:
+        match = match_split(name, self.splits)
+        if match is not None:
+            return NamedSource(match, self.splits[match])
+        if not self.splits:
             raise InputError(
-                "data.val_images is set, but there is no validation split: set data.val_annotations too"
+                f"there is no split '{name}': give --data, or data.train_annotations and data.val_annotations"
             )
-        return None
-    return _with_images(_named(settings.val_split, splits, settings), settings.val_images)
+        raise InputError(f"{self.root} has no split '{name}'. It has: {abridged(sorted(self.splits))}.")
 
 
 def _with_images(named: NamedSource, folder: str | None) -> NamedSource:
-    return (
-        named
-        if folder is None
-        else NamedSource(named.name, named.source._replace(images=Path(folder).expanduser()))
-    )
+    if folder is None:
+        return named
+    return NamedSource(named.name, named.source._replace(images=Path(folder).expanduser()))

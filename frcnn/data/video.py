@@ -10,10 +10,10 @@ import cv2
 import numpy as np
 from packaging.version import Version
 
+from frcnn.data.bit_depth import to_8_bits
 from frcnn.data.files import abridged
 from frcnn.data.headers import MAX_PIXELS
 from frcnn.data.records import Image, Scale
-from frcnn.data.tones import to_8_bits
 from frcnn.errors import InputError
 
 _MOST_LOST = 100_000  # that are listed at one place; a damaged time may be anything

@@ -1,72 +1,65 @@
 """`frcnn check-data`: the checks that training runs first, and a survey of the dataset."""
 
 from collections import Counter
-from contextlib import suppress
+from collections.abc import Sequence
+from dataclasses import replace
 from pathlib import Path
-from typing import Any
-
-import numpy as np
+from typing import Any, NamedTuple
 
 from frcnn.data import survey
-from frcnn.data.formats import find_splits, stands_for_dataset
-from frcnn.data.images import pixels, read_image
+from frcnn.data.formats import stands_for_dataset
+from frcnn.data.images import pixels
+from frcnn.data.listing import read_annotations
 from frcnn.data.records import Split
+from frcnn.data.sources import Layout
 from frcnn.data.split_names import UNSPLIT
-from frcnn.data.splits import load_stored, load_training, read_annotations
+from frcnn.data.splits import load_stored
 from frcnn.data.unused import unused_parts
-from frcnn.disk.outputs import claim_file
-from frcnn.display.drawing import draw_boxes, save_sheet
+from frcnn.disk.outputs import check_writable, claim_file
+from frcnn.display.drawing import draw_boxes, is_sheet, save_sheet
 from frcnn.errors import InputError
-from frcnn.fitting.fit import EVERYDAY, describe, fit, for_any_recipe, implied_recipe, recipe_for, with_steps
-from frcnn.runs.recipes import stated_settings
-from frcnn.settings.config import Flat, validate
-from frcnn.settings.data import DataSettings
-from frcnn.settings.fit import left_open
+from frcnn.prepare.fit import describe, with_steps
+from frcnn.prepare.prepare import Request, fitted, prepare
+from frcnn.settings.config import Config, Flat, validate
+from frcnn.settings.fit import Decision
 
 _SHEET_IMAGES = 12
-_SHEET_GREY = 32
 _POOR_COVERAGE = 0.8  # of boxes at IoU 0.5
+
+
+class _Checked(NamedTuple):
+    splits: list[Split]  # none for an annotation file alone
+    inventories: list[survey.Inventory]
+    notes: list[str]
+    config: Config
+    decisions: Sequence[Decision]
 
 
 def check_data(
     path: Path, split: str | None, recipe: str | None, changes: Flat, sheet: Path | None
 ) -> tuple[dict[str, Any], str]:
     """The report, and the same for the screen."""
-    recipe = recipe or implied_recipe(changes, path, None)
-    known = changes if recipe else for_any_recipe(changes)
-    stated = stated_settings(recipe or EVERYDAY, known, path, trust_code=True)  # none of it is imported
-    config = validate(stated)
-    if not stands_for_dataset(path):
-        if sheet or split:
-            raise InputError(f"{path} is one annotation file; --split and --sheet need the dataset's folder")
-        inventories = [survey.inventory_of_file(read_annotations(path, config.data))]
-        notes = ["No image was opened. Give the dataset's folder to check the images too."]
-        training = inventories[0]
-    else:
-        splits, notes = _load(config.data, split)
-        inventories = [survey.inventory_of_split(one) for one in splits]
-        training = inventories[0]
-        if split is None and len(splits) == 1:
-            with suppress(InputError):  # nothing can be held out, which training will say
-                training = survey.inventory_of_split(load_training(config.data)[0])
-        if sheet:
-            images = [e.source for one in splits for e in one.examples if isinstance(e.source, Path)]
-            claim_file(sheet, inputs=[path if path.is_dir() else path.parent, *images], is_ours=_is_sheet)
-            _draw_sheet(splits[0], sheet)
-            notes.append(f"Samples of {splits[0].name} are drawn in {sheet}")
-
-    backbone = []
-    if recipe is None:
-        backbone = [recipe_for(training)]
-        recipe = str(backbone[0].values["recipe"])
-        stated = stated_settings(recipe, changes, path)
-    config, decisions = fit(validate(stated), left_open(stated), training)
-    config, length = with_steps(config, len(training.sizes))
+    request, is_dataset = (
+        Request(recipe, path, changes, trust_code=True),
+        stands_for_dataset(path),
+    )  # no code is run
+    if not is_dataset and (sheet or split):
+        raise InputError(f"{path} is one annotation file; --split and --sheet need the dataset's folder")
+    if sheet:
+        check_writable(sheet.parent)
+    checked = _as_trained(request) if is_dataset and split is None else _as_stored(request, split)
+    splits, inventories, notes, config, decisions = checked
+    if sheet:
+        _draw_sheet(splits, sheet, path if path.is_dir() else path.parent)
+        notes.append(f"Samples of {splits[0].name} are drawn in {sheet}")
+    recipe = str(request.named_recipe() or decisions[0].values["recipe"])
     model, train = config.model, config.train
     anchors = survey.AnchorPlan(
         model.strides, model.anchor_sizes, model.anchor_ratios, sum(train.short_side) / 2, train.max_side
     )
     surveys = {inventory.name: survey.survey(inventory, anchors) for inventory in inventories}
+    for one in splits:
+        surveys[one.name]["near_copies"] = [example.name for example in one.examples if example.is_near_copy]
     classes: Counter[str] = Counter()
     for figures in surveys.values():
         classes.update(figures["classes"])
@@ -76,7 +69,7 @@ def check_data(
         "classes": dict(classes),
         "splits": surveys,
         "recipe": recipe,
-        "chosen": [each._asdict() for each in decisions + length],
+        "chosen": [each._asdict() for each in decisions if "recipe" not in each.values],
         "notes": notes,
     }
     lines = []
@@ -85,23 +78,42 @@ def check_data(
         lines += [f"  ! {repair}" for repair in inventory.repairs] or ["  nothing needed repair"]
         lines.append("")
     lines += [*_class_table(list(classes), surveys), ""]
-    if chosen := backbone + decisions + length:
-        lines += [describe(chosen), ""]
+    if decisions:
+        lines += [describe(decisions), ""]
     return report, "\n".join([*lines, *notes]).rstrip()
 
 
-def _load(settings: DataSettings, name: str | None) -> tuple[list[Split], list[str]]:
-    if name is not None:
-        split = load_stored(settings, name)
-        return [split], _remarks(split)
-    root = Path(str(settings.root)).expanduser()
-    stored = find_splits(root, required=settings.train_annotations is None)
-    if len(stored) == 1 and settings.train_annotations is None and settings.val_annotations is None:
-        note = f"This is the only split. Training on it holds out {settings.holdout:.0%} for validation."
-        split = load_stored(settings, UNSPLIT)
-        return [split], [note, *_remarks(split), *unused_parts(root, stored, stored.values())]
-    train, val = load_training(settings, decode_all=True)
-    return [train, val], [*_remarks(train), *_remarks(val)]
+def _as_trained(request: Request) -> _Checked:
+    """The splits that training would use. A dataset's only split is shown whole."""
+    try:
+        job = prepare(request)
+    except InputError as error:
+        layout = Layout(validate(request.stated().values).data)
+        if len(layout.splits) != 1 or layout.settings.train_annotations or layout.settings.val_annotations:
+            raise
+        checked = _as_stored(request, UNSPLIT)  # which raises it again if the data itself is at fault
+        notes = unused_parts(Path(str(request.data)), layout.splits, layout.splits.values())
+        return checked._replace(notes=[*checked.notes, *notes, f"Training would be refused: {error}"])
+    train, val, origin = job.manifest.train, job.manifest.val, job.manifest.origin
+    splits, notes = [train, val], [*_remarks(train), *_remarks(val)]
+    if origin and origin.only_split:
+        splits = [replace(train, name=origin.only_split, examples=[*train.examples, *val.examples])]
+    return _Checked(splits, list(map(survey.inventory_of_split, splits)), notes, job.settings, job.decisions)
+
+
+def _as_stored(request: Request, name: str | None) -> _Checked:
+    """One split as it lies on disk, or without a name one annotation file. The recipe is fitted to that."""
+    stated = request.stated()
+    settings = validate(stated.values).data
+    if name is None:
+        splits, inventory = [], survey.inventory_of_file(read_annotations(Path(str(request.data)), settings))
+        notes = ["No image was opened. Give the dataset's folder to check the images too."]
+    else:
+        splits = [load_stored(settings, name)]
+        inventory, notes = survey.inventory_of_split(splits[0]), _remarks(splits[0])
+    config, decisions = fitted(request, stated, inventory)
+    config, length = with_steps(config, len(inventory.sizes))
+    return _Checked(splits, [inventory], notes, config, decisions + length)
 
 
 def _remarks(split: Split) -> list[str]:
@@ -109,7 +121,11 @@ def _remarks(split: Split) -> list[str]:
     return [note for note in split.notes if not note.endswith(tuple(map(str, split.repairs)))]
 
 
-def _draw_sheet(split: Split, path: Path) -> None:
+def _draw_sheet(splits: list[Split], path: Path, dataset: Path) -> None:
+    """Samples of the first split. Of the dataset's files, only an earlier sheet is replaced."""
+    images = [Path(str(example.source)) for split in splits for example in split.examples]
+    claim_file(path, inputs=images, inside=None if is_sheet(path) else dataset)
+    split = splits[0]
     examples = [example for example in split.examples if len(example.boxes)] or split.examples
     drawn = []
     for example in examples[:: max(len(examples) // _SHEET_IMAGES, 1)][:_SHEET_IMAGES]:
@@ -119,16 +135,6 @@ def _draw_sheet(split: Split, path: Path) -> None:
         ]
         drawn.append(draw_boxes(pixels(example), example.boxes, captions, example.labels))
     save_sheet(drawn, path)
-
-
-def _is_sheet(path: Path) -> bool:
-    """Whether a picture has a sheet's even, dark frame, to within what JPEG changes."""
-    try:
-        picture = read_image(path).mean(axis=2)
-    except InputError:
-        return False
-    frame = np.concatenate([picture[0], picture[-1], picture[:, 0], picture[:, -1]])
-    return bool(np.abs(frame - _SHEET_GREY).mean() < 3)
 
 
 def _describe(name: str, figures: dict[str, Any], recipe: str) -> list[str]:

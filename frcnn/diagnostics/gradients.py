@@ -5,27 +5,25 @@ import json
 import math
 import sys
 from collections.abc import Sequence
-from contextlib import AbstractContextManager, nullcontext
 from pathlib import Path
 from typing import TYPE_CHECKING, NamedTuple
 
 from frcnn.batches.plan import Planner
 from frcnn.custom_code.errors import custom_code_errors
-from frcnn.data.records import Category, Split
+from frcnn.data.records import Split
 from frcnn.data.scenes import generate
-from frcnn.data.splits import load_split, load_training
-from frcnn.data.survey import inventory_of_split
 from frcnn.diagnostics.opened import open_together
-from frcnn.disk.outputs import claim_file, claim_spare
+from frcnn.disk.files import naming
+from frcnn.disk.outputs import claim_file, free_name
 from frcnn.errors import InputError
-from frcnn.fitting.fit import fit
 from frcnn.inference.load import NETWORK, load_method, open_source
 from frcnn.machine.runtime import start_tensorflow
+from frcnn.prepare import prepare
+from frcnn.prepare.datasets import training_split
 from frcnn.runs.folder import RunFolder
-from frcnn.runs.recipes import stated_settings
+from frcnn.runs.job import Job
 from frcnn.runs.run import Run
-from frcnn.settings.config import Config, Flat, validate
-from frcnn.settings.fit import left_open
+from frcnn.settings.config import Flat
 
 if TYPE_CHECKING:
     from frcnn.batches.batch import Batch
@@ -46,19 +44,21 @@ class Request(NamedTuple):
 
 
 def show_gradients(request: Request, replay: bool) -> None:
+    source: Run | Job
     if RunFolder(request.source).has_begun or replay or request.checkpoint != "last":
-        run = Run(request.source).changed(request.changes, request.data)
-        config = run.settings
-        plot, writing = _claim_plot(request, run.path / "gradients.png", config)
+        source = Run(request.source).changed(request.changes, request.data)
+        plot = _plot_file(request, source.path / "gradients.png", source)
     else:
-        run = None
-        stated = stated_settings(request.source, request.changes, request.data, request.trust_code)
-        config = validate(stated)
-        if not config.data.generated:
-            config, _ = fit(config, left_open(stated), inventory_of_split(load_training(config.data)[0]))
-        plot, writing = _claim_plot(request, Path("gradients.png"), config)
+        source = prepare.prepare(
+            prepare.Request(request.source, request.data, request.changes, request.trust_code)
+        )
+        plot = _plot_file(request, Path("gradients.png"), source)
+    config = source.settings
     with custom_code_errors(config.custom_code):
-        method, batch, step = _replayed(run, request) if run and replay else _ordinary(run, config, request)
+        if isinstance(source, Run) and replay:
+            method, batch, step = _replayed(source, request)
+        else:
+            method, batch, step = _ordinary(source, request)
         from frcnn.diagnostics.gradient_report import draw_table, format_table
         from frcnn.diagnostics.gradient_table import gaps, gradient_table
 
@@ -67,7 +67,7 @@ def show_gradients(request: Request, replay: bool) -> None:
     print(_as_json(table.norms) if request.as_json else format_table(table, reasons))
     if plot:
         title = f"Gradient norm of each loss for each part, rule {config.gradient.rule}"
-        with writing:
+        with naming(plot):
             draw_table(table, reasons, title, plot)
         print(f"Drawn in {plot}", file=sys.stderr)
 
@@ -75,7 +75,7 @@ def show_gradients(request: Request, replay: bool) -> None:
 def show_diagnosis(request: Request, lenders: Sequence[Path], split: str | None, images: int) -> None:
     runs = open_together([Path(request.source), *lenders], request.data, split, request.changes)
     name, (run, _) = next(iter(runs.items()))
-    plot, writing = _claim_plot(request, run.path / "diagnosis.png", run.settings)
+    plot = _plot_file(request, run.path / "diagnosis.png", run)
     start_tensorflow()
     from frcnn.diagnostics.diagnose import diagnose
     from frcnn.diagnostics.diagnosis_report import draw_diagnosis, format_diagnosis
@@ -84,21 +84,22 @@ def show_diagnosis(request: Request, lenders: Sequence[Path], split: str | None,
     print(json.dumps(diagnosis) if request.as_json else format_diagnosis(diagnosis))
     if plot:
         plot.parent.mkdir(parents=True, exist_ok=True)
-        with writing:
+        with naming(plot):
             draw_diagnosis(diagnosis, f"{name}, checkpoint {request.checkpoint}", plot)
         print(f"Drawn in {plot}", file=sys.stderr)
 
 
-def _claim_plot(
-    request: Request, usual: Path, config: Config
-) -> tuple[Path | None, AbstractContextManager[None]]:
-    plot = request.plot
-    if plot is None:
-        return (None, nullcontext()) if request.as_json else claim_spare(usual, by="gradients")
+def _plot_file(request: Request, usual: Path, source: Run | Job) -> Path | None:
+    """The file that the user names, or else the usual one: in a run's folder, or under a free name."""
+    if request.plot is None and request.as_json:
+        return None
+    if request.plot is None and isinstance(source, Job):
+        return free_name(usual)
+    plot, root = request.plot or usual, source.settings.data.root
     if plot.suffix.lower() not in (".png", ".svg", ".pdf", ".jpg"):
         raise InputError(f"--plot {plot} must end in .png, .svg, .pdf or .jpg")
-    claim_file(plot, inputs=[Path(config.data.root)] if config.data.root else [])
-    return plot, nullcontext()
+    claim_file(plot, inside=Path(root) if root and request.plot else None)
+    return plot
 
 
 def _replayed(run: Run, request: Request) -> tuple["Method", "Batch", int]:
@@ -113,35 +114,36 @@ def _replayed(run: Run, request: Request) -> tuple["Method", "Batch", int]:
     return method, batch.only(image), step
 
 
-def _ordinary(run: Run | None, config: Config, request: Request) -> tuple["Method", "Batch", int]:
-    """A run's weights or a recipe's first, two training images, and a step at which every ramp has ended."""
-    split = _split(config, run.classes if run else None)
-    if run:
-        method = load_method(run, request.checkpoint, trust_code=request.trust_code, needs=_WITH_ITS_RULE)
+def _ordinary(source: Run | Job, request: Request) -> tuple["Method", "Batch", int]:
+    """A run's weights or a job's initial ones, two training images, and a step after every ramp has ended."""
+    config = source.settings
+    if isinstance(source, Run):
+        split = _training_images(source)
+        method = load_method(source, request.checkpoint, trust_code=request.trust_code, needs=_WITH_ITS_RULE)
     else:
         start_tensorflow()
         from frcnn.method.create import create_method
         from frcnn.runs.initialize import initialize
 
-        method = create_method(config, len(split.classes), config.train.seed)
+        split = source.manifest.train
+        method = create_method(
+            config, len(split.classes), config.train.seed, importer=source.code.import_callable
+        )
         initialize(method.detector, split.classes, config)
         method._source = open_source(config, request.trust_code)
     step = max((cut.ramp_steps for cut in config.live_cuts.values()), default=0)
     return method, _first_batch(split, method), step
 
 
-def _split(config: Config, classes: Sequence[Category] | None) -> Split:
-    """The training split; with no dataset, a few generated scenes whose labels fit `classes`."""
-    if not config.data.generated:
-        if classes is None:
-            return load_training(config.data)[0]
-        split = load_split(config.data, config.data.train_split, classes)
-        known = len(classes)  # a run's detector has no outputs for classes that came later
-        return dataclasses.replace(split, examples=[e for e in split.examples if (e.labels < known).all()])
+def _training_images(run: Run) -> Split:
+    """Those whose labels the run has outputs for. With no dataset, a few generated scenes."""
+    known = len(run.classes)
+    if not run.settings.data.generated:
+        split = training_split(run)
+        return split.where(bool((example.labels < known).all()) for example in split.examples)
     scenes = generate("val")
-    classes = tuple(classes or scenes.classes)
-    examples = [dataclasses.replace(scene, labels=scene.labels % len(classes)) for scene in scenes.examples]
-    return Split(scenes.name, classes, examples)
+    examples = [dataclasses.replace(scene, labels=scene.labels % known) for scene in scenes.examples]
+    return Split(scenes.name, run.classes, examples)
 
 
 def _first_batch(split: Split, method: "Method") -> "Batch":

@@ -6,12 +6,9 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import NamedTuple
 
-import numpy as np
-
 from frcnn.data.records import Split
-from frcnn.data.separation import without
 from frcnn.errors import InputError
-from frcnn.runs.data import load_for_scoring
+from frcnn.prepare.datasets import load_for_scoring
 from frcnn.runs.run import Run
 from frcnn.settings.config import Flat, flatten
 
@@ -41,9 +38,9 @@ def open_together(
     if not common_ids:
         raise InputError("Every image was trained on by one of these runs. Give other images with --data")
     for name, (run, own) in opened.items():
-        others = np.array([example.id not in common_ids for example in own.examples])
+        in_common = (example.id in common_ids for example in own.examples)
         opened[name] = Opened(
-            run, without(own, others, "images left out, because another run trained on them")
+            run, own.where(in_common, "images left out, because another run trained on them")
         )
     for note in next(iter(opened.values())).split.notes:
         print(note, file=sys.stderr)

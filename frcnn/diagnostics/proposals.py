@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 
 from frcnn.custom_code.errors import custom_code_errors
+from frcnn.data.identity import fingerprint
 from frcnn.data.records import Split
 from frcnn.detections import Proposed
 from frcnn.diagnostics import proposal_pictures as pictures
@@ -14,13 +15,13 @@ from frcnn.diagnostics.opened import Opened
 from frcnn.diagnostics.probe import Probe
 from frcnn.diagnostics.pushes import pushed
 from frcnn.diagnostics.recall_report import plot_recall
-from frcnn.disk.outputs import claim
+from frcnn.disk.outputs import claim_folder
 from frcnn.evaluation.proposal_quality import Quality, measure, summarize, uncovered
 from frcnn.evaluation.records import to_bbox
 from frcnn.evaluation.report import write_json
 from frcnn.evaluation.sheets import spread
 from frcnn.inference.load import check_source, load_method
-from frcnn.runs.data import input_files
+from frcnn.prepare.datasets import input_files
 
 SHARED_FILES = ("recall.json", "recall.png", "proposals.png", "objectness.png", "uncovered.png")
 FILES_OF_A_RUN = ("proposals{}.json", "uncovered{}.json", "pushes{}.png")
@@ -37,7 +38,8 @@ def inspect_proposals(
         for number, name in enumerate(runs, 1)
     }
     names = [*SHARED_FILES, *(path.name for paths in files.values() for path in paths)]
-    writing = claim(out, names, by="proposals", inputs=input_files(*first))
+    subject = f"{len(runs)} on {fingerprint(first.split)}"
+    writing = claim_folder(out, names, by="proposals", subject=subject, inputs=input_files(*first))
     probes = {
         name: Probe(load_method(run, checkpoint, trust_code=trust_code)) for name, (run, _) in runs.items()
     }

@@ -1,104 +1,104 @@
-"""The guard on everything that a command writes: no input, and no file of the user's, is replaced.
+"""Where a command may write. It owns a folder that it has marked, and replaces nothing outside one.
 
-`claim` is for files in a folder that may hold others, `claim_file` for a file that the user names,
-`claim_spare` for one that they do not name, and `claim_new` for what must not exist yet.
-Each raises InputError at once, so call it before the work.
+Each function raises InputError at once if it could not write, so call it before the work.
 """
 
 import json
 import os
+import tempfile
 import warnings
-from collections.abc import Callable, Iterable, Iterator
-from contextlib import AbstractContextManager, contextmanager
-from functools import partial
+from collections.abc import Iterable, Iterator
+from contextlib import AbstractContextManager, contextmanager, suppress
 from itertools import count
 from pathlib import Path
-from typing import NamedTuple
+from typing import Any
 
 from filelock import FileLock, Timeout
-from pydantic import TypeAdapter
 
-from frcnn.disk.files import file_digest, write_text
+from frcnn.disk.files import write_text
 from frcnn.errors import InputError
 
-LEDGER = ".written_by_frcnn"
+MARK = ".frcnn_output"
 _LOCK = ".frcnn_is_writing"
 
 
-class _Entry(NamedTuple):
-    command: str
-    digest: str | None = None  # None while the file is being written
-
-
-_Ledger = dict[str, _Entry]
-
-
-def claim(
+def claim_folder(
     folder: Path,
     names: Iterable[str],
     *,
     by: str,
+    subject: str,
     inputs: Iterable[Path] = (),
-    unlisted: Iterable[str] = (),
-    in_part: bool = False,
+    is_in_a_run: bool = False,
 ) -> AbstractContextManager[None]:
-    """Refuse unless each of `names` in `folder` is absent, or is as the command `by` left it.
+    """Check that the command `by` may write `names` in a folder. Write them in a `with` block on the result.
 
-    The call writes nothing. Write the files inside a `with` block on its result, which records them in the
-    folder's ledger, however the block ends. `unlisted` names are the command's even if the ledger lacks them.
-    Unless the command writes its results `in_part`, those of an earlier call that these would not all
-    replace are moved to a subfolder, so that none is lost or passes for this call's.
+    The command owns a folder that is new or empty, that it has marked, or that `is_in_a_run`. It replaces its
+    results there if they have the same `subject`, and otherwise moves them to a subfolder. In any other
+    folder it only adds files.
     """
     names, inputs = list(names), list(inputs)
-    check = partial(_check, folder, names, by, inputs, dict.fromkeys(unlisted, _Entry(by)))
-    check()
 
-    def prepare() -> _Ledger:
-        ledger = check()  # again, since hours may have passed
-        return ledger if in_part else _set_aside(folder, ledger, names, by, inputs)
+    def is_owned() -> bool:
+        check_writable(folder)
+        is_empty = not folder.exists() or {entry.name for entry in folder.iterdir()} <= {_LOCK}
+        owned = is_in_a_run or is_empty or read_mark(folder).get("command") == by
+        if not owned:
+            refuse_existing(folder, names)
+        elif not is_empty:
+            _spare_inputs(_files_in(folder), inputs)
+        return owned
 
-    return _recording(folder, names, by, prepare)
+    @contextmanager
+    def writing() -> Iterator[None]:
+        with _alone_in(folder):
+            if is_owned():  # asked again, since hours may have passed
+                if read_mark(folder).get("subject") != subject:
+                    _set_aside(folder, by)
+                write_mark(folder, {"command": by, "subject": subject})
+            yield
+
+    is_owned()
+    return writing()
 
 
-def claim_file(
-    path: Path, *, inputs: Iterable[Path] = (), is_ours: Callable[[Path], bool] = lambda path: False
-) -> None:
-    """To name a file is to allow its replacement, unless it is an input or lies in an input folder.
+def read_mark(folder: Path) -> dict[str, Any]:
+    """What the command that owns a folder noted there. It is empty for anybody else's folder."""
+    with suppress(OSError, ValueError, TypeError):
+        return dict(json.loads((folder / MARK).read_bytes()))
+    return {}
 
-    `is_ours` tells an earlier output in such a folder by its contents.
-    """
-    if not path.exists():
-        return
-    inputs = list(inputs)
+
+def write_mark(folder: Path, mark: dict[str, Any]) -> None:
+    write_text(folder / MARK, json.dumps(mark) + "\n")
+
+
+def refuse_existing(folder: Path, names: Iterable[str]) -> None:
+    """Refuse if any of `names` is taken, in a folder that is not the command's own."""
+    for name in names:
+        if os.path.lexists(folder / name):
+            raise InputError(
+                f"{folder / name} would be lost. This command replaces files only in a folder that it made, "
+                "so choose a new or an empty one as --out"
+            )
+
+
+def claim_file(path: Path, *, inputs: Iterable[Path] = (), inside: Path | None = None) -> None:
+    """To name a file is to allow its replacement, unless it is one of the `inputs`, or `inside` a dataset."""
+    check_writable(path.parent)
     _spare_inputs([path], inputs)
     # Both where it lies and how it is reached: a dataset's images are often a link to another disk.
     reached = Path(os.path.normpath(path.absolute()))
     parents = {*path.resolve().parents, *(parent.resolve() for parent in reached.parents)}
-    for folder in filter(Path.is_dir, inputs):
-        if folder.resolve() in parents and not is_ours(path):
-            raise InputError(f"{path} is part of the input {folder}, and would be lost. Choose another name")
+    if inside and path.exists() and inside.resolve() in parents:
+        raise InputError(f"{path} is part of the input {inside}, and would be lost. Choose another name")
 
 
-def claim_spare(usual: Path, *, by: str) -> tuple[Path, AbstractContextManager[None]]:
-    """`usual`, or if that is somebody else's, the same name with the first number that is free."""
-    ledger = _read_ledger(usual.parent)
-    for number in count(1):
-        path = usual if number == 1 else usual.with_stem(f"{usual.stem}-{number}")
-        if not os.path.lexists(path) or ledger.get(path.name) == _Entry(by, _digest(path) or ""):
-            break
-    return path, claim(path.parent, [path.name], by=by, in_part=True)
-
-
-def outputs_in(folder: Path, *, by: str) -> Callable[[Path], bool]:
-    """A test for the files that a command has written in a folder, or set aside there."""
-    own = folder.resolve()
-    names = {name for name, entry in _read_ledger(own).items() if entry.command == by}
-
-    def is_output(file: Path) -> bool:
-        parent = file.parent.resolve()
-        return (parent == own and file.name in names) or (parent.parent == own and parent.match("earlier-*"))
-
-    return is_output
+def free_name(usual: Path) -> Path:
+    """`usual`, or if that is taken, the same name with the first number that is free."""
+    check_writable(usual.parent)
+    numbered = (usual.with_stem(f"{usual.stem}-{number}") if number > 1 else usual for number in count(1))
+    return next(path for path in numbered if not os.path.lexists(path))
 
 
 def claim_new(path: Path, *, folder: bool = True) -> None:
@@ -106,62 +106,33 @@ def claim_new(path: Path, *, folder: bool = True) -> None:
     if os.path.lexists(path) and not (folder and path.is_dir() and not any(path.iterdir())):
         state = "already exists and is not empty" if path.is_dir() else "already exists"
         raise InputError(f"{path} {state}. Remove it, or choose another --out")
+    check_writable(path)
 
 
-def _check(folder: Path, names: list[str], command: str, inputs: list[Path], unlisted: _Ledger) -> _Ledger:
-    if folder.exists() and not folder.is_dir():
-        raise InputError(f"{folder} is a file, not a folder. Choose another --out")
-    ledger = unlisted | _read_ledger(folder)
-    present = [name for name in names if os.path.lexists(folder / name)]
-    _spare_inputs([folder / name for name in present], inputs)
-    for name in present:
-        entry = ledger.get(name)
-        if entry is None or entry.command != command:
-            raise InputError(
-                f"{folder / name} is not from an earlier {command}, and would be lost. Choose another --out"
-            )
-        if entry.digest and entry.digest != _digest(folder / name):
-            raise InputError(
-                f"{folder / name} has been changed since {command} wrote it, and the changes would be lost. "
-                "Move it away, or choose another --out"
-            )
-    return ledger
+def check_writable(folder: Path) -> None:
+    """Refuse unless a file can be made in the folder or, if it is yet to be made, in the one around it."""
+    existing = next(path for path in (folder, *folder.parents) if os.path.lexists(path))
+    if not existing.is_dir():
+        raise InputError(f"{existing} is a file, not a folder. Choose another --out")
+    try:
+        tempfile.TemporaryFile(dir=existing).close()
+    except OSError as error:
+        raise InputError(f"{folder} cannot be written: {error.strerror}. Choose another --out") from None
 
 
-def _set_aside(folder: Path, ledger: _Ledger, names: list[str], command: str, inputs: list[Path]) -> _Ledger:
-    """Returns the ledger of what stays."""
-    earlier = {
-        name
-        for name, entry in ledger.items()
-        if entry.command == command and entry.digest and name == Path(name).name and (folder / name).is_file()
-    }
-    if earlier <= set(names):
-        return ledger
-    read = set(map(_identity, inputs))
-    earlier = {name for name in earlier if _identity(folder / name) not in read}
-    if earlier <= set(names):
-        return ledger
-    aside = next(path for number in count(1) if not os.path.lexists(path := folder / f"earlier-{number}"))
-    aside.mkdir()
-    for name in earlier:
-        (folder / name).rename(aside / name)
-    warnings.warn(f"{folder} held the results of another {command}. They are now in {aside}", stacklevel=1)
-    return {name: entry for name, entry in ledger.items() if name not in earlier}
+def _files_in(folder: Path) -> list[Path]:
+    return [path for path in folder.iterdir() if not path.name.startswith((".", "earlier-"))]
 
 
-@contextmanager
-def _recording(
-    folder: Path, names: list[str], command: str, prepare: Callable[[], _Ledger]
-) -> Iterator[None]:
-    with _alone_in(folder):
-        # Listed beforehand, so that the command works after a kill.
-        _write_ledger(folder, prepare() | dict.fromkeys(names, _Entry(command)))
-        try:
-            yield
-        finally:
-            ledger = _read_ledger(folder) | {name: _Entry(command, _digest(folder / name)) for name in names}
-            present = {name: entry for name, entry in ledger.items() if os.path.lexists(folder / name)}
-            _write_ledger(folder, present)
+def _set_aside(folder: Path, command: str) -> None:
+    if earlier := _files_in(folder):
+        aside = next(path for number in count(1) if not os.path.lexists(path := folder / f"earlier-{number}"))
+        aside.mkdir()
+        for path in earlier:
+            path.rename(aside / path.name)
+        warnings.warn(
+            f"{folder} held the results of another {command}. They are now in {aside}", stacklevel=1
+        )
 
 
 @contextmanager
@@ -179,7 +150,7 @@ def _alone_in(folder: Path) -> Iterator[None]:
             (folder / _LOCK).unlink(missing_ok=True)
 
 
-def _spare_inputs(paths: list[Path], inputs: list[Path]) -> None:
+def _spare_inputs(paths: Iterable[Path], inputs: Iterable[Path]) -> None:
     """Files are compared by identity, which sees through links and any spelling of a path."""
     outputs = {identity: path for path in paths if (identity := _identity(path))}
     for source in inputs if outputs else ():
@@ -195,28 +166,3 @@ def _identity(path: Path) -> tuple[int, int] | None:
     except OSError:
         return None
     return status.st_dev, status.st_ino
-
-
-def _digest(path: Path) -> str | None:
-    try:
-        return file_digest(path).hex()[:16]
-    except OSError:
-        return None
-
-
-def _write_ledger(folder: Path, ledger: _Ledger) -> None:
-    if ledger:
-        write_text(folder / LEDGER, json.dumps(ledger) + "\n")
-    else:
-        (folder / LEDGER).unlink(missing_ok=True)
-
-
-def _read_ledger(folder: Path) -> _Ledger:
-    if not (folder / LEDGER).exists():
-        return {}
-    try:
-        return TypeAdapter(_Ledger).validate_python(json.loads((folder / LEDGER).read_bytes()))
-    except ValueError:
-        raise InputError(
-            f"{folder / LEDGER} is damaged, so frcnn cannot tell its files from yours. Choose another --out"
-        ) from None

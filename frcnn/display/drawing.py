@@ -3,6 +3,7 @@
 import colorsys
 import math
 from collections.abc import Sequence
+from contextlib import suppress
 from functools import cache
 from pathlib import Path
 
@@ -10,12 +11,14 @@ import numpy as np
 import PIL.Image
 from numpy.typing import ArrayLike, NDArray
 from PIL import ImageDraw, ImageFont
+from PIL.ExifTags import Base as Tag
 
 from frcnn.display.fonts import DEFAULT, stretches
 from frcnn.errors import InputError
 
 MIN_SIDE = 480  # a smaller image is enlarged first, or its captions would hide it
 _CELL = 640  # the longer side of an image on a sheet
+_SHEET_MARK = "frcnn sheet"
 _GAP = 6
 _DARK = (32, 32, 32)
 
@@ -80,14 +83,23 @@ def save_sheet(images: Sequence[Image], path: Path) -> None:
                 ),
             )
         top += height + _GAP
-    save_image(np.asarray(sheet), path)
+    exif = PIL.Image.Exif()
+    exif[Tag.Software] = _SHEET_MARK
+    save_image(np.asarray(sheet), path, exif=exif.tobytes())
 
 
-def save_image(image: Image, path: Path) -> None:
+def is_sheet(path: Path) -> bool:
+    """Whether `save_sheet` wrote this file, in a format that can hold its mark."""
+    with suppress(OSError), PIL.Image.open(path) as image:
+        return image.getexif().get(Tag.Software) == _SHEET_MARK
+    return False
+
+
+def save_image(image: Image, path: Path, exif: bytes = b"") -> None:
     """Save in the format that the extension names, making the folder if need be."""
     try:
         path.parent.mkdir(parents=True, exist_ok=True)
-        PIL.Image.fromarray(image).save(path, quality=92, compress_level=1)
+        PIL.Image.fromarray(image).save(path, quality=92, compress_level=1, exif=exif)
     except (OSError, ValueError, KeyError) as error:
         raise InputError(f"{path} cannot be written: {getattr(error, 'strerror', None) or error}") from None
 

@@ -38,7 +38,7 @@ def read_evidence(folder: Path) -> Evidence | None:
     truth, detections, counted = evidence_files(folder)
     if not (truth.exists() and detections.exists()):
         return None
-    file, coverage = read_coco(truth), None
+    file, coverage = read_coco(truth, as_written=True), None
     if counted.exists():
         counts = json.loads(counted.read_bytes())
         coverage = Coverage(np.array(counts["objects"]), np.array(counts["covered"]))

@@ -35,7 +35,7 @@ def truth_of(split: Split) -> Annotations:
 
 
 def results_of(split: Split, detections: Sequence[Detections]) -> Results:
-    """The detections of a split's examples, with the very numbers that are saved."""
+    """The detections of a split's examples, of the scored classes, with the very numbers that are saved."""
     if len(detections) != len(split.examples):
         raise ValueError(
             f"got detections for {len(detections)} images, but the split has {len(split.examples)}"
@@ -52,7 +52,8 @@ def results_of(split: Split, detections: Sequence[Detections]) -> Results:
                 f"a detection on {example.name} has a label outside the {len(split.classes)} classes"
             )
         per_image.append(rows)
-    return np.concatenate(per_image)
+    results = np.concatenate(per_image)
+    return results if split.scored_labels is None else results[np.isin(results["label"], split.scored_labels)]
 
 
 def results_json(truth: Annotations, results: Results) -> list[dict[str, Any]]:

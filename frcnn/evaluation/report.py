@@ -2,6 +2,7 @@
 
 import json
 from collections.abc import Sequence
+from itertools import compress
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -35,6 +36,7 @@ Metrics = dict[str, Any]
 Proposals = Sequence[NDArray[np.float32]]  # (R, 4) for each example, best first
 
 METRICS = "metrics.json"
+WITHOUT_NEAR_COPIES = "without_near_copies"  # a key in the metrics
 COVERAGE = "proposal_coverage.json"
 SCORE_FILES = (METRICS, "truth.json", "precision_recall.png", "confusion.png")  # of `save_scores`
 EVALUATION_FILES = (*SCORE_FILES, "detections.json", COVERAGE, "detections.png", "worst.png")  # of `evaluate`
@@ -81,6 +83,8 @@ def evaluate(
         if scored.mistakes:
             counts = {name: array.tolist() for name, array in coverage._asdict().items()}
             write_json(out / COVERAGE, {"limits": LIMITS} | counts)
+    if any(example.is_near_copy for example in split.examples):
+        scored.metrics[WITHOUT_NEAR_COPIES] = _without_near_copies(split, detections, proposals, scorer)
     save_scores(scored, out)
     save_detection_sheet(
         split, results, scored.mistakes.threshold if scored.mistakes else None, out / "detections.png"
@@ -88,6 +92,16 @@ def evaluate(
     if scored.mistakes:
         save_worst_sheet(split, truth, results, scored.mistakes, out / "worst.png")
     return scored.metrics
+
+
+def _without_near_copies(
+    split: Split, detections: Sequence[Detections], proposals: Proposals | None, scorer: Scorer
+) -> Metrics:
+    """The metrics of the images that have no near copy in training, with the names of the others."""
+    keep = [not example.is_near_copy for example in split.examples]
+    kept_proposals = None if proposals is None else list(compress(proposals, keep))
+    metrics = score(split.where(keep), list(compress(detections, keep)), kept_proposals, scorer)
+    return metrics | {"left_out": [example.name for example in split.examples if example.is_near_copy]}
 
 
 def score_results(truth: Annotations, results: Results, scorer: Scorer = "hotcoco") -> Scored:
@@ -161,6 +175,9 @@ def format_metrics(metrics: Metrics) -> str:
     lines = [f"{metrics['detections']:,} detections on {metrics['images']:,} images"]
     for keys in ("AP AP50 AP75 APsmall APmedium APlarge", "AR1 AR10 AR100 ARsmall ARmedium ARlarge"):
         lines += ["", table(keys.split(), [[format_score(metrics[key]) for key in keys.split()]])]
+    if rest := metrics.get(WITHOUT_NEAR_COPIES):
+        scores = ", ".join(f"{key} {format_score(rest[key])}" for key in ("AP", "AP50", "AP75"))
+        lines += ["", f"On the {rest['images']:,} images without a near copy in training: {scores}"]
     titles = [f"{meaning} ({kind})" for kind, meaning in ERRORS.items()]
     lines += [
         "",

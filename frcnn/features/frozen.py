@@ -2,8 +2,7 @@
 
 import hashlib
 from collections.abc import Callable
-from functools import cached_property, lru_cache
-from pathlib import Path
+from functools import cached_property
 from typing import Any
 
 import cv2
@@ -12,10 +11,9 @@ import tensorflow as tf
 
 from frcnn.batches.plan import Size, View
 from frcnn.batches.transforms import view_image
-from frcnn.data.images import changed_since_read, pixels
+from frcnn.data.images import pixels
 from frcnn.data.records import Example, Image
 from frcnn.disk.array_files import array_digest
-from frcnn.disk.files import file_digest
 from frcnn.errors import InputError
 from frcnn.features.store import Store, cache_folder
 from frcnn.model.detector import Detector
@@ -36,7 +34,6 @@ class FrozenFeatures:
         self.specs = tuple(
             tf.TensorSpec((1, None, None, x.shape[3]), x.dtype) for x in self._traced[None].outputs
         )
-        self._file_digest = lru_cache(maxsize=None)(file_digest)
 
     def of_view(self, example: Example, view: View) -> tuple[Image, list[np.ndarray]]:
         """A training view's pixels, and its maps (height, width, channels)."""
@@ -65,17 +62,9 @@ class FrozenFeatures:
     ) -> list[np.ndarray]:
         if self.store is None:
             return compute()
-        source = example.source
-        content = self._file_digest(source).hex() if isinstance(source, Path) else array_digest(source)
-
-        def of_that_content() -> list[np.ndarray]:
-            arrays = compute()
-            if isinstance(source, Path) and file_digest(source).hex() != content:
-                raise changed_since_read(source)
-            return arrays
-
+        content = example.identity.digest.hex() if example.identity else array_digest(pixels(example))
         key = (self._identity, content, example.upright, example.scale, how)
-        return self.store.get(hashlib.sha256(repr(key).encode()).hexdigest()[:32], of_that_content)
+        return self.store.get(hashlib.sha256(repr(key).encode()).hexdigest()[:32], compute)
 
     @cached_property
     def _identity(self) -> tuple[Any, ...]:

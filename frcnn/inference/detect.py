@@ -1,5 +1,6 @@
 """`frcnn detect`: detecting in images and videos, and saving the results as they come."""
 
+import hashlib
 import json
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import closing, contextmanager
@@ -9,13 +10,13 @@ from typing import TYPE_CHECKING, Any
 
 from tqdm import tqdm
 
+from frcnn.data.bit_depth import scale_of
 from frcnn.data.images import read_frames, read_image
 from frcnn.data.media import ANIMATION_PERIOD, Medium, animation_frames, describe_others, find_media
 from frcnn.data.records import Image
-from frcnn.data.tones import scale_of
 from frcnn.data.video import Frame, open_video
 from frcnn.disk.files import replacing
-from frcnn.disk.outputs import claim, outputs_in
+from frcnn.disk.outputs import claim_folder, read_mark
 from frcnn.display.drawing import save_image
 from frcnn.errors import InputError
 from frcnn.inference.load import load
@@ -52,12 +53,15 @@ def detect_files(
         raise InputError(
             f"--out {out} holds the input images, which the drawn ones could replace. Choose another"
         )
-    media, others = find_media(inputs, outputs_in(out, by="detect"))
+    is_ours = read_mark(out).get("command") == "detect"
+    media, others = find_media(inputs, lambda file: is_ours and file.resolve().is_relative_to(out.resolve()))
     if inside := [each.path for each in media if each.path.parent.resolve() == out.resolve()]:
         raise InputError(f"{inside[0]} is an input in --out, and would be lost. Choose another --out")
     drawings = _drawing_names(media)
     names = [RESULTS, NOT_READ, *(name for of_one in drawings for name in of_one)]
-    writing = claim(out, names, by="detect", inputs=[*(each.path for each in media), *others])
+    paths = [each.path for each in media]
+    subject = hashlib.sha256(b"\0".join(bytes(path.resolve()) for path in paths)).hexdigest()[:16]
+    writing = claim_folder(out, names, by="detect", subject=subject, inputs=[*paths, *others])
     predictor = load(run, checkpoint, trust_code=trust_code)
 
     with deferred_signals() as signals, writing, _json_list(out / RESULTS) as save:

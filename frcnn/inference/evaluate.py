@@ -6,21 +6,25 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
+from frcnn.custom_code.capture import capture
+from frcnn.custom_code.code import Code
 from frcnn.data.identity import fingerprint
-from frcnn.disk.outputs import claim
+from frcnn.data.records import Split
+from frcnn.disk.outputs import check_writable, claim_folder
 from frcnn.errors import InputError, input_errors
 from frcnn.evaluation import report
 from frcnn.evaluation.report import Metrics
 from frcnn.evaluation.results import score_files
-from frcnn.inference.load import NETWORK, as_run, check_source, load
+from frcnn.inference.load import NETWORK, as_run, check_source, load_method
+from frcnn.prepare.datasets import input_files, load_for_scoring
 from frcnn.runs.checkpoints import checkpoint_name
-from frcnn.runs.data import input_files, load_for_scoring
 from frcnn.runs.evaluations import EvaluationFolder
 from frcnn.runs.folder import RunFolder
-from frcnn.runs.inputs import code_digests
 from frcnn.runs.provenance import provenance
 from frcnn.runs.run import Run
-from frcnn.settings.config import Config, Flat, known_settings, with_settings
+from frcnn.settings.config import Config, known_settings, with_settings
+
+_FOR_FILES = {"test.scorer", "data.classes"}  # the settings that apply to a results file
 
 
 def evaluate(
@@ -60,50 +64,50 @@ def evaluate(
                 f"--out {folder} is a run folder, whose own evaluation would be lost. Choose another"
             )
         changes = known_settings(settings or {}, "settings")
-        for_a_run = (
-            run or data is not None or split or checkpoint != "last" or changes.keys() - {"test.scorer"}
-        )
+        for_a_run = run or data is not None or split or checkpoint != "last" or changes.keys() - _FOR_FILES
         if annotations and detections and not for_a_run:
-            scorer = with_settings(Config(), changes).test.scorer
-            return score_files(Path(annotations), Path(detections), folder, scorer)
+            config = with_settings(Config(), changes)
+            return score_files(
+                Path(annotations), Path(detections), folder, config.test.scorer, config.data.classes
+            )
         if not run or annotations or detections:
-            raise InputError("Give either a RUN, or --annotations and --detections alone.")
-        opened = as_run(run).changed(changes, data)
-        return _evaluate_run(opened, split, checkpoint_name(checkpoint), folder, changes, trust_code)
+            raise InputError(
+                "Give either a RUN, or --annotations and --detections with no settings but "
+                f"{' and '.join(sorted(_FOR_FILES))}."
+            )
+        opened, checkpoint = as_run(run).changed(changes, data), checkpoint_name(checkpoint)
+        check_writable(folder or opened.evaluations)
+        scored = load_for_scoring(opened, split)
+        usual = opened.evaluation(scored.name if checkpoint == "last" else f"{scored.name}-{checkpoint}")
+        code = capture(opened.settings.code_paths(opened.changes.keys() & NETWORK))
+        asked = {"split": split, "checkpoint": checkpoint, "settings": changes}
+        return evaluate_split(opened, scored, asked, folder or usual.path, code, trust_code)
 
 
-def _evaluate_run(
-    run: Run, name: str | None, checkpoint: str, out: Path | None, changes: Flat, trust_code: bool
+def evaluate_split(
+    run: Run, split: Split, asked: Mapping[str, Any], out: Path, named_code: Code, trust_code: bool
 ) -> Metrics:
-    split = load_for_scoring(run, name)
-    usual = run.evaluation(split.name if checkpoint == "last" else f"{split.name}-{checkpoint}")
-    folder = EvaluationFolder(out) if out else usual
-    writing = claim(
-        folder.path,
+    """Detect, score and save. `asked` has the `split`, `checkpoint` and `settings`, for the record."""
+    folder, data = EvaluationFolder(out), fingerprint(split)
+    writing = claim_folder(
+        out,
         folder.FILES,
         by="evaluate",
+        subject=data,
         inputs=input_files(run, split),
-        unlisted=run.unlisted if folder.path.resolve() == usual.path.resolve() else (),
+        is_in_a_run=out.resolve().parent == run.evaluations.resolve(),
     )
     for note in split.notes:
         print(note, file=sys.stderr)
-    predictor = load(run, checkpoint, trust_code=trust_code)
-    check_source(predictor._method, run, split)
+    method = load_method(run, asked["checkpoint"], trust_code=trust_code, named_code=named_code)
+    check_source(method, run, split)
+    from frcnn.inference.predictor import Predictor
     from frcnn.inference.split import detect_all, features_for_scoring
 
-    used = {key: paths for key, paths in run.settings.custom_code.items() if key in NETWORK}
-    made = provenance(
-        split=name,
-        checkpoint=checkpoint,
-        settings=changes,
-        data=fingerprint(split),
-        custom_code=code_digests(used),
-    )
-    outputs = detect_all(predictor, split.examples, features_for_scoring(predictor._method))
-    heading = f"The checkpoint {checkpoint}, on the split {split.name!r}."
-    with writing, folder.recording(heading, run.settings, made):
-        metrics = report.evaluate(
-            split, outputs.detections, outputs.proposals, folder.path, run.settings.test.scorer
-        )
-    print(f"Saved in {folder.path}", file=sys.stderr)
+    made = provenance(**asked, data=data)
+    outputs = detect_all(Predictor(method, run.classes), split.examples, features_for_scoring(method))
+    heading = f"The checkpoint {asked['checkpoint']}, on the split {split.name!r}."
+    with writing, folder.recording(heading, run.settings, named_code, made):
+        metrics = report.evaluate(split, outputs.detections, outputs.proposals, out, run.settings.test.scorer)
+    print(f"Saved in {out}", file=sys.stderr)
     return metrics

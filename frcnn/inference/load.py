@@ -2,11 +2,15 @@
 
 import operator
 import os
-from collections.abc import Iterable, Mapping
+import warnings
+from collections.abc import Callable, Iterable, Mapping
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
+from frcnn.custom_code.code import Code
 from frcnn.custom_code.errors import custom_code_errors
+from frcnn.custom_code.import_paths import import_callable
+from frcnn.custom_code.modules import SHIPPED
 from frcnn.data.identity import fingerprint
 from frcnn.data.records import Split
 from frcnn.disk.array_files import Arrays
@@ -14,9 +18,8 @@ from frcnn.errors import InputError, input_errors
 from frcnn.evaluation.proposal_recall import LIMITS
 from frcnn.inference.source_file import ProposalFile
 from frcnn.machine.runtime import start_tensorflow
-from frcnn.runs.consent import require_consent
-from frcnn.runs.first_weights import source_digest
-from frcnn.runs.inputs import Inputs, changes_since, code_digests
+from frcnn.runs.initial_weights import source_digest
+from frcnn.runs.inputs import Inputs, changes_since
 from frcnn.runs.run import Run
 from frcnn.settings.config import Config, known_settings
 from frcnn.settings.data import LOCATION_FIELDS
@@ -63,19 +66,31 @@ def load_method(
     trust_code: bool = False,
     portable: bool = False,
     needs: Iterable[str] = NETWORK,
+    named_code: Code | None = None,
 ) -> "Method":
-    """`checkpoint` may be the weights themselves. `needs` are the settings whose code will be imported."""
+    """A run's method and weights, from the run's own copy of any custom code.
+
+    `checkpoint` may be the weights themselves. `needs` are the settings whose code will be imported. Code
+    that the run's `changes` name is taken from `named_code`, or else is imported as usual.
+    """
     needed = {key: paths for key, paths in run.settings.custom_code.items() if key in needs}
-    from_the_run = {key: paths for key, paths in needed.items() if key not in run.changes}
-    require_consent(run, [path for paths in from_the_run.values() for path in paths], trust_code)
-    _refuse_changed_code(run, from_the_run)
+    own = run.settings.code_paths(needed.keys() - run.changes.keys())
+    run.require_consent(own, trust_code)
+    for path in own:
+        if not run.code.has(path) and not path.startswith(SHIPPED):
+            warnings.warn(f"{run} has no copy of {path}, so it is imported as it is now.", stacklevel=1)
+
+    def importer(path: str, setting: str) -> Callable[..., Any]:
+        code = named_code if setting in run.changes else run.code
+        return code.import_callable(path, setting) if code else import_callable(path, setting)
+
     _refuse_changed_source(run)
     weights = checkpoint if isinstance(checkpoint, dict) else run.checkpoints.weights(checkpoint)
     start_tensorflow()
     from frcnn.method.create import create_method
 
     with custom_code_errors(needed):
-        method = create_method(run.settings, len(run.classes), portable=portable)
+        method = create_method(run.settings, len(run.classes), portable=portable, importer=importer)
     method.detector.restore(weights, run.path)
     method._source = open_source(run.settings, trust_code)
     return method
@@ -130,12 +145,3 @@ def _refuse_changed_source(run: Run) -> None:
 
 def as_run(run: str | os.PathLike[str]) -> Run:
     return run if isinstance(run, Run) else Run(run)
-
-
-def _refuse_changed_code(run: Run, custom_code: Mapping[str, tuple[str, ...]]) -> None:
-    for key, paths in custom_code.items():
-        for change in changes_since(Inputs(code=run.inputs.code), Inputs(code=code_digests({key: paths}))):
-            raise InputError(
-                f"{run} was trained with other code: {change}. Put that code back. Or, to use these weights "
-                f"with the code as it is now, name it yourself: --set {key}={paths[0]}"
-            )

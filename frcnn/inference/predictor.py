@@ -13,10 +13,10 @@ from numpy.typing import NDArray
 
 from frcnn.custom_code.errors import custom_code_errors
 from frcnn.custom_code.tracing import run_or_explain
+from frcnn.data.bit_depth import scale_of
 from frcnn.data.headers import read_header
 from frcnn.data.images import read_image
 from frcnn.data.records import Category, Example, Image, Scale
-from frcnn.data.tones import scale_of
 from frcnn.detections import Detections, Proposed
 from frcnn.errors import InputError, input_errors
 from frcnn.inference.graph import ABOUT_SPEC, IMAGE_SPEC, NOTHING_KNOWN, About, find, propose

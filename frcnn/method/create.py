@@ -5,7 +5,7 @@ from contextlib import nullcontext
 import keras
 import tensorflow as tf
 
-from frcnn.custom_code.import_paths import check_options, import_callable
+from frcnn.custom_code.import_paths import Importer, check_options, import_callable
 from frcnn.errors import InputError
 from frcnn.method.hooks import Method
 from frcnn.method.proposals import chooses_for_itself
@@ -14,17 +14,27 @@ from frcnn.model.layers import seeded_initializers
 from frcnn.settings.config import Config
 
 
-def create_method(config: Config, classes: int, seed: int | None = None, portable: bool = False) -> Method:
-    """Give no `seed` when the weights are about to be restored. `portable` keeps to ops that export."""
-    kind = _method_class(config)
-    detector = Detector(config.model, classes, seed, portable)
+def create_method(
+    config: Config,
+    classes: int,
+    seed: int | None = None,
+    portable: bool = False,
+    importer: Importer = import_callable,
+) -> Method:
+    """The method that the settings name, with a new network.
+
+    Give no `seed` when the weights are about to be restored. `portable` keeps to ops that export, and
+    `importer` finds any custom code.
+    """
+    kind = _method_class(config, importer)
+    detector = Detector(config.model, classes, seed, portable, importer)
     for part in config.train.freeze:
         getattr(detector, part).trainable = False
     # Not all that a method draws at random need be a weight, which would be restored.
     own_seed = config.train.seed if seed is None else seed
     with seeded_initializers(own_seed, "method") if config.method.name else nullcontext():
         method = kind(**config.method.options)
-        method.settings, method.detector = config, detector
+        method.settings, method.detector, method._importer = config, detector, importer
         method.build()
     method.stages = tuple(method.stages)
     _check(method)
@@ -32,9 +42,9 @@ def create_method(config: Config, classes: int, seed: int | None = None, portabl
     return method
 
 
-def _method_class(config: Config) -> type[Method]:
+def _method_class(config: Config, importer: Importer) -> type[Method]:
     name, options = config.method.name, config.method.options
-    kind = Method if name is None else import_callable(name, "method.name")
+    kind = Method if name is None else importer(name, "method.name")
     if not (isinstance(kind, type) and issubclass(kind, Method)):
         raise InputError(f"method.name: {name} is not a subclass of frcnn.Method")
     check_options(kind, options, "method.options")

@@ -7,6 +7,7 @@ import keras
 import tensorflow as tf
 
 from frcnn.batches.batch import Batch
+from frcnn.custom_code.import_paths import Importer, import_callable
 from frcnn.method.detection import ScoredBoxes, score_boxes, suppress
 from frcnn.method.losses import head_losses, rpn_losses
 from frcnn.method.records import IGNORED, Forward, Labels, Prediction, Pyramid, Sample
@@ -39,6 +40,7 @@ class Method:
     settings: Config
     detector: Detector
     _source: Any = None  # what `proposals.source` names, once it has been opened
+    _importer: Importer = staticmethod(import_callable)  # which finds a custom backward rule
 
     def build(self) -> None:
         """Make any custom weights, as attributes: Keras variables, built layers, or lists or dicts of those.

@@ -12,7 +12,7 @@ import numpy as np
 import tensorflow as tf
 
 from frcnn.batches.batch import Batch, Given
-from frcnn.custom_code.import_paths import check_options, import_callable
+from frcnn.custom_code.import_paths import Importer, check_options
 from frcnn.errors import InputError
 from frcnn.method.hooks import Method
 from frcnn.method.losses import all_finite
@@ -72,7 +72,7 @@ def as_proposals(rows: tf.Tensor) -> PaddedProposals:
 
 def training_layer(method: Method) -> ProposalLayer:
     settings = method.settings
-    config, rule = settings.proposals.config(), _rule(settings.gradient)
+    config, rule = settings.proposals.config(), _rule(settings.gradient, method._importer)
     if not chooses_for_itself(method):
         return ProposalLayer(config, rule, settings.proposals.implementation, stateful=False)
 
@@ -108,10 +108,10 @@ def chooses_for_itself(method: Method) -> bool:
     return type(method).choose_proposals is not Method.choose_proposals
 
 
-def _rule(settings: GradientSettings) -> str | Callable:
+def _rule(settings: GradientSettings, importer: Importer) -> str | Callable:
     if settings.rule in BUILT_IN_RULES:
         return settings.rule
-    rule = import_callable(settings.rule, "gradient.rule")
+    rule = importer(settings.rule, "gradient.rule")
     check_options(rule, settings.options, "gradient.options", arguments=3)
 
     @wraps(rule)

@@ -2,7 +2,7 @@
 
 import tensorflow as tf
 
-from frcnn.custom_code.import_paths import import_callable
+from frcnn.custom_code.import_paths import Importer
 from frcnn.errors import InputError
 from frcnn.model.dinov2 import DINOv2
 from frcnn.model.layers import Conv, Module, seeded_initializers
@@ -42,10 +42,10 @@ class Tiny(Module):
 class OwnBackbone(Module):
     """The Keras model that the user's function returns. It is called with training=False."""
 
-    def __init__(self, path: str, stages: int, frozen: bool, seed: int | None) -> None:
+    def __init__(self, path: str, stages: int, frozen: bool, seed: int | None, importer: Importer) -> None:
         super().__init__("backbone")
         with seeded_initializers(seed, "own backbone"):
-            self.model, self.stages = import_callable(path, "model.backbone")(), stages
+            self.model, self.stages = importer(path, "model.backbone")(), stages
         if frozen:
             self.model.trainable = False
         side, strides = 64, BACKBONE_STRIDES[:stages]
@@ -68,7 +68,7 @@ class OwnBackbone(Module):
         return [tf.cast(x, images.dtype) for x in maps[: self.stages]]
 
 
-def build_backbone(settings: ModelSettings, seed: int | None) -> Module:
+def build_backbone(settings: ModelSettings, seed: int | None, importer: Importer) -> Module:
     stages = settings.backbone_stages
     if settings.backbone in RESNET_LAYOUTS:
         return ResNet(settings.backbone, stages, settings.frozen_stages, seed or 0)
@@ -78,4 +78,4 @@ def build_backbone(settings: ModelSettings, seed: int | None) -> Module:
         return VGG16(stages, settings.frozen_stages, seed or 0)
     if settings.backbone == "tiny":
         return Tiny(stages, settings.frozen_stages, seed or 0)
-    return OwnBackbone(settings.backbone, stages, settings.frozen_stages == 5, seed)
+    return OwnBackbone(settings.backbone, stages, settings.frozen_stages == 5, seed, importer)

@@ -11,6 +11,7 @@ import keras
 import numpy as np
 import tensorflow as tf
 
+from frcnn.custom_code.import_paths import Importer, import_callable
 from frcnn.errors import InputError
 from frcnn.model.anchors import pyramid_anchors
 from frcnn.model.backbones import OwnBackbone, build_backbone
@@ -34,13 +35,18 @@ class Detector(Module):
     """Holds the weights. The method says how they are used."""
 
     def __init__(
-        self, settings: ModelSettings, classes: int, seed: int | None = None, portable: bool = False
+        self,
+        settings: ModelSettings,
+        classes: int,
+        seed: int | None = None,
+        portable: bool = False,
+        importer: Importer = import_callable,
     ) -> None:
         """Give no `seed` when the weights are about to be restored. `portable` keeps to ops that export."""
         super().__init__("detector")
         self.settings, self.classes, self.portable = settings, classes, portable
         self.precision = compute_dtype(settings)
-        self.backbone = build_backbone(settings, seed)
+        self.backbone = build_backbone(settings, seed, importer)
         self._seed = seed or 0
         self.neck = build_neck(settings, self.backbone.channels, self._seed)
         anchors_per_cell = len(settings.anchor_sizes[0]) * len(settings.anchor_ratios)

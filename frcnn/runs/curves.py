@@ -6,6 +6,7 @@ from pathlib import Path
 import numpy as np
 from matplotlib.figure import Figure
 
+from frcnn.disk.files import naming
 from frcnn.runs.log import Line
 
 
@@ -29,4 +30,5 @@ def plot_curves(log: Sequence[Line], keys: Sequence[str], path: Path) -> None:
             # Single steps can be far higher, and would flatten the curve.
             axes.set_ylim(0, 1.4 * smooth[1].max())
         axes.spines[["top", "right"]].set_visible(False)
-    figure.savefig(path, dpi=100)
+    with naming(path):
+        figure.savefig(path, dpi=100)

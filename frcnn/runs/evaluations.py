@@ -6,6 +6,7 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
+from frcnn.custom_code.code import Code
 from frcnn.disk.files import write_text
 from frcnn.errors import InputError
 from frcnn.evaluation.report import EVALUATION_FILES, METRICS, Metrics
@@ -13,10 +14,11 @@ from frcnn.settings.config import Config, to_yaml
 
 SETTINGS = "evaluated_with.yaml"
 RECORD = "evaluation.json"
+CODE = "evaluated_code"
 
 
 class EvaluationFolder:
-    FILES = (SETTINGS, RECORD, *EVALUATION_FILES)
+    FILES = (SETTINGS, RECORD, CODE, *EVALUATION_FILES)
 
     def __init__(self, path: Path) -> None:
         self.path = path
@@ -28,12 +30,21 @@ class EvaluationFolder:
         """What it was made with. None until it is whole."""
         return self._read(RECORD) if (self.path / RECORD).exists() else None
 
+    def withdraw(self) -> None:
+        """Remove the metrics, which no longer belong to the run as it is."""
+        (self.path / METRICS).unlink(missing_ok=True)
+
+    def code(self) -> Code:
+        """Its copy of the custom code that it named in place of the run's."""
+        return Code.read(self.path / CODE, {})
+
     @contextmanager
-    def recording(self, heading: str, settings: Config, record: dict[str, Any]) -> Iterator[None]:
+    def recording(self, heading: str, settings: Config, code: Code, record: dict[str, Any]) -> Iterator[None]:
         """Around the writing of the scores. The record comes last, and so vouches for them."""
         (self.path / RECORD).unlink(missing_ok=True)
         write_text(self.path / SETTINGS, f"# {heading}\n{to_yaml(settings)}")
         yield
+        code.save(self.path / CODE)
         write_text(self.path / RECORD, json.dumps(record, indent=2, default=str) + "\n")
 
     def _read(self, name: str) -> dict[str, Any]:

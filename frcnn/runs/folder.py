@@ -1,6 +1,7 @@
 """A run's files. docs/runs.md describes them. A study asks about a folder before any run is in it."""
 
 import os
+import shutil
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
@@ -9,37 +10,26 @@ from typing import BinaryIO, Literal, NamedTuple
 import numpy as np
 from filelock import FileLock, Timeout
 
-from frcnn.data.pictures import NO_PICTURES, Pictures
 from frcnn.disk.array_files import Arrays, read_arrays, write_arrays
-from frcnn.disk.files import write_text
-from frcnn.disk.outputs import claim
+from frcnn.disk.outputs import refuse_existing
 from frcnn.errors import InputError
 from frcnn.evaluation.report import EVALUATION_FILES, METRICS, Metrics
 from frcnn.runs import checkpoints, log
 from frcnn.runs.evaluations import EvaluationFolder
 from frcnn.runs.log import Line, Log
-from frcnn.settings.config import Config, to_yaml
 
 RECORD = "run.json"
 SETTINGS = "config.yaml"
-_PICTURES = "trained_images.npz"
+MANIFEST = "manifest.npz"
+CODE = "code"
+_EVALUATIONS = "evaluations"
 _DIVERGENCE = "divergence.npz"
 _CURVES = "losses.png"
 _SHARED_MARK = "shared_machine"
-_WRITTEN = (SETTINGS, log.STEPS, log.VALIDATION, checkpoints.FOLDER, _CURVES, *EVALUATION_FILES)
+_RESULTS = (*EVALUATION_FILES, checkpoints.FOLDER, log.STEPS, log.VALIDATION, _CURVES, SETTINGS)
 _NOT_PLOTTED = ("step", "loss", "seconds", "gradient_clipped", "carried_clipped", "val_AP50", "val_AP75")
 
 Status = Literal["finished", "diverged", "incomplete"]
-
-
-class Trained(NamedTuple):
-    """What a run was trained on, with the runs that it builds on."""
-
-    pictures: Pictures = NO_PICTURES
-    unknown: tuple[str, ...] = ()  # those of the runs whose training images could not be found
-
-    def joined(self, other: "Trained") -> "Trained":
-        return Trained(np.concatenate([self.pictures, other.pictures]), self.unknown + other.unknown)
 
 
 class Divergence(NamedTuple):
@@ -83,6 +73,11 @@ class RunFolder:
         return self.path / SETTINGS
 
     @property
+    def evaluations(self) -> Path:
+        """The folder that has one for each further evaluation."""
+        return self.path / _EVALUATIONS
+
+    @property
     def log_files(self) -> list[Path]:
         return [self.path / log.STEPS, self.path / log.VALIDATION]
 
@@ -102,7 +97,7 @@ class RunFolder:
 
     def evaluation(self, name: str | None = None) -> EvaluationFolder:
         """A further one, or without a name the one that ended training."""
-        return EvaluationFolder(self.path / "evaluations" / name if name else self.path)
+        return EvaluationFolder(self.evaluations / name if name else self.path)
 
     def last_logged_step(self) -> int:
         return log.last_logged_step(self.path)
@@ -117,20 +112,9 @@ class RunFolder:
         keys = dict.fromkeys(key for line in lines for key in line if key not in _NOT_PLOTTED)
         plot_curves(lines, list(keys), self.path / _CURVES)
 
-    def pictures(self) -> list[Path]:
+    def figures(self) -> list[Path]:
         """The training curves and the sample of detections, once they have been drawn."""
         return [self.path / name for name in (_CURVES, "detections.png") if (self.path / name).exists()]
-
-    def trained_on(self) -> Trained | None:
-        """None if that is not on record."""
-        if not (self.path / _PICTURES).exists():
-            return None
-        (arrays,) = read_arrays(self.path / _PICTURES, "trained")
-        return Trained(arrays["pictures"], tuple(map(str, arrays.get("unknown", ()))))
-
-    def save_trained_on(self, trained: Trained) -> None:
-        arrays = {"pictures": trained.pictures, "unknown": np.array(trained.unknown, str)}
-        write_arrays(self.path / _PICTURES, trained=arrays)
 
     def divergence(self) -> Divergence:
         if not (self.path / _DIVERGENCE).exists():
@@ -149,9 +133,16 @@ class RunFolder:
 
     def check_free(self) -> None:
         """Refuse a folder in which a new run would replace the user's files."""
-        # A kill in the first moments leaves our own record alone, with the pictures.
+        # A kill in the first moments leaves our own record alone, with what comes before the settings.
         ours = (self.path / RECORD).is_file() and b'"starts"' in (self.path / RECORD).read_bytes()
-        claim(self.path, _WRITTEN if ours else (RECORD, _PICTURES, *_WRITTEN), by="train")
+        refuse_existing(self.path, _RESULTS if ours else (RECORD, MANIFEST, CODE, *_RESULTS))
+
+    def clear(self) -> None:
+        """Delete the run, and nothing else in its folder. What marks it as a run goes last."""
+        for name in (*_RESULTS, _DIVERGENCE, log.TENSORBOARD, _EVALUATIONS, MANIFEST, CODE, RECORD):
+            if (self.path / name).is_dir() and not (self.path / name).is_symlink():
+                shutil.rmtree(self.path / name)
+            (self.path / name).unlink(missing_ok=True)
 
     @contextmanager
     def locked(self) -> Iterator[None]:
@@ -169,10 +160,6 @@ class RunFolder:
     # What a study keeps beside each of its runs.
 
     @property
-    def recipe_file(self) -> Path:
-        return self.path / "recipe.yaml"
-
-    @property
     def output_file(self) -> Path:
         return self.path / "output.txt"
 
@@ -181,9 +168,9 @@ class RunFolder:
         """If so, its step times do not count."""
         return (self.path / _SHARED_MARK).exists()
 
-    def prepare(self, recipe: Config, shares_its_machine: bool) -> BinaryIO:
-        """For the process that is to train it. Returns the file for that process's output."""
-        write_text(self.recipe_file, to_yaml(recipe))
+    def open_output(self, shares_its_machine: bool) -> BinaryIO:
+        """The file for the messages of the process that is to train it."""
+        self.path.mkdir(parents=True, exist_ok=True)
         if shares_its_machine and self.status == "incomplete":
             (self.path / _SHARED_MARK).touch()
         return self.output_file.open("ab")

@@ -3,15 +3,18 @@
 from importlib import resources
 from pathlib import Path
 
-from frcnn.data.records import Category
+from frcnn.custom_code.code import Code
+from frcnn.data.manifest import Manifest
+from frcnn.data.records import Category, Split
 from frcnn.disk.files import file_digest
 from frcnn.disk.outputs import claim_new
 from frcnn.errors import InputError
 from frcnn.machine.runtime import start_tensorflow
 from frcnn.model.from_torchvision import convert, implied_settings, read_state
 from frcnn.runs.checkpoints import Checkpoint
-from frcnn.runs.folder import RunFolder, Trained
+from frcnn.runs.folder import RunFolder
 from frcnn.runs.inputs import Inputs
+from frcnn.runs.job import Job
 from frcnn.runs.provenance import provenance
 from frcnn.runs.run import Run
 from frcnn.settings.config import Flat, load_config, with_settings
@@ -37,11 +40,10 @@ def import_weights(checkpoint: Path, out: Path, preset: str, changes: Flat) -> R
     Detector(config.model, count).restore(weights, checkpoint)
     folder = RunFolder(out)
     folder.checkpoints.save(Checkpoint(0, weights, {}), config.train.keep_checkpoints)
+    nothing = Split("", tuple(Category(label, name) for label, name in enumerate(names, 1)), ())
     return Run.start(
         folder,
-        with_settings(config, {"data.classes": None}),
-        [Category(label, name) for label, name in enumerate(names, 1)],
+        Job(with_settings(config, {"data.classes": None}), Manifest(nothing, nothing, ""), Code()),
         Inputs(weights={"digest": file_digest(checkpoint).hex()}),
-        Trained(),
         provenance(step=0, imported=checkpoint.name, preset=preset),
     )

@@ -7,13 +7,14 @@ from pathlib import Path
 
 import numpy as np
 
+from frcnn.data.classes import spelt_as
 from frcnn.data.records import Category
 from frcnn.disk.array_files import Arrays
 from frcnn.errors import InputError
 from frcnn.model.backbones import OwnBackbone
 from frcnn.model.detector import Detector
 from frcnn.model.pretrained import pretrained_weights
-from frcnn.runs.first_weights import FirstWeights, first_weights
+from frcnn.runs.initial_weights import InitialWeights, initial_weights
 from frcnn.runs.run import Run
 from frcnn.settings.config import Config
 
@@ -28,10 +29,10 @@ PER_CLASS = {
 
 
 def initialize(
-    detector: Detector, classes: Sequence[Category], config: Config, first: FirstWeights | None = None
+    detector: Detector, classes: Sequence[Category], config: Config, first: InitialWeights | None = None
 ) -> list[str]:
     """Load another run's weights, or else a pretrained backbone. Returns what the user should be told."""
-    arrays = (first or first_weights(config)).arrays
+    arrays = (first or initial_weights(config)).arrays
     if config.train.init_from is not None:
         return _take_from_run(detector, classes, Run(Path(config.train.init_from).expanduser()), arrays)
     shapes = {name: tuple(weight.shape) for name, weight in detector.named_weights().items()}
@@ -68,7 +69,11 @@ def _warn_of_sgd(trained: Sequence[np.ndarray], config: Config) -> None:
 def _take_from_run(detector: Detector, classes: Sequence[Category], run: Run, old: Arrays) -> list[str]:
     old_names = [category.name for category in run.classes]
     new = {name: w.numpy() for name, w in detector.named_weights().items()}
-    pairs = [(row, old_names.index(name)) for row, (_, name) in enumerate(classes) if name in old_names]
+    names = [name for _, name in classes]
+    # A name that differs in case is the same class, unless the new classes have both spellings.
+    spare = [name for name in old_names if name not in names]
+    known_as = [name if name in old_names else spelt_as(name, spare) for name in names]
+    pairs = [(row, old_names.index(name)) for row, name in enumerate(known_as) if name in old_names]
     taken = {}
     for name in old.keys() & new.keys():
         by_class = name in PER_CLASS and (
@@ -93,7 +98,7 @@ def _take_from_run(detector: Detector, classes: Sequence[Category], run: Run, ol
         ],
         "Weights not loaded": [name for name in new if name not in taken],
         "Weights not used": [name for name in old if name not in new],
-        "Classes not loaded": [name for _, name in classes if name not in old_names],
+        "Classes not loaded": [name for name in known_as if name not in old_names],
     }
     return [
         f"Loaded {len(taken)} of {len(new)} weights and {len(pairs)} of {len(classes)} classes from {run}",

@@ -5,16 +5,13 @@ from collections.abc import Hashable, Iterable, Iterator, Mapping
 from dataclasses import dataclass, field
 from typing import Any, Literal, NamedTuple
 
-from frcnn.custom_code.digests import code_digest
-from frcnn.custom_code.modules import SHIPPED
-from frcnn.runs.provenance import code_fingerprint
 from frcnn.settings.config import Config
 
 Kind = Literal["data", "code", "weights", "precision", "proposals"]
 _SPLITS = {"train": "the training split", "val": "the validation split", "scored": "the scored images"}
 
 
-class Seen(NamedTuple):
+class Sighting(NamedTuple):
     """One input, as it was in one place."""
 
     kind: Kind
@@ -29,50 +26,42 @@ class Inputs:
     """What is not known is left out, and agrees with anything."""
 
     data: Mapping[str, str] = field(default_factory=dict)  # fingerprints, by the keys of `_SPLITS`
-    code: Mapping[str, str] = field(default_factory=dict)  # from `code_digests`
-    weights: Mapping[str, str] = field(default_factory=dict)  # the first: "digest", and any hub "revision"
+    weights: Mapping[str, str] = field(
+        default_factory=dict
+    )  # the initial ones: "digest", and any hub "revision"
     precision: str = "auto"
     source: str | None = None  # a digest of `proposals.source`
 
     @classmethod
     def of_record(cls, record: Mapping[str, Any], settings: Config) -> "Inputs":
-        data, code, weights = (dict(record[key]) for key in ("data", "custom_code", "first_weights"))
-        return cls(data, code, weights, settings.model.precision, record.get("proposal_source"))
+        data, weights = dict(record["data"]), dict(record["first_weights"])
+        return cls(data, weights, settings.model.precision, record.get("proposal_source"))
 
     def as_record(self) -> dict[str, Any]:
         return {
             "data": self.data,
-            "custom_code": self.code,
             "first_weights": self.weights,
             "proposal_source": self.source,
         }
 
-    def seen(self, where: str, asked: Config | None = None) -> Iterator[Seen]:
+    def sightings(self, where: str, asked: Config | None = None) -> Iterator[Sighting]:
         """`asked` are the settings of a study's arm."""
         for split, digest in self.data.items():
-            yield Seen("data", _SPLITS[split], digest, where, asked and asked.data)
-        for name, digest in self.code.items():
-            yield Seen("code", f"the code of {name}", digest, where)
+            yield Sighting("data", _SPLITS[split], digest, where, asked and asked.data)
         if self.weights:
             named_by = asked and (asked.model.weights, asked.train.init_from)
-            yield Seen("weights", "the first weights", self.weights["digest"][:16], where, named_by)
+            yield Sighting("weights", "the initial weights", self.weights["digest"][:16], where, named_by)
         if self.source:
-            yield Seen("proposals", "proposals.source", self.source, where, asked and asked.proposals.source)
+            yield Sighting(
+                "proposals", "proposals.source", self.source, where, asked and asked.proposals.source
+            )
         if self.precision != "auto":
-            yield Seen("precision", "model.precision", self.precision, where, asked and asked.model.precision)
+            yield Sighting(
+                "precision", "model.precision", self.precision, where, asked and asked.model.precision
+            )
 
 
-def code_digests(custom_code: Mapping[str, Iterable[str]], trusted: bool = True) -> dict[str, str]:
-    """For `Config.custom_code`, or a part of it. Code that is not `trusted` is never imported."""
-    digests = {}
-    for path in sorted({path for paths in custom_code.values() for path in paths}):
-        if digest := code_digest(path, trusted):
-            # The shipped variants change with frcnn, so only an edit under the same frcnn is the user's.
-            digests[f"{path} in frcnn {code_fingerprint()}" if path.startswith(SHIPPED) else path] = digest
-    return digests
-
-
-def disagreements(sightings: Iterable[Seen]) -> list[tuple[Kind, str]]:
+def disagreements(sightings: Iterable[Sighting]) -> list[tuple[Kind, str]]:
     """A line for each input that was not the same everywhere."""
     places: dict[tuple[Kind, str, Hashable], dict[str, str]] = defaultdict(dict)
     for kind, what, digest, where, named_by in sightings:
@@ -85,4 +74,4 @@ def disagreements(sightings: Iterable[Seen]) -> list[tuple[Kind, str]]:
 
 
 def changes_since(recorded: Inputs, present: Inputs) -> list[str]:
-    return [line for _, line in disagreements([*recorded.seen("in the run"), *present.seen("now")])]
+    return [line for _, line in disagreements([*recorded.sightings("in the run"), *present.sightings("now")])]

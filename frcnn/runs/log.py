@@ -12,11 +12,12 @@ from tensorboard.compat.proto.event_pb2 import Event, SessionLog
 from tensorboard.compat.proto.summary_pb2 import Summary
 from tensorboard.summary.writer.event_file_writer import EventFileWriter
 
-from frcnn.disk.files import write_text
+from frcnn.disk.files import naming, write_text
 
 Line = dict[str, Any]
 STEPS = "log.jsonl"
 VALIDATION = "validation.jsonl"
+TENSORBOARD = "tensorboard"
 _TAIL = 1 << 14  # bytes, which hold several lines
 
 
@@ -42,12 +43,13 @@ class Log:
         kept = max((end for line, end in _sound_lines(path) if line["step"] <= step), default=0)
         self._file = path.open("ab")
         self._file.truncate(kept)
-        self._events = EventFileWriter(str(run / "tensorboard"), max_queue_size=100, flush_secs=10)
+        self._events = EventFileWriter(str(run / TENSORBOARD), max_queue_size=100, flush_secs=10)
         self._add_event(step + 1, session_log=SessionLog(status=SessionLog.START))  # drops them there too
 
     def write(self, line: Line) -> None:
-        self._file.write(json.dumps(line, allow_nan=False).encode() + b"\n")
-        self._file.flush()
+        with naming(self._run / STEPS):
+            self._file.write(json.dumps(line, allow_nan=False).encode() + b"\n")
+            self._file.flush()
         self._add_scalars(line)
 
     def write_validation(self, line: Line) -> None:
@@ -58,11 +60,14 @@ class Log:
 
     def sync(self) -> None:
         """Before a checkpoint, so that no checkpoint is ever ahead of the log."""
-        os.fsync(self._file.fileno())
+        with naming(self._run / STEPS):
+            os.fsync(self._file.fileno())
 
     def close(self) -> None:
-        self._events.close()
-        self._file.close()
+        with naming(self._run / STEPS):
+            self._file.close()
+        with naming(self._run / TENSORBOARD):
+            self._events.close()
 
     def _add_scalars(self, line: Line) -> None:
         numbers = {key: value for key, value in line.items() if key != "step" and value is not None}
@@ -70,7 +75,8 @@ class Log:
         self._add_event(line["step"], summary=Summary(value=values))
 
     def _add_event(self, step: int, **content: Any) -> None:
-        self._events.add_event(Event(wall_time=time.time(), step=step, **content))
+        with naming(self._run / TENSORBOARD):
+            self._events.add_event(Event(wall_time=time.time(), step=step, **content))
 
 
 def _sound_lines(path: Path) -> Iterator[tuple[Line, int]]:

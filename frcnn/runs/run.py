@@ -4,18 +4,20 @@ import copy
 import json
 import math
 import os
-from collections.abc import Sequence
+from functools import cached_property
 from typing import Any
 
+from frcnn.custom_code.code import Code
 from frcnn.data.records import Category
 from frcnn.disk.files import write_text
 from frcnn.errors import InputError
-from frcnn.runs.consent import signature
-from frcnn.runs.folder import RECORD, SETTINGS, RunFolder, Trained
+from frcnn.runs.consent import SHIPPED_VARIANT, signature
+from frcnn.runs.folder import CODE, MANIFEST, RECORD, SETTINGS, RunFolder
 from frcnn.runs.inputs import Inputs
+from frcnn.runs.job import Job
 from frcnn.runs.summary import summary
 from frcnn.runs.upgrade import FORMAT, upgrade
-from frcnn.settings.config import Config, Flat, to_yaml, validate, with_settings
+from frcnn.settings.config import Flat, to_yaml, validate, with_settings
 from frcnn.settings.data import LOCATION_FIELDS
 from frcnn.settings.fit import Decision
 
@@ -49,15 +51,12 @@ class Run(RunFolder):
             self.settings = self.trained_with = validate(values)
             self.inputs = Inputs.of_record(record, self.settings)
             self.starts: list[dict[str, Any]] = record["starts"]  # one for each process that trained it
-            self.began_in: int = record["began_in"]  # a format
-            self.decisions = [Decision(**row) for row in record.get("chosen", ())]
+            self.decisions = [Decision(**row) for row in record["chosen"]]
         except (json.JSONDecodeError, UnicodeDecodeError, KeyError, TypeError, AttributeError) as error:
             raise InputError(f"{self.path / RECORD} is damaged ({error!r})") from None
         self.changes: Flat = {}
         self.ended_at: int | None = record.get("ended_at")  # the step at which a callback ended it
-        self.signature: str | None = record.get("signature")
-        self.unlisted: list[str] = record.get("unlisted", [])  # outputs of ours that no ledger lists
-        self._record = record
+        self.record = record
 
     def __repr__(self) -> str:
         return f"frcnn.Run({str(self)!r})"
@@ -65,20 +64,37 @@ class Run(RunFolder):
     def _repr_markdown_(self) -> str:
         return summary(self, self.settings)
 
+    @cached_property
+    def code(self) -> Code:
+        """Its copy of the custom code. Call `require_consent` before any of it is imported."""
+        return Code.read(self.path / CODE, self.record["copied_from"])
+
     @property
     def chosen_recipe(self) -> str | None:
-        """The one that it got for naming none."""
+        """The recipe that the data chose, if the run's command named none."""
         recipes = (each.values["recipe"] for each in self.decisions if "recipe" in each.values)
-        return next(recipes, self._record.get("default_recipe"))
+        return next(recipes, self.record.get("default_recipe"))
+
+    def require_consent(self, paths: list[str], trust_code: bool) -> None:
+        """Refuse to import code that somebody else's run names or holds, unless the user trusts it."""
+        strange = [path for path in paths if not SHIPPED_VARIANT.fullmatch(path)]
+        if trust_code or not strange:
+            return
+        expected = signature(self.trained_with, self.code.digests() or self.record["custom_code"])
+        if expected is None or self.record.get("signature") != expected:
+            raise InputError(
+                f"{self} would import and run {', '.join(strange)}, and nothing shows that you made it with "
+                "that code. If you trust it, add --trust-code (in Python, trust_code=True)"
+            )
 
     def lasting_starts(self) -> list[dict[str, Any]]:
-        """Not those that saved nothing."""
+        """The starts that saved at least one checkpoint."""
         steps = [start.get("step", 0) for start in self.starts]
         steps.append(self.checkpoints.last_step() if self.status == "incomplete" else math.inf)
         return [start for number, start in enumerate(self.starts) if steps[number + 1] > steps[number]]
 
     def changed(self, changes: Flat, data: str | os.PathLike[str] | None = None) -> "Run":
-        """For use with other settings, or on other data. The folder is left as it is."""
+        """The run for use with other settings, or on other data. The folder is left as it is."""
         if data is not None:
             changes = (
                 {f"data.{name}": None for name in LOCATION_FIELDS} | changes | {"data.root": os.fspath(data)}
@@ -90,40 +106,34 @@ class Run(RunFolder):
         return run
 
     @classmethod
-    def start(
-        cls,
-        folder: RunFolder,
-        settings: Config,
-        classes: Sequence[Category],
-        inputs: Inputs,
-        trained: Trained,
-        start: dict[str, Any],
-        decisions: Sequence[Decision] = (),
-    ) -> "Run":
+    def start(cls, folder: RunFolder, job: Job, inputs: Inputs, start: dict[str, Any]) -> "Run":
         """Create the run, or add this start to its history."""
-        earlier: dict[str, Any] = {
-            "began_in": FORMAT,
-            "chosen": [each._asdict() for each in decisions],
-            "starts": [],
+        earlier: dict[str, Any] = {"began_in": FORMAT, "starts": []}
+        if folder.has_begun:
+            earlier = {key: value for key, value in cls(folder).record.items() if key != "upgraded"}
+        digests = job.code.digests()
+        record = {"format": FORMAT} | earlier | inputs.as_record()
+        record |= {
+            "classes": [category._asdict() for category in job.manifest.train.classes],
+            "chosen": [each._asdict() for each in job.decisions],
+            "custom_code": digests,
+            "copied_from": job.code.origins,
+            "signature": signature(job.settings, digests, create_key=True),
+            "starts": [*earlier["starts"], start],
         }
-        if folder.has_begun:
-            earlier = cls(folder)._record
-        table = [category._asdict() for category in classes]
-        record = {"format": FORMAT, "classes": table} | earlier | inputs.as_record()
-        record["signature"] = signature(settings, inputs, create_key=True)
-        record["starts"] = [*earlier["starts"], start]
-        # The settings come last in a new run, so that a kill leaves nothing that the next start would refuse
-        # to write over. In an upgraded one they come first: the new record would misread the old settings.
-        if folder.has_begun:
-            write_text(folder.settings_file, to_yaml(settings))
+        # Whatever a kill leaves must open. In a new run the record marks the folder as ours, and the settings
+        # make it a run. In one that has begun, the record comes last, since it says how to read the rest.
+        if not folder.has_begun:
+            _write_record(folder, record)
+        job.manifest.save(folder.path / MANIFEST)
+        job.code.save(folder.path / CODE)
+        write_text(folder.settings_file, to_yaml(job.settings))
         _write_record(folder, record)
-        folder.save_trained_on(trained)
-        write_text(folder.settings_file, to_yaml(settings))
         return cls(folder)
 
     def record_early_end(self, step: int) -> None:
-        """So that the run is not taken for one that was interrupted, and trained on."""
-        _write_record(self, self._record | {"ended_at": step})
+        """Note that a callback ended the run, so that it is not taken for an interrupted one."""
+        _write_record(self, self.record | {"ended_at": step})
 
 
 def _write_record(folder: RunFolder, record: dict[str, Any]) -> None:

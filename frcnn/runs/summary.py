@@ -2,7 +2,7 @@
 
 from frcnn.display.markdown import cell, code, embedded, listed
 from frcnn.display.tables import table
-from frcnn.evaluation.report import Metrics, format_score
+from frcnn.evaluation.report import WITHOUT_NEAR_COPIES, Metrics, format_score
 from frcnn.runs.folder import RunFolder
 from frcnn.settings.config import Config
 
@@ -20,7 +20,7 @@ def summary(run: RunFolder, settings: Config) -> str:
     paragraphs = [f"**The run {code(str(run))} is {run.status}.**", listed(facts)]
     if run.status == "finished":
         paragraphs += _scores(run.metrics())
-    paragraphs += [embedded(path.stem, path) for path in run.pictures()]
+    paragraphs += [embedded(path.stem, path) for path in run.figures()]
     return "\n\n".join(paragraphs)
 
 
@@ -30,4 +30,11 @@ def _scores(metrics: Metrics) -> list[str]:
         [cell(name), f"{row['boxes']:,}", format_score(row["AP"]), format_score(row["AP50"])]
         for name, row in metrics["per_class"].items()
     ]
-    return [table(_HEADLINE, [overall], "pipe"), table(["Class", "Boxes", "AP", "AP50"], by_class, "pipe")]
+    tables = [table(_HEADLINE, [overall], "pipe"), table(["Class", "Boxes", "AP", "AP50"], by_class, "pipe")]
+    if rest := metrics.get(WITHOUT_NEAR_COPIES):
+        tables.insert(
+            1,
+            f"AP is {format_score(rest['AP'])} on the {rest['images']:,} images "
+            "without a near copy in training.",
+        )
+    return tables

@@ -1,35 +1,33 @@
-"""A run of an older format as one of today's, in memory. Nothing else knows what an older release did."""
+"""The record and the settings of an older run as today's, in memory. `prepare/upgrade.py` does its data."""
 
-import ast
-import hashlib
+import csv
 import re
-from collections.abc import Iterator, Mapping
-from contextlib import suppress
+from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
-from frcnn.custom_code.modules import SHIPPED, source_of
+from frcnn.custom_code.modules import SHIPPED
 from frcnn.disk.yaml_files import read_yaml
 from frcnn.errors import InputError
-from frcnn.runs.inputs import code_digests
-from frcnn.settings.config import Flat, known_settings, shipped_recipes, validate
+from frcnn.settings.config import Flat, known_settings, shipped_recipes
+from frcnn.settings.fit import left_open
 
-FORMAT = 2
+FORMAT = 3
+
+Record = dict[str, Any]  # the contents of run.json
 
 _OLD_MODULES = re.compile(rf"^{re.escape(SHIPPED)}\.(second_round|third_round):")
 # These read the proposals directly, with this loss. Format 1 had to name a path, and named an idle one.
 _NEEDS_NO_PATH = {"Joint": "head_class", "Worth": "ranking", "Charge": "charge"}
 # What the recipes with SGD load.
 _RESNET50_NOW_AND_THEN = ("timm/resnet50.tv_in1k", "timm/resnet50.a1_in1k")
-# The first release of format 1 kept no ledger of what it wrote in a study's folder, or in an evaluation's.
-_UNLISTED = [
-    *("report.md", "results.csv", "effects.png", "training.png", "evaluated_with.yaml"),
-    *("metrics.json", "truth.json", "precision_recall.png", "detections.json", "detections.png"),
-]
 
 
-def upgrade(record: dict[str, Any], settings_file: Path) -> tuple[dict[str, Any], Flat]:
-    """A run's record and its settings, as today's format has them."""
+def upgrade(record: Record, settings_file: Path) -> tuple[Record, Flat]:
+    """A run's record and its settings, as today's format has them.
+
+    Until the run is trained again, its record has `upgraded`, with what is needed to find its images.
+    """
     if record["format"] > FORMAT:
         raise InputError(
             f"{settings_file.parent} has format {record['format']}, and this frcnn reads up to {FORMAT}: "
@@ -38,38 +36,70 @@ def upgrade(record: dict[str, Any], settings_file: Path) -> tuple[dict[str, Any]
     settings = known_settings(read_yaml(settings_file), str(settings_file))
     if record["format"] == FORMAT:
         return record, settings
-    settings = as_meant(settings, record["format"])
-    settings["data.bit_depth"] = settings.get("data.bit_depth") or "brightest"
-    data = record["data"]
-    added = {
-        "format": FORMAT,
-        "began_in": record["format"],
-        "data": data | {"scored": data["val"]} if data else {},
-        "custom_code": _custom_code(record["starts"][-1].get("own_code", {}), settings),
-        "first_weights": {},
-        "default_recipe": "demo",
-        "unlisted": [] if "own_code" in record["starts"][0] else _UNLISTED,
-    }
-    return record | added, settings
+    by_id = record["format"] == 1 or settings.get("data.split_by") == "id"
+    if record["format"] == 1:
+        settings = _as_format_1_meant(settings, None)
+        settings["data.bit_depth"] = settings.get("data.bit_depth") or "brightest"
+        data = record["data"] and record["data"] | {"scored": record["data"]["val"]}
+        record = record | {"began_in": 1, "data": data, "custom_code": {}, "first_weights": {}}
+        record["default_recipe"] = "demo"
+    added = {"format": FORMAT, "copied_from": {}, "upgraded": {"held_out_by_id": by_id}}
+    return {"chosen": []} | record | added, _without_split_by_id(settings)
 
 
-def recipe_as_it_was(path: Path, began_in: int) -> Path:
-    """For a command that goes on with an older run or study. One shipped recipe has changed."""
-    if began_in < FORMAT and path == shipped_recipes() / "dinov2_cpu.yaml":
+def recipe_as_it_was(path: Path, records: Sequence[Record]) -> Path:
+    """For a command that goes on with the runs of these records. One shipped recipe has changed."""
+    if _began_in(records) == 1 and path == shipped_recipes() / "dinov2_cpu.yaml":
         return shipped_recipes() / "recorded" / path.name
     return path
 
 
-def as_meant(stated: Flat, began_in: int, like: Flat | None = None) -> Flat:
-    """Settings that were written for an older format, with each default that has changed written out.
+def as_meant(stated: Flat, records: Sequence[Record], like: Flat | None) -> Flat:
+    """The settings of a command that goes on with the runs of these records, in today's terms.
 
-    A command that continues a run may as well be written for today. So given the run's settings as `like`, an
-    old default is used only where the run has it.
+    The command may as well be written for today. So given its own run's settings as `like`, an old default is
+    used only where that run has it.
     """
-    if began_in == FORMAT:
-        return stated
+    if _began_in(records) == 1:
+        # Nothing was left to the data then, so what a recipe now leaves open has its usual value.
+        stated = _as_format_1_meant(left_open(stated) | stated, like)
+    return stated if _began_in(records) == FORMAT else _without_split_by_id(stated)
+
+
+def report_mark(folder: Path) -> Record:
+    """The mark that a study's report would have, in a folder of a release that wrote none."""
+    try:
+        text = (folder / "report.md").read_text(encoding="utf-8", errors="replace")
+        rows = list(csv.DictReader((folder / "results.csv").read_text(encoding="utf-8").splitlines()))
+        runs = [[row["arm"], int(row["seed"])] for row in rows]
+    except (OSError, ValueError, KeyError):
+        return {"command": "ablate"} if '"ablate"' in _old_ledger(folder) else {}
+    name, asked = (
+        re.search(pattern, text, re.M) for pattern in (r"\A# Study (.*)", r"^## (.*) against (.*)")
+    )
+    if name is None:
+        return {}
+    question = [part.strip("` ") for part in asked.groups()] if asked else None
+    return {"command": "ablate", "name": name[1].strip("` "), "question": question, "runs": runs}
+
+
+def _old_ledger(folder: Path) -> str:
+    ledger = folder / ".written_by_frcnn"
+    return ledger.read_text(errors="replace") if ledger.is_file() else ""
+
+
+def _began_in(records: Sequence[Record]) -> int:
+    return min((record["began_in"] for record in records), default=FORMAT)
+
+
+def _without_split_by_id(stated: Flat) -> Flat:
+    return stated | {"data.split_by": "picture"} if stated.get("data.split_by") == "id" else stated
+
+
+def _as_format_1_meant(stated: Flat, like: Flat | None) -> Flat:
+    """With each default that has changed since written out."""
     values = {key: _renamed(value) for key, value in stated.items()}
-    defaults: Flat = {"data.split_by": "id", "data.merge_duplicates": False}
+    defaults: Flat = {"data.merge_duplicates": False}
     for group in {key.rpartition(".")[0] for key in values if re.match(r"gradient\.|cuts\.", key)}:
         old: Flat = {f"{group}.paths": ("sampling",)}
         if group == "gradient":
@@ -99,31 +129,3 @@ def _renamed(value: Any) -> Any:
 
 def _tuple(value: Any) -> Any:
     return tuple(value) if isinstance(value, list) else value
-
-
-def _custom_code(modules: Mapping[str, str], settings: Flat) -> dict[str, str]:
-    """Format 1 has digests of whole modules. If they still hold, the code is what it is now."""
-    modules = {name: digest for name, digest in modules.items() if not name.startswith(SHIPPED)}
-    if not modules:
-        return {}
-    named = [path for paths in validate(settings).custom_code.values() for path in paths]
-    paths = [path for path in named if path.partition(":")[0] in modules]
-    if all(digest in _module_digests(name) for name, digest in modules.items()):
-        return code_digests({"": paths}, trusted=False)
-    return {path: str(modules[path.partition(":")[0]]) for path in paths}
-
-
-def _module_digests(module: str) -> Iterator[str]:
-    """Of the module, and of what it was before each new class or function was added at its end."""
-    source = source_of(module)
-    if source is None:
-        return
-    with suppress(SyntaxError):
-        tree = ast.parse(source.read_bytes())
-        while True:
-            yield hashlib.sha256(ast.unparse(tree).encode()).hexdigest()[:16]
-            added = tree.body.pop() if tree.body else None
-            if not isinstance(added, ast.ClassDef | ast.FunctionDef) or added.decorator_list:
-                return
-            if re.search(rf"\b{added.name}\b", ast.unparse(tree)):
-                return

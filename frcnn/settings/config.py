@@ -82,9 +82,13 @@ class Config:
     def builds_on(self) -> list[Path]:
         """The folders of the runs that this one takes something from."""
         runs = [] if self.train.init_from is None else [Path(self.train.init_from).expanduser()]
-        if self.proposals.source and not self.proposals.is_from_a_file:
-            runs.append(Path(self.proposals.source).expanduser())
-        return runs
+        return runs + self.source_runs
+
+    @property
+    def source_runs(self) -> list[Path]:
+        """The folder of the run that `proposals.source` names, if it names one."""
+        source = self.proposals.source
+        return [Path(source).expanduser()] if source and not self.proposals.is_from_a_file else []
 
     @property
     def custom_code(self) -> dict[str, tuple[str, ...]]:
@@ -96,6 +100,16 @@ class Config:
             "train.callbacks": tuple(callback.name for callback in self.train.callbacks),
         }
         return {setting: paths for setting, paths in named.items() if any(":" in path for path in paths)}
+
+    def code_paths(self, settings: Iterable[str] | None = None) -> list[str]:
+        """The same in one list, of all the settings or of some."""
+        named = self.custom_code
+        return sorted(
+            {path for key in (named if settings is None else settings) for path in named.get(key, ())}
+        )
+
+
+_SCHEMA = TypeAdapter(Config)
 
 
 def load_config(recipe: str | Path = "demo", changes: Flat | None = None) -> Config:
@@ -135,7 +149,7 @@ def flatten(config: Config) -> Flat:
 def to_yaml(config: Config) -> str:
     yaml, text = YAML(typ="safe", pure=True), StringIO()
     yaml.sort_base_mapping_type_on_output = False  # type: ignore[assignment]
-    yaml.dump(TypeAdapter(Config).dump_python(config, mode="json", warnings=False), text)
+    yaml.dump(_SCHEMA.dump_python(config, mode="json", warnings=False), text)
     return text.getvalue()
 
 
@@ -238,7 +252,7 @@ def validate(values: Flat) -> Config:
             branch = branch.setdefault(group, {})
         branch[name] = value
     try:
-        return TypeAdapter(Config).validate_python(tree)
+        return _SCHEMA.validate_python(tree)
     except ValidationError as error:
         first = error.errors()[0]
         key = ".".join(part for part in first["loc"] if isinstance(part, str)) or "settings"

@@ -1,6 +1,7 @@
 """The `data` group of settings."""
 
-from dataclasses import dataclass
+import re
+from dataclasses import dataclass, replace
 from typing import Annotated, Literal
 
 from pydantic import Field
@@ -25,16 +26,20 @@ class DataSettings:
     val_split: str = "val"
     """The split to evaluate on (`--val-split`)."""
     classes: tuple[str, ...] | None = None
-    """Keep only these classes, as in `[person, car]`. Images that have none of them stay, as empty images."""
+    """Keep only these classes, as in `[person, car]`. Images that have none of them stay, as empty images.
+    In an evaluation, it chooses the classes that are scored."""
     holdout: float = 0.2
     """The share of the images that is held out when the dataset has no validation split."""
     holdout_seed: int = 0
     """The seed of the hold-out and of the two limits. It is not the training seed, so every run is scored on
     the same images."""
-    split_by: Literal["picture", "file", "id"] = "picture"
-    """What may not be [both trained on and scored](data.md#training-and-scoring-are-kept-apart): any version
-    of one `picture`, or only exact copies of one `file`. With `id`, training keeps all its images, even those
-    in a test folder, a hold-out goes by the image ids, and only the score leaves out versions."""
+    group_by: str | None = None
+    """A regular expression whose first group, in a file's name, is its video, patient or slide, as in
+    `^(clip\\d+)_`. A hold-out keeps each group on one side, and a scored image whose group is trained on
+    counts as a [near copy](data.md#near-copies)."""
+    split_by: Literal["picture", "file"] = "picture"
+    """With `file`, images are compared only by their bytes and by `data.group_by`, and not by what they
+    show."""
     train_limit: Count | None = None
     """Train on at most this many images, [chosen by a hash](data.md#a-subset-of-a-dataset)."""
     val_limit: Count | None = None
@@ -69,6 +74,19 @@ class DataSettings:
             raise InputError(f"data.pixel_range is {list(self.pixel_range)}; put the smaller number first")
         if self.classes is not None and not self.classes:
             raise InputError("data.classes is empty: name at least one class, or set it to null for all")
+        try:
+            if self.group_by is not None and not re.compile(self.group_by).groups:
+                raise InputError(f"data.group_by has no group in brackets: try ({self.group_by})")
+        except re.error as error:
+            raise InputError(f"data.group_by is not a regular expression: {error}") from None
+
+    def chooses_as(self, other: "DataSettings") -> bool:
+        """Whether both would choose the same images and boxes from one dataset, wherever it lay."""
+        return replace(self, pixel_range=other.pixel_range).at(other) == other
+
+    def at(self, other: "DataSettings") -> "DataSettings":
+        """These settings, for data that lies where `other`'s does."""
+        return replace(self, **{name: getattr(other, name) for name in LOCATION_FIELDS})
 
     @property
     def generated(self) -> bool:

@@ -8,23 +8,24 @@ from collections.abc import Mapping
 
 import numpy as np
 
+from frcnn.custom_code.code import DESCRIPTION
 from frcnn.errors import InputError
-from frcnn.runs.continuation import FREE_SETTINGS
+from frcnn.prepare.continuation import FREE_SETTINGS
 from frcnn.runs.inputs import Inputs
-from frcnn.settings.config import Config, flatten
+from frcnn.runs.job import Job
+from frcnn.settings.config import flatten
 from frcnn.training.cluster import Cluster
 
 
-def agree(
-    cluster: Cluster, config: Config, inputs: Inputs, step: int, weights: Mapping[str, np.ndarray]
-) -> None:
+def agree(cluster: Cluster, job: Job, inputs: Inputs, step: int, weights: Mapping[str, np.ndarray]) -> None:
     """Every worker must call this."""
+    config = job.settings
     settings = {key: value for key, value in flatten(config).items() if key not in FREE_SETTINGS}
     mine = {
         "settings": (settings, config.train.images_per_pass, config.train.evaluate_every),
         "data": inputs.data,
         "proposals": inputs.source,
-        "custom code": inputs.code,
+        "custom code": (sorted(job.code.sources.items()), job.code.held.get(DESCRIPTION)),
         "checkpoints: --out must be one folder that all can read": step,
         "weights to start from": [zlib.crc32(weight.tobytes()) for weight in weights.values()],
     }

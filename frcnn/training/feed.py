@@ -27,8 +27,7 @@ class Feed:
     ) -> None:
         self._show, self._given = show, given
         self._examples, self._settings, self._devices = examples, settings, cluster.devices
-        self.planner = Planner(examples, settings)
-        self._plan = lru_cache(maxsize=8)(self.planner)
+        self._plan = lru_cache(maxsize=8)(Planner(examples, settings))
         shares = [range(first, first + size) for first in range(0, settings.batch_size, size)]
         self._mine = shares[cluster.worker :: cluster.workers]
         numbers = range(first_step * len(self._mine), settings.length * len(self._mine))
@@ -38,9 +37,6 @@ class Feed:
         """The next step's passes, each with a batch for every local device."""
         for _ in range(len(self._mine) // self._devices):
             yield [next(self._batches) for _ in range(self._devices)]
-
-    def rest(self) -> None:
-        self._batches.rest()
 
     def close(self) -> None:
         self._batches.close()

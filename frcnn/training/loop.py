@@ -4,13 +4,12 @@ import math
 import signal
 import sys
 import time
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Sequence
 from typing import NamedTuple, NoReturn
 
 import numpy as np
 from tqdm import tqdm
 
-from frcnn.batches.batch import Batch
 from frcnn.errors import DivergedError, InputError, StoppedError
 from frcnn.machine.signals import deferred_signals
 from frcnn.runs.folder import Divergence, RunFolder
@@ -21,8 +20,7 @@ from frcnn.training.callbacks import Callback, State
 from frcnn.training.cluster import Cluster
 from frcnn.training.feed import Feed
 from frcnn.training.guards import DeadArmWatch, not_finite
-from frcnn.training.step import Outcome, Trainer
-from frcnn.training.time_left import TimeLeft
+from frcnn.training.step import Trainer
 
 
 class Loop(NamedTuple):
@@ -36,7 +34,6 @@ class Loop(NamedTuple):
     log: Log | None
     callbacks: Sequence[Callback]
     state: State
-    time_left: TimeLeft
 
 
 def run_steps(loop: Loop, last_step: int, validate: Callable[[], Line]) -> None:
@@ -66,7 +63,7 @@ def _run_stretch(loop: Loop, steps: range, watch: DeadArmWatch, bar: tqdm) -> No
     with deferred_signals() as signals:
         for step in steps:
             started, done = time.perf_counter(), step + 1
-            line, applied, signalled = _timed_step(loop, step, stop=bool(signals))
+            line, applied, signalled = trainer.step(loop.feed.next_step(), step, bool(signals))
             if not applied:
                 _report_divergence(loop, step, not_finite(line, trainer.loss_names))
             watch.check(line)
@@ -80,27 +77,12 @@ def _run_stretch(loop: Loop, steps: range, watch: DeadArmWatch, bar: tqdm) -> No
                 log.sync()
                 loop.folder.checkpoints.save(trainer.checkpoint(done), settings.keep_checkpoints)
             bar.set_postfix_str(" ".join(f"{name} {line[name]:.3f}" for name in trainer.loss_names), False)
-            left = loop.time_left.seconds()
-            bar.set_description_str("?" if left is None else tqdm.format_interval(left), False)
             bar.update()
             if signalled or (last and signals):
                 message = f"Stopped, and saved step {done}. The same command resumes from there"
                 raise StoppedError(message, signals[0] if signals else signal.SIGTERM)
             if last:
                 return
-
-
-def _timed_step(loop: Loop, step: int, stop: bool) -> Outcome:
-    started, rested = time.perf_counter(), None
-    passes: Iterable[list[Batch]] = loop.feed.next_step()
-    if loop.time_left.wants_a_step_alone:
-        passes = list(passes)
-        loop.feed.rest()
-        rested = time.perf_counter()
-    outcome = loop.trainer.step(passes, step, stop)
-    ended = time.perf_counter()
-    loop.time_left.add(ended - started, None if rested is None else ended - rested)
-    return outcome
 
 
 def _call_back(loop: Loop, event: str, line: Line, may_stop: bool = True) -> None:
@@ -134,9 +116,8 @@ def _progress_bar(first_step: int, steps: int, shown: bool) -> tqdm:
         total=steps,
         disable=not shown,
         mininterval=0.5 if sys.stderr.isatty() else 30,  # a job's log file does not want every frame
-        desc="?",
         dynamic_ncols=True,
-        bar_format="{n}/{total} |{bar}| {elapsed}, {desc} left{postfix}",
+        bar_format="{n}/{total} |{bar}| {elapsed}, {remaining} left at this rate{postfix}",
     )
 
 

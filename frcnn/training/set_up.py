@@ -1,13 +1,12 @@
 """All that comes before a run's first step, or before the step at which it resumes."""
 
 import os
-from collections.abc import Sequence
 from dataclasses import replace
 from typing import NamedTuple
 
 import tensorflow as tf
 
-from frcnn.custom_code.import_paths import import_callable
+from frcnn.errors import InputError
 from frcnn.features.frozen import FrozenFeatures, frozen_features
 from frcnn.inference.load import open_source
 from frcnn.inference.predictor import Predictor
@@ -16,16 +15,15 @@ from frcnn.method.checks import check_method
 from frcnn.method.create import create_method
 from frcnn.method.objective import Objective
 from frcnn.model.precision import chosen_precision
-from frcnn.runs.continuation import check_continuation
-from frcnn.runs.data import TrainingData
-from frcnn.runs.first_weights import first_weights, identity_at_hand, source_digest
+from frcnn.prepare.continuation import check_continuation, edits_since
 from frcnn.runs.folder import RunFolder
+from frcnn.runs.initial_weights import identity_at_hand, initial_weights, source_digest
 from frcnn.runs.initialize import initialize
-from frcnn.runs.inputs import Inputs, code_digests
+from frcnn.runs.inputs import Inputs
+from frcnn.runs.job import Job, Permissions
 from frcnn.runs.provenance import provenance
 from frcnn.runs.run import Run
 from frcnn.settings.config import Config, with_settings
-from frcnn.settings.fit import Decision
 from frcnn.settings.train import TrainSettings
 from frcnn.training.agreement import agree
 from frcnn.training.cluster import Cluster
@@ -38,46 +36,38 @@ class Ready(NamedTuple):
     trainer: Trainer
     predictor: Predictor
     features: FrozenFeatures | None
-    step: int  # how many are already done
+    steps: range  # those that are yet to be taken, counted from 0
 
 
-def set_up(
-    config: Config,
-    data: TrainingData,
-    folder: RunFolder,
-    cluster: Cluster,
-    trust_code: bool,
-    decisions: Sequence[Decision],
-) -> Ready:
-    """Nothing is written until all of it has loaded."""
-    config = with_settings(config, {"model.precision": chosen_precision(config.model)})
-    classes = data.train.classes
-    run = Run(folder) if folder.has_begun else None
-    if run is None:
+def set_up(job: Job, folder: RunFolder, cluster: Cluster, allowed: Permissions) -> Ready:
+    """Load or restore the network, trace its graphs, and record the start. Nothing is written before that."""
+    config = with_settings(job.settings, {"model.precision": chosen_precision(job.settings.model)})
+    job, train, val = job._replace(settings=config), job.manifest.train, job.manifest.val
+    run = Run(folder) if folder.has_begun and not allowed.overwrite else None
+    if not folder.has_begun:
         folder.check_free()
 
     # What it is made from, by content.
-    first = None if folder.checkpoints.steps() else first_weights(config)
-    weights = first.identity if first else identity_at_hand(config)
-    inputs = Inputs(
-        data.fingerprints, _imported_code(config), weights, config.model.precision, source_digest(config)
-    )
+    initial = None if run and run.checkpoints.steps() else initial_weights(config)
+    weights = initial.identity if initial else identity_at_hand(config)
+    inputs = Inputs(job.manifest.fingerprints, weights, config.model.precision, source_digest(config))
+    edits = ""
     if run:
         check_continuation(run, config, inputs)
-    if run and not first:
-        inputs = replace(inputs, weights=run.inputs.weights)
+        edits = _accepted_edits(run, job, allowed)
+        inputs = inputs if initial else replace(inputs, weights=run.inputs.weights)
 
     # The network and its weights.
     backend = (
         "graph" if config.proposals.implementation == "graph" else resolve_backend(config.proposals.backend)
     )
-    method = create_method(config, len(classes), config.train.seed)
-    method._source = open_source(config, trust_code)
+    method = create_method(config, len(train.classes), config.train.seed, importer=job.code.import_callable)
+    method._source = open_source(config, allowed.trust_code)
     if method._source:
-        method._source.check([data.train, data.val])
-    checkpoint = folder.checkpoints.to_resume()
+        method._source.check([train, val])
+    checkpoint = run.checkpoints.to_resume() if run else None
     if checkpoint is None:
-        step, notes = 0, initialize(method.detector, classes, config, first)
+        step, notes = 0, initialize(method.detector, train.classes, config, initial)
     else:
         method.detector.restore(checkpoint.weights, folder.path)
         step, notes = checkpoint.step, [f"Resuming from step {checkpoint.step}"]
@@ -89,13 +79,13 @@ def set_up(
     trainer = Trainer(Objective(method), config.train, cluster, features.specs if features else ())
     if checkpoint is not None:
         trainer.restore_optimizer(checkpoint)
-    predictor = Predictor(method, classes)
+    predictor = Predictor(method, train.classes)
     if config.method.name:
         check_method(method, trainer.spec, cluster.replicas)
         predictor._find.get_concrete_function()  # a mistake in its detection must not wait for the last step
 
     if cluster.workers > 1:
-        agree(cluster, config, inputs, step, trainer.weights())
+        agree(cluster, job, inputs, step, trainer.weights())
     if cluster.is_chief:
         kind = "GPU" if tf.config.get_visible_devices("GPU") else "CPU"
         threads = int(os.environ.get("TF_NUM_INTRAOP_THREADS", 0)) or cores()
@@ -107,18 +97,28 @@ def set_up(
             threads=threads,
             hardware=machine_kind(),
         )
-        Run.start(folder, config, classes, inputs, data.trained, start, decisions)
+        if edits:
+            start["accepted_changes"] = edits
+            folder.evaluation().withdraw()
+        if allowed.overwrite and folder.has_begun:
+            folder.clear()
+        Run.start(folder, job, inputs, start)
         title = f"{config.model.backbone} on {cluster.replicas} {kind}, NMS back end {backend}"
         print(f"{title}, gradient {config.gradient.rule}", *notes, sep="\n", flush=True)
-    return Ready(config, trainer, predictor, features, step)
+    last_step = (run.ended_at if run else None) or config.train.length
+    return Ready(config, trainer, predictor, features, range(step, last_step))
 
 
-def _imported_code(config: Config) -> dict[str, str]:
-    """Imported first, so that the digests are of the code that will run."""
-    for setting, paths in config.custom_code.items():
-        for path in paths:
-            import_callable(path, setting)
-    return code_digests(config.custom_code)
+def _accepted_edits(run: Run, job: Job, allowed: Permissions) -> str:
+    """How the custom code differs from the run's, if the user has allowed that."""
+    edits = edits_since(run, job.code)
+    if edits and not allowed.accept_changes:
+        raise InputError(
+            f"The custom code has changed since {run} was trained:\n{edits}\n"
+            f"Add --overwrite to train it again from the start, or --accept-changes to go on from step "
+            f"{run.checkpoints.last_step()} with the new code. Or choose another --out"
+        )
+    return edits
 
 
 def _cache_advice(train: TrainSettings) -> list[str]:

@@ -10,39 +10,27 @@ from frcnn.batches.batch import show_pixels
 from frcnn.evaluation.report import Metrics, evaluate, format_metrics, score
 from frcnn.inference.split import Outputs
 from frcnn.method.proposals import given_by_source
-from frcnn.runs.data import TrainingData
 from frcnn.runs.folder import RunFolder
+from frcnn.runs.job import Job, Permissions
 from frcnn.runs.log import Line
-from frcnn.runs.run import Run
-from frcnn.settings.config import Config
-from frcnn.settings.fit import Decision
 from frcnn.training.callbacks import Callback, State
 from frcnn.training.cluster import Cluster
 from frcnn.training.feed import Feed
 from frcnn.training.guards import plain_errors
 from frcnn.training.loop import Loop, run_steps
 from frcnn.training.set_up import set_up
-from frcnn.training.time_left import TimeLeft
 from frcnn.training.validation import detect_together
 
 
-def run_training(
-    config: Config,
-    data: TrainingData,
-    folder: RunFolder,
-    callbacks: Sequence[Callback],
-    trust_code: bool,
-    decisions: Sequence[Decision],
-) -> Metrics:
+def run_training(job: Job, folder: RunFolder, callbacks: Sequence[Callback], allowed: Permissions) -> Metrics:
     """Returns the final metrics; on workers other than the chief, an empty dict."""
+    config, data = job.settings, job.manifest
     if config.train.deterministic:
         tf.config.experimental.enable_op_determinism()
     cluster = Cluster(config.train.devices)
     with plain_errors(), folder.locked() if cluster.is_chief else nullcontext():
-        config, trainer, predictor, features, step = set_up(
-            config, data, folder, cluster, trust_code, decisions
-        )
-        last_step = (Run(folder).ended_at if folder.has_begun else None) or config.train.length
+        config, trainer, predictor, features, steps = set_up(job, folder, cluster, allowed)
+        step, last_step = steps.start, steps.stop
         state = State(step, {}, folder.path, config, predictor, trainer.weights)
 
         def detect() -> Outputs:
@@ -56,15 +44,8 @@ def run_training(
         show = features.of_view if features else show_pixels
         given = given_by_source(predictor._method)
         feed = Feed(data.train.examples, config.train, cluster, trainer.pass_size, step, show, given)
-        time_left = TimeLeft(last_step - step)
-        if features and features.store:
-            views = feed.planner.distinct_views(config.train.mirror_features)
-            first_sights, to_score = (
-                count / config.train.batch_size for count in (views, len(data.val.examples))
-            )
-            time_left = TimeLeft(last_step - step, first_sights, to_score)
         with closing(feed), closing(folder.open_log(step)) if cluster.is_chief else nullcontext() as log:
-            loop = Loop(config.train, folder, cluster, trainer, feed, log, callbacks, state, time_left)
+            loop = Loop(config.train, folder, cluster, trainer, feed, log, callbacks, state)
             run_steps(loop, last_step, lambda: validation_line(detect()))
             outputs = detect()
             if not log:

@@ -90,7 +90,7 @@ def test_the_time_left_follows_from_the_steps_so_far(tmp_path, monkeypatch, caps
     monkeypatch.setattr(progress, "monotonic", lambda: next(clock))
     second.folder(tmp_path).path.mkdir(parents=True)
     write_log(second.folder(tmp_path).path, [{}] * 50)
-    progress.Progress(trials, tmp_path).ended(first, "finished", [second])
+    progress.Progress(trials, tmp_path, {}).ended(first, "finished", [second])
     assert capsys.readouterr().out.endswith("finished. 3 to go, about 08:20 left\n")  # 150 of 400 took 300 s
 
 

@@ -100,7 +100,7 @@ def test_an_edit_to_what_the_users_rule_imports_is_refused(scores, trained):
     make_up_study("s.yaml", OUT, scores)
     Path("ideas/scale.py").write_text("SCALE = -10\n")
     with pytest.raises(
-        InputError, match=r"the code of ideas\.mine:rule changed: \w+ in out/runs/mine/seed0, \w+ now"
+        InputError, match=r"(?s)ideas\.mine:rule changed.* out/runs/mine/seed0 and now.*\n\+SCALE = -10"
     ):
         study()
     assert not trained and study(report_only=True)
@@ -163,7 +163,7 @@ def test_other_first_weights_under_the_same_name_are_refused(trained_run, traine
     settings = {"train.init_from": "base"}
     make_up_study("s.yaml", OUT, HALF, settings)
     base.save(Checkpoint(301, {name: 2 * value for name, value in base.weights().items()}, {}), keep=2)
-    with pytest.raises(InputError, match="the first weights changed"):
+    with pytest.raises(InputError, match="the initial weights changed"):
         study(settings=settings, pool_versions=True)
     assert not trained
 

@@ -49,7 +49,7 @@ def test_a_folder_reports_both_splits(root):
     for line in (
         "train: 3 images, 3 boxes",
         "boxes dropped: 1",
-        "each is trained on",
+        "the same file is trained on",
         "Not trained on or scored: test",
     ):
         assert line in text
@@ -66,7 +66,7 @@ def test_a_dataset_without_splits_is_counted_whole(tmp_path):
     write_voc(tmp_path, tmp_path)
     found = report(tmp_path)
     assert (found["images"], found["boxes"]) == (3, 3)
-    assert "holds out 20%" in found["notes"][0]
+    assert "1 of the 3 images in 'all' are held out" in found["notes"][0]
     assert report(tmp_path / "a0.xml")["classes"] == {"cat": 1, "dog": 1}
 
 

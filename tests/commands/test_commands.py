@@ -66,7 +66,7 @@ def test_the_log_and_tensorboard_hold_every_step(trained_run):
 
 def test_a_run_records_what_made_it(trained_run):
     record = read(trained_run / "run.json")
-    assert record["format"] == 2 and [row["id"] for row in record["classes"]] == list(CATEGORY_IDS)
+    assert record["format"] == 3 and [row["id"] for row in record["classes"]] == list(CATEGORY_IDS)
     (start,) = record["starts"]
     assert start["nms_backend"] == "cpu" and start["packages"]["numpy"] == np.__version__
 
@@ -117,9 +117,19 @@ def test_only_a_commands_own_earlier_output_is_replaced(trained_run, scenes, tmp
     detect = ["detect", trained_run, photos, "--out", photos / "found"]
     assert "in 2 image(s)" in frcnn(*detect).out and "in 2 image(s)" in frcnn(*detect).out
     shutil.copy(scenes / "val/3.png", photos)
-    for name, command in (("3.jpg", detect), ("truth.json", ["evaluate", trained_run, *detect[3:]])):
-        (photos / "found" / name).write_text("mine")
-        assert "would be lost" in frcnn(*command).err and (photos / "found" / name).read_text() == "mine"
+    assert "in 3 image(s)" in frcnn(*detect).out and (photos / "found/earlier-1/2.jpg").exists()
+    assert "would be lost" in frcnn("evaluate", trained_run, *detect[3:]).err
+
+
+def test_scores_on_other_data_or_other_classes_replace_none(trained_run, scenes, tmp_path):
+    run = shutil.copytree(trained_run, tmp_path / "run")
+    whole = json.loads(frcnn("evaluate", run, "--json").out)
+    stars = json.loads(frcnn("evaluate", run, "--json", "--set", "data.classes=[star]").out)
+    assert stars["AP"] == pytest.approx(whole["per_class"]["star"]["AP"]) != whole["AP"]
+    assert [read(run / f"evaluations/val/{name}metrics.json") for name in ("earlier-1/", "")] == [
+        whole,
+        stars,
+    ]
 
 
 def test_boxes_are_in_the_pixels_of_the_given_image(predictor, scenes):
@@ -176,7 +186,7 @@ def test_opening_a_run_never_imports_its_gradient_rule(trained_run, scenes, tmp_
         ("evaluate RUN --set model.channels=8", "does not fit the model settings"),
         ("detect RUN nothing.jpg --out out", "nothing.jpg"),
         ("detect RUN SCENES/val --out SCENES/val", "holds the input images"),
-        ("detect RUN SCENES/val --out RUN", "detections.json is not from an earlier detect"),
+        ("detect RUN SCENES/val --out RUN", "detections.json would be lost"),
         ("detect RUN SCENES/val --out out --set proposals.backend=cuda:99", "cuda"),
         ("evaluate RUN --out RUN", "is a run folder"),
         ("train RUN/config.yaml", "give --out"),

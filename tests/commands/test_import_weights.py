@@ -14,7 +14,7 @@ from frcnn.model.detector import Detector
 from frcnn.model.from_torchvision import read_state
 from frcnn.model.roi_align import Pooled
 from frcnn.runs.checkpoints import Checkpoints
-from frcnn.runs.first_weights import first_weights
+from frcnn.runs.initial_weights import initial_weights
 from frcnn.runs.initialize import initialize
 from overrides import configured
 from small_runs import LOOK_ALIKES, frcnn, set_flags
@@ -128,7 +128,7 @@ def test_a_cut_download_is_an_input_error(monkeypatch):
 
     monkeypatch.setattr("huggingface_hub.hf_hub_download", cut)
     with pytest.raises(InputError, match=r"cannot download timm/resnet18\.a1_in1k \(IncompleteRead"):
-        first_weights(configured("r18_fpn_cpu"))
+        initial_weights(configured("r18_fpn_cpu"))
 
 
 @pytest.mark.slow

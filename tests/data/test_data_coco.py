@@ -6,10 +6,9 @@ import pytest
 
 from dataset_files import BOXES, coco, contents, load_all, repairs, write_coco, write_json
 from frcnn.data.formats.parsing import MAX_JSON_BYTES
+from frcnn.data.listing import read_annotations
 from frcnn.data.records import Category
-from frcnn.data.splits import read_annotations
 from frcnn.errors import InputError
-from frcnn.evaluation.results import score_files
 
 
 @pytest.fixture
@@ -162,12 +161,6 @@ def test_an_ignored_box_is_a_crowd_region(load):
     split = load(changed(annotations=lambda a: {"ignore": int(a["id"] == 2)}))
     assert split.examples[0].crowd.tolist() == split.examples[0].truth["crowd"].tolist() == [False, True]
     assert repairs(split) == {"boxes marked `ignore` taken as crowd regions": ["annotations[1]"]}
-
-
-def test_a_file_with_dragged_boxes_scores_1_against_itself(tmp_path):
-    truth = changed(annotations=dragged)
-    found = write_json(tmp_path / "found.json", [row | {"score": 1} for row in truth["annotations"]])
-    assert score_files(write_json(tmp_path / "truth.json", truth), found)["AP"] == pytest.approx(1)
 
 
 def test_2000_objects_in_one_image(load):

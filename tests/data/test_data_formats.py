@@ -6,9 +6,20 @@ import re
 import pytest
 
 import format_writers as write
-from dataset_files import BOXES, SIZE, contents, load_all, names, repairs, rounded, write_image, write_json
+from dataset_files import (
+    BOXES,
+    SIZE,
+    contents,
+    load_all,
+    load_training,
+    names,
+    repairs,
+    rounded,
+    write_image,
+    write_json,
+)
 from format_writers import WRITERS, sample, write_text
-from frcnn.data.splits import load_training, read_annotations
+from frcnn.data.listing import read_annotations
 from frcnn.errors import InputError
 from frcnn.settings.data import DataSettings
 

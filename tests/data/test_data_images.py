@@ -10,11 +10,9 @@ import PIL.Image
 import PIL.ImageOps
 import pytest
 
-from dataset_files import coco, load_all, names, repairs, write_coco, write_image, write_json
-from frcnn.data import examples
+from dataset_files import coco, load_all, load_training, names, repairs, write_coco, write_image, write_json
 from frcnn.data.headers import read_header
 from frcnn.data.images import pixels, read_image
-from frcnn.data.splits import load_training
 from frcnn.errors import InputError
 from frcnn.settings.data import DataSettings
 
@@ -134,7 +132,7 @@ def test_every_bad_image_is_named_at_once(tmp_path):
     assert "a2.jpg: not an image" in page
 
 
-def test_truncation_is_found_before_training_or_in_a_large_split_at_first_read(tmp_path, monkeypatch):
+def test_truncation_is_found_before_training(tmp_path):
     write_coco(tmp_path / "train.json", tmp_path, coco())
     write_coco(tmp_path / "val.json", tmp_path, coco("b"))
     (tmp_path / "a1.jpg").write_bytes((tmp_path / "a1.jpg").read_bytes()[:-500])
@@ -142,20 +140,12 @@ def test_truncation_is_found_before_training_or_in_a_large_split_at_first_read(t
     with pytest.raises(InputError, match=truncated):
         load_training(settings)
 
-    monkeypatch.setattr(examples, "DECODE_LIMIT", 2)
-    train, _ = load_training(settings)
-    assert "only their headers were read" in train.notes[0]
-    with pytest.raises(InputError, match=truncated):
-        pixels(train.examples[1])
-    with pytest.raises(InputError, match=truncated):
-        load_training(settings, decode_all=True)
-
 
 def test_an_image_replaced_during_a_run_is_named(tmp_path):
     write_coco(tmp_path / "annotations.json", tmp_path, coco())
     example = load_all(tmp_path).examples[0]
     write_image(example.source, (10, 20))
-    with pytest.raises(InputError, match=r"a0\.jpg: decodes to 20 x 10"):
+    with pytest.raises(InputError, match=r"a0\.jpg has changed since"):
         pixels(example)
 
 

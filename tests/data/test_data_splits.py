@@ -1,4 +1,4 @@
-"""Layouts, the hold-out, class tables and fingerprints."""
+"""Layouts, class tables and fingerprints."""
 
 import shutil
 from dataclasses import replace
@@ -9,6 +9,8 @@ from dataset_files import (
     BOXES,
     coco,
     contents,
+    load_scored,
+    load_training,
     names,
     repairs,
     write_coco,
@@ -16,10 +18,8 @@ from dataset_files import (
     write_json,
     write_voc,
 )
-from frcnn.data import identity
 from frcnn.data.identity import fingerprint
 from frcnn.data.records import Category
-from frcnn.data.splits import load_split, load_training
 from frcnn.errors import InputError
 from frcnn.settings.data import DataSettings
 
@@ -162,9 +162,7 @@ def test_the_hold_out_depends_on_its_seed_and_not_on_the_order_of_the_file(tmp_p
     settings = DataSettings(str(tmp_path), holdout=0.4)
     train, val = load_training(settings)
     assert len(val.examples) == 4
-    assert names(load_split(settings, None, train.classes)) == names(val)
-    assert names(load_split(settings, "train", train.classes)) == names(train)
-    assert len(load_split(settings, "all", train.classes).examples) == 10
+    assert len(load_scored(settings, "all", train.classes).examples) == 10
     assert names(load_training(replace(settings, holdout_seed=1))[1]) != names(val)
     write_json(tmp_path / "annotations.json", data | {"images": data["images"][::-1]})
     assert names(load_training(settings)[1]) == names(val)[::-1]
@@ -197,11 +195,11 @@ def test_a_voc_split_that_lacks_a_class_keeps_the_labels_of_training(tmp_path):
 def test_a_class_that_the_run_lacks_is_kept_and_named(tmp_path):
     write(tmp_path, "val.json", "images", "b")
     settings = DataSettings(str(tmp_path))
-    split = load_split(settings, None, [Category(1, "dog"), Category(2, "cats")])
+    split = load_scored(settings, None, [Category(1, "dog"), Category(2, "cats")])
     assert split.classes == (Category(7, "dog"), Category(2, "cats"), Category(3, "cat"))
     assert list(repairs(split).values()) == [["'cat' (the nearest is 'cats')"]]
     with pytest.raises(InputError, match=r"none of its classes \(cat, dog\) is one of the run's \(eel\)"):
-        load_split(settings, None, [Category(1, "eel")])
+        load_scored(settings, None, [Category(1, "eel")])
 
 
 def test_the_class_filter_keeps_every_image(tmp_path):
@@ -222,19 +220,17 @@ def test_a_smaller_part_lies_inside_a_larger_one(tmp_path):
     settings = DataSettings(str(tmp_path), val_limit=4)
     train, val = load_training(settings)
     assert (len(train.examples), len(val.examples)) == (10, 4) and "Only 4 of the 10" in val.notes[0]
-    assert names(load_split(settings, None, train.classes)) == names(val)
+    assert names(load_scored(settings, None, train.classes)) == names(val)
 
 
 def test_the_class_filter_works_on_generated_scenes():
-    whole = load_split(DataSettings(), None, [Category(1, "star"), Category(2, "triangle")])
-    stars = load_split(DataSettings(), None, [Category(1, "star")])
+    whole = load_scored(DataSettings(), None, [Category(1, "star"), Category(2, "triangle")])
+    stars = load_scored(DataSettings(classes=("star",)), None, [Category(1, "star")])
     assert contents(stars) == [[box for box in boxes if box[0] == "star"] for boxes in contents(whole)]
     assert 0 < sum(map(len, contents(stars))) < sum(map(len, contents(whole)))
 
 
-@pytest.mark.parametrize("limit", [0, 2000])
-def test_the_fingerprint_follows_the_data_and_not_its_place(tmp_path, monkeypatch, limit):
-    monkeypatch.setattr(identity, "DECODE_LIMIT", limit)
+def test_the_fingerprint_follows_the_data_and_not_its_place(tmp_path):
     root, data = tmp_path / "here", coco()
     data["images"][0]["file_name"] = "a0.bmp"  # whose length does not depend on its pixels
     write_coco(root / "train.json", root, data)
@@ -262,3 +258,11 @@ def test_the_fingerprint_follows_the_data_and_not_its_place(tmp_path, monkeypatc
 def test_senseless_settings_are_refused(settings):
     with pytest.raises(ValueError, match=next(iter(settings))):
         DataSettings(**settings)
+
+
+def test_the_class_filter_chooses_what_a_run_is_scored_on(tmp_path):
+    write(tmp_path, "val.json", "images", "b")
+    split = load_scored(
+        DataSettings(str(tmp_path), classes=("dog",)), None, [Category(1, "cat"), Category(2, "dog")]
+    )
+    assert contents(split) == [BOXES[0][1:], BOXES[1], []] and split.scored_labels == (1,)

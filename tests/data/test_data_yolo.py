@@ -5,11 +5,11 @@ import shutil
 import numpy as np
 import pytest
 
-from dataset_files import BOXES, contents, load_all, names, repairs, rounded, write_image
+from dataset_files import BOXES, contents, load_all, load_training, names, repairs, rounded, write_image
 from format_writers import sample, write_text, yolo_labels
 from frcnn.data.identity import fingerprint
 from frcnn.data.records import Category
-from frcnn.data.splits import load_stored, load_training
+from frcnn.data.splits import load_stored
 from frcnn.errors import InputError
 from frcnn.settings.data import DataSettings
 

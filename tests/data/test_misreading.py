@@ -8,11 +8,22 @@ import numpy as np
 import pytest
 
 import format_writers as write
-from dataset_files import BOXES, SIZE, load_all, names, repairs, rounded, write_image, write_json, write_voc
+from dataset_files import (
+    BOXES,
+    SIZE,
+    load_all,
+    load_scored,
+    load_training,
+    names,
+    repairs,
+    rounded,
+    write_image,
+    write_json,
+    write_voc,
+)
 from format_writers import WRITERS, sample, write_text
 from frcnn.data import files
 from frcnn.data.files import FileFinder
-from frcnn.data.splits import load_split, load_training
 from frcnn.errors import InputError
 from frcnn.settings.data import DataSettings
 
@@ -96,7 +107,7 @@ def test_a_test_folder_is_not_trained_on_and_can_be_scored(tmp_path, writer, fol
     train, val = load_training(settings)
     assert sorted(names(train) + names(val)) == [f"a{n}.jpg" for n in range(6)]
     assert any("in a test folder left out: 3" in note for note in train.notes)
-    assert names(load_split(settings, "test", train.classes)) == ["t0.jpg", "t1.jpg", "t2.jpg"]
+    assert names(load_scored(settings, "test", train.classes)) == ["t0.jpg", "t1.jpg", "t2.jpg"]
 
 
 def test_a_folder_that_is_only_called_like_a_test_is_trained_on(tmp_path):
@@ -196,3 +207,10 @@ def test_a_test_folder_is_not_trained_on_for_want_of_another(tmp_path, others):
         write_voc(tmp_path / name, tmp_path / name, name)
     with pytest.raises(InputError, match="has no split 'train'"):
         load_training(DataSettings(str(tmp_path)))
+
+
+def test_full_body_boxes_pass_the_lower_border_and_now_and_then_another(tmp_path):
+    boxes = spoilt(lambda x1, y1, x2, y2: (x1, y1, x2, y2 + 14), 20)
+    boxes[0] = [("cat", 50, 20, 70, 56)]
+    write.as_csv(tmp_path, sample(tmp_path / "images", boxes=boxes))
+    assert {on_image[0][4] for on_image in rounded(load_all(tmp_path))} == {SIZE[0]}

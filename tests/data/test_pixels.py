@@ -8,11 +8,9 @@ import numpy as np
 import PIL.Image
 import pytest
 
-from dataset_files import SIZE, load_all, voc_object, voc_xml
+from dataset_files import SIZE, load_all, load_training, voc_object, voc_xml
 from format_writers import write_text
-from frcnn.data import examples
 from frcnn.data.images import pixels, read_frames, read_image
-from frcnn.data.splits import load_training
 from frcnn.errors import InputError
 from frcnn.settings.data import DataSettings
 
@@ -50,7 +48,7 @@ def test_a_16_bit_image_is_scaled_by_its_robust_range(tmp_path, cool, warm, spoi
         assert shown[[30, 0], 5, 0].tolist() == greys
 
 
-def test_a_dataset_has_one_scale_which_is_its_training_splits(tmp_path, monkeypatch):
+def test_a_dataset_has_one_scale_which_is_its_training_splits(tmp_path):
     add(tmp_path / "train/a.png", two_tones(20_000, 20_512))
     add(tmp_path / "train/b.png", two_tones(21_023, 20_256))
     add(tmp_path / "val/c.png", two_tones(20_128, 50_000).T.copy(), SIZE[::-1])
@@ -63,8 +61,6 @@ def test_a_dataset_has_one_scale_which_is_its_training_splits(tmp_path, monkeypa
     assert "20,000 is black and 21,024 is white (data.pixel_range); 1 of 1 go beyond" in greys()[1][-1]
     assert greys(pixel_range=(0, 25_600))[0][0] == [200, 205]
     assert greys(bit_depth=16)[0][2] == greys(bit_depth="brightest")[0][2] == [20_128 >> 8, 50_000 >> 8]
-    monkeypatch.setattr(examples, "DECODE_LIMIT", 0)
-    assert greys()[0][0] == [0, 128]
 
 
 @pytest.mark.parametrize("name", ["a.png", "a.webp", "a.tif"])

@@ -1,116 +1,61 @@
-"""No picture is both trained on and scored."""
+"""Given splits are used as given: the same bytes leave, and a near copy is only marked."""
 
 import shutil
 
 import numpy as np
-import PIL.Image
 import pytest
 
-from dataset_files import names, voc_object, voc_xml, write_json
-from frcnn.data import pictures, separation
+from dataset_files import load_training, names
+from frcnn.data import near_copies
 from frcnn.data.images import pixels
-from frcnn.data.pictures import PICTURE, groups_of, has_version_in
-from frcnn.data.splits import load_split, load_training
+from frcnn.data.splits import load_split, read_manifest
 from frcnn.errors import InputError
 from frcnn.settings.data import DataSettings
-
-BOX = (11, 11, 50, 40)
-
-
-def scene(seed):
-    coarse = np.random.default_rng(seed).integers(20, 220, (6, 8, 3), np.uint8)
-    return np.array(PIL.Image.fromarray(coarse).resize((96, 64), PIL.Image.Resampling.BICUBIC))
+from labelled_scenes import NEAR_COPIES, export, label, roboflow, scene, scenes_in
 
 
-def label(path, image, name="cat", box=BOX, **options):
-    path.parent.mkdir(parents=True, exist_ok=True)
-    PIL.Image.fromarray(np.ascontiguousarray(image)).save(path, **options)
-    path.with_suffix(".xml").write_text(voc_xml(path.name, [voc_object(name, *box)], image.shape[:2]))
+def marked(split):
+    return [example.name for example in split.examples if example.is_near_copy]
 
 
-def export(folder, seeds):
-    """With ids that count the images in order."""
-    folder.mkdir()
-    for seed in seeds:
-        PIL.Image.fromarray(scene(seed)).save(folder / f"{seed}.jpg")
-    images = [{"id": number, "file_name": f"{seed}.jpg"} for number, seed in enumerate(seeds)]
-    boxes = [{"image_id": image["id"], "category_id": 1, "bbox": [9, 9, 30, 30]} for image in images]
-    write_json(
-        folder / "all.json",
-        {"images": images, "annotations": boxes, "categories": [{"id": 1, "name": "cat"}]},
-    )
-    return DataSettings(str(folder))
-
-
-def scenes_in(split):
-    return {name.partition("_")[0] for name in names(split)}
-
-
-VERSIONS = {
-    "copies": lambda seed, k: (f"{seed}_{k}.png", scene(seed), {}),
-    "saved again": lambda seed, k: (f"{seed}_{k}.jpg", scene(seed) + 10 * k, {"quality": 90 - 20 * k}),
-    "frames": lambda seed, k: (f"{seed}_{k}.jpg", np.roll(scene(seed), k, axis=0), {}),
-    "roboflow": lambda seed, k: (f"{seed}_jpg.rf.{seed:016x}{k:016x}.jpg", scene(100 * k + seed), {}),
-}
-
-
-@pytest.mark.parametrize("large", [False, True])
-@pytest.mark.parametrize("kind", VERSIONS)
-def test_a_hold_out_takes_whole_pictures(tmp_path, monkeypatch, kind, large):
-    if large:
-        monkeypatch.setattr(pictures, "DECODE_LIMIT", 5)
-    for seed, k in np.ndindex(15, 3):
-        name, image, options = VERSIONS[kind](seed, k)
-        label(tmp_path / name, image, **options)
+@pytest.mark.parametrize("block", [1, 1 << 23])
+@pytest.mark.parametrize("kind", NEAR_COPIES)
+def test_a_near_copy_is_marked_and_removes_nothing(tmp_path, monkeypatch, kind, block):
+    monkeypatch.setattr(near_copies, "_BLOCK", block)
+    for folder, version, seeds in (("train", 0, range(70, 80)), ("val", 1, range(73))):
+        for seed in seeds:
+            name, image, options = NEAR_COPIES[kind](seed, version)
+            label(tmp_path / folder / name, image, **options)
     train, val = load_training(DataSettings(str(tmp_path)))
-    assert (len(train.examples), len(val.examples)) == (36, 9) and not scenes_in(train) & scenes_in(val)
+    assert (len(train.examples), len(val.examples)) == (10, 73)
+    assert [name[:2] for name in marked(val)] == ["70", "71", "72"]
+    assert "3 of 73 images have a near copy" in val.notes[-1]
+    assert not marked(load_training(DataSettings(str(tmp_path), split_by="file"))[1])
 
 
-def test_a_large_split_without_frames_is_not_decoded(tmp_path, monkeypatch):
-    monkeypatch.setattr(pictures, "DECODE_LIMIT", 5)
-    train, val = load_training(export(tmp_path / "data", range(20)))
-    assert not any(example.identity.look for example in (*train.examples, *val.examples))
+def test_a_name_alone_is_no_evidence(tmp_path):
+    for seed in range(12):
+        label(tmp_path / ("train" if seed < 8 else "val") / roboflow(f"frame{seed % 4}", seed), scene(seed))
+    train, val = load_training(DataSettings(str(tmp_path)))
+    assert (len(train.examples), len(val.examples), marked(val)) == (8, 4, [])
 
 
-def test_scenes_before_a_fixed_camera_are_different_pictures(tmp_path):
-    for number in range(10):
-        image, (row, column) = scene(0), divmod(number, 5)
+def test_a_fixed_camera_keeps_its_empty_frames_and_its_other_scenes_are_not_near_copies(tmp_path):
+    for number, box in enumerate([None, None, (1, 1, 16, 28), None, (70, 33, 90, 60)]):
+        image = scene(0)
         image[0, 0] = number
-        label(
-            tmp_path / f"{number}.png",
-            image,
-            box=(1 + 18 * column, 1 + 32 * row, 16 + 18 * column, 28 + 32 * row),
-        )
-    assert [len(split.examples) for split in load_training(DataSettings(str(tmp_path)))] == [8, 2]
-
-
-def test_of_one_long_video_the_end_is_held_out_with_a_gap_before_it(tmp_path):
-    panorama = np.hstack([scene(seed) for seed in range(2)])
-    for frame in range(60):
-        label(tmp_path / f"frame{frame}.png", panorama[:, frame : frame + 96])
-    train, val = (
-        [int(name[5:-4]) for name in names(split)] for split in load_training(DataSettings(str(tmp_path)))
-    )
-    assert sorted(val) == list(range(48, 60)) and 40 < max(train) < 47
-
-
-def test_a_hold_out_leaves_every_class_or_says_why_it_cannot(tmp_path):
-    for number in range(10):
-        label(tmp_path / f"{number}.jpg", scene(number), f"rare{number}")
-    with pytest.raises(InputError, match="leaving a class nothing to train on"):
-        load_training(DataSettings(str(tmp_path)))
-    for number in range(10, 13):
-        label(tmp_path / f"{number}.jpg", scene(number))
+        label(tmp_path / ("train" if number < 3 else "val") / f"{number}.png", image, box=box)
     train, val = load_training(DataSettings(str(tmp_path)))
-    assert len({example.labels[0] for example in train.examples}) == 11 and len(val.examples) == 2
+    assert (len(train.examples), len(val.examples), marked(val)) == (3, 2, ["3.png"])
 
 
-def test_a_hold_out_does_not_depend_on_the_ids(tmp_path):
-    first, second = (
-        load_training(export(tmp_path / name, seeds))[1]
-        for name, seeds in (("a", range(20)), ("b", range(19, -1, -1)))
-    )
-    assert sorted(names(first)) == sorted(names(second))
+def test_a_stated_group_that_is_trained_on_counts_as_a_near_copy(tmp_path):
+    files = ["train/ann_a", "train/bob_a", "val/bob_b", "val/eve_a"]
+    for seed, file in enumerate(files):
+        label(tmp_path / f"{file}.jpg", scene(seed))
+    assert marked(load_training(DataSettings(str(tmp_path), group_by="^(.*)_"))[1]) == ["bob_b.jpg"]
+    with pytest.raises(InputError, match=r"finds no group in any file's name, such as ann_a\.jpg"):
+        load_training(DataSettings(str(tmp_path), group_by=r"(\d+)"))
 
 
 @pytest.mark.parametrize(
@@ -120,7 +65,7 @@ def test_a_hold_out_does_not_depend_on_the_ids(tmp_path):
         (range(4), range(10), (range(4), range(4, 10))),  # or nothing would be left to train on
     ],
 )
-def test_given_splits_that_overlap_are_mended(tmp_path, train, val, kept):
+def test_the_same_bytes_are_on_one_side_only(tmp_path, train, val, kept):
     for folder, seeds in (("train", train), ("val", val)):
         for seed in seeds:
             label(tmp_path / folder / f"{seed}_{folder}.jpg", scene(seed))
@@ -133,25 +78,23 @@ def test_the_only_image_of_a_class_stays_in_training(tmp_path):
     for folder, seeds in (("train", range(6)), ("val", range(4, 8))):
         for seed in seeds:
             label(tmp_path / folder / f"{seed}_{folder}.jpg", scene(seed), "rare" if seed == 5 else "cat")
-    assert [scenes_in(split) for split in load_training(DataSettings(str(tmp_path)))] == [
-        set("01235"),
-        set("467"),
-    ]
+    assert list(map(scenes_in, load_training(DataSettings(str(tmp_path))))) == [set("01235"), set("467")]
 
 
-def test_splits_that_are_the_same_are_refused_unless_only_bytes_count(scenes):
+def test_only_splits_of_the_very_same_files_are_refused(scenes):
     with pytest.raises(InputError, match="nothing to score"):
         load_training(DataSettings(str(scenes), val_split="train"))
-    assert len(load_training(DataSettings(str(scenes), split_by="file"))[0].examples) == 9
+    train, val = load_training(DataSettings(str(scenes)))  # which differ in one pixel
+    assert len(train.examples) == len(val.examples) == 9 and len(marked(val)) >= 8
 
 
 @pytest.fixture
 def first(tmp_path):
     """What scores the data of some settings for a run on 20 photographs, and that run's two splits."""
     settings = export(tmp_path / "first", range(20))
-    train, val = load_training(settings)
-    trained = separation.pictures(train, settings)
-    return lambda other, name=None: load_split(other or settings, name, train.classes, trained), train, val
+    manifest = read_manifest(settings)
+    train, val = manifest.train, manifest.val
+    return lambda other, name=None: load_split(other or settings, name, train.classes, manifest), train, val
 
 
 def test_a_run_is_scored_on_its_own_hold_out_and_on_its_training_split_only_by_name(first):
@@ -163,11 +106,8 @@ def test_a_run_is_scored_on_its_own_hold_out_and_on_its_training_split_only_by_n
 
 def test_a_new_export_is_scored_without_what_was_trained_on_and_a_new_folder_whole(first, tmp_path):
     scored, _, val = first
-    assert set(names(scored(export(tmp_path / "again", [50, 51, *range(20)])))) == {
-        "50.jpg",
-        "51.jpg",
-        *names(val),
-    }
+    again = scored(export(tmp_path / "again", [50, 51, *range(20)]))
+    assert set(names(again)) == {"50.jpg", "51.jpg", *names(val)}
     assert len(scored(export(tmp_path / "new", range(50, 60))).examples) == 10
 
 
@@ -178,15 +118,15 @@ def test_an_image_that_changes_after_it_was_read_is_refused(first):
         pixels(one)
 
 
-def test_the_search_in_blocks_finds_what_comparing_all_pairs_would(monkeypatch):
-    """Each of 1,500 looks has a twin with a tenth of its bits flipped, far away in the list."""
-    monkeypatch.setattr(pictures, "BLOCK", 100)
-    random = np.random.default_rng(0)
-    bits = random.random((1500, 512)) < 0.5
-    found = np.zeros(3000, PICTURE)
-    found["look"] = np.packbits(np.vstack([bits, bits ^ (random.random(bits.shape) < 0.1)]), axis=1)
-    groups = groups_of(found)
-    assert (groups[:1500] == groups[1500:]).mean() > 0.98 and len(set(groups[:1500])) == 1500
-    assert has_version_in(found[:1500], found[1500:2250]).reshape(2, -1).mean(axis=1) == pytest.approx(
-        [1, 0], abs=0.02
-    )
+def test_the_augmented_copies_of_a_real_export_are_found_and_no_coco_photograph_is(real_data):
+    """Each of aerial's uploads has three copies, whose names say so."""
+    train = read_manifest(DataSettings(str(real_data / "aerial"))).train.examples
+    uploads = np.array([example.name.partition(".rf.")[0] for example in train])
+    found = {
+        row
+        for pair in near_copies.near_copy_pairs(train)
+        if len(set(uploads[list(pair)])) == 1
+        for row in pair
+    }
+    assert len(found) > 0.9 * len(train)
+    assert not marked(read_manifest(DataSettings(str(real_data / "coco"))).val)

@@ -10,6 +10,7 @@ from dataset_files import (
     SIZE,
     coco,
     load_all,
+    load_training,
     names,
     rounded,
     voc_object,
@@ -20,7 +21,7 @@ from dataset_files import (
 )
 from format_writers import sample, studio_region, studio_task, write_text
 from frcnn.data.images import pixels, read_image
-from frcnn.data.splits import load_stored, load_training
+from frcnn.data.splits import load_stored
 from frcnn.errors import InputError
 from frcnn.settings.data import DataSettings
 
@@ -302,3 +303,39 @@ def test_a_few_odd_keypoints_do_not_make_polygons_of_the_rest(tmp_path):
 def test_another_datasets_names_beside_an_index_do_not_count(tmp_path):
     write_text(tmp_path / "coco.names", "person\ncar\ncat\n")
     assert yolo(tmp_path, CENTRED, "train: images\nnames: [cat]") == [[("cat", 16, 18, 48, 30)]]
+
+
+def test_makesenses_csv_gives_a_corner_and_a_size(tmp_path):
+    write_image(tmp_path / "a.jpg")
+    header = "label_name,bbox_x,bbox_y,bbox_width,bbox_height,image_name,image_width,image_height"
+    write_text(tmp_path / "labels.csv", f"{header}\ncat,4,6,20,30,a.jpg,64,48\n")
+    assert rounded(load_all(tmp_path)) == [BOXES[0][:1]]
+
+
+def test_label_studio_renames_what_is_uploaded(tmp_path):
+    write_image(tmp_path / "my cat (1).jpg")
+    write.as_label_studio(tmp_path, [("my_cat_1.jpg", SIZE, BOXES[0])])
+    split = load_all(tmp_path)
+    assert (names(split), rounded(split)) == (["my cat (1).jpg"], BOXES[:1])
+    write_image(tmp_path / "my cat [1].jpg")
+    with pytest.raises(InputError, match="could be any of"):
+        load_all(tmp_path)
+
+
+def test_coco_images_may_have_a_filename(tmp_path):
+    data = coco("flight")
+    write_coco(tmp_path / "annotations.json", tmp_path, data)
+    for image in data["images"]:
+        image["filename"] = image.pop("file_name")
+    write_json(tmp_path / "annotations.json", data)
+    assert rounded(load_all(tmp_path)) == BOXES
+
+
+def test_a_voc_object_with_two_names_is_two_objects_or_is_refused(tmp_path):
+    write_image(tmp_path / "a.jpg")
+    cat, dog = voc_object("cat", 5, 7, 24, 36), voc_object("dog", 31, 11, 60, 20)
+    write_text(tmp_path / "a.xml", voc_xml("a.jpg", [(cat + dog).replace("</object>\n<object>", "")]))
+    assert rounded(load_all(tmp_path)) == BOXES[:1]
+    write_text(tmp_path / "a.xml", voc_xml("a.jpg", [voc_object("cat", 5, 7, 24, 36, "<name>dog</name>")]))
+    with pytest.raises(InputError, match=r"several <name>s \(dog, cat\)"):
+        load_all(tmp_path)

@@ -15,8 +15,8 @@ from frcnn.diagnostics.proposal_pictures import objectness
 from frcnn.diagnostics.pushes import pushed
 from frcnn.inference.load import load_method
 from frcnn.method.create import create_method
+from frcnn.prepare.datasets import load_for_scoring
 from frcnn.runs.checkpoints import Checkpoints
-from frcnn.runs.data import load_for_scoring
 from overrides import opened
 from small_runs import frcnn
 
@@ -50,7 +50,7 @@ def test_the_saved_proposals_are_the_detectors_and_their_recall_is_the_evaluatio
     assert {"recall.png", "proposals.png", "objectness.png", "pushes.png"} <= {
         path.name for path in tmp_path.iterdir()
     }
-    (tmp_path / "recall.json").write_text("mine")
+    (tmp_path / ".frcnn_output").unlink()
     assert "would be lost" in frcnn("proposals", trained_run, "--out", tmp_path).err
 
 

@@ -6,72 +6,71 @@ from pathlib import Path
 import pytest
 
 from frcnn.disk.files import creating
-from frcnn.disk.outputs import LEDGER, claim, claim_file, claim_new, claim_spare
+from frcnn.disk.outputs import claim_file, claim_folder, claim_new, free_name
 from frcnn.errors import InputError
 
 
-def write(folder, names, by="evaluate", **options):
-    with claim(folder, names, by=by, **options):
+def write(folder, names, by="evaluate", subject="val", **options):
+    with claim_folder(folder, names, by=by, subject=subject, **options):
         for name in names:
-            (folder / name).write_text(by)
+            (folder / name).write_text(subject)
 
 
-def test_a_command_replaces_its_own_files_and_no_others(tmp_path):
+def test_in_a_folder_that_it_made_a_command_replaces_its_files_and_no_other_command_does(tmp_path):
+    write(tmp_path / "out", ["a"])
+    (tmp_path / "out/a").write_text("stale")
+    write(tmp_path / "out", ["a", "b"])
+    assert (tmp_path / "out/a").read_text() == "val"
+    with pytest.raises(InputError, match="a would be lost"):
+        write(tmp_path / "out", ["a"], by="detect")
+
+
+def test_in_the_users_folder_it_only_adds_files(tmp_path):
     (tmp_path / "b").write_text("mine")
     write(tmp_path, ["a"])
-    write(tmp_path, ["a", "c"])
-    with pytest.raises(InputError, match="b is not from an earlier evaluate"):
-        write(tmp_path, ["a", "b"])
-    with pytest.raises(InputError, match="a is not from an earlier detect"):
-        write(tmp_path, ["a"], by="detect")
-    assert [(tmp_path / name).read_text() for name in "abc"] == ["evaluate", "mine", "evaluate"]
+    for name in "ab":
+        with pytest.raises(InputError, match=f"{name} would be lost"):
+            write(tmp_path, [name])
+    assert {path.name: path.read_text() for path in tmp_path.iterdir()} == {"a": "val", "b": "mine"}
 
 
-def test_an_output_that_the_user_has_edited_is_theirs(tmp_path):
-    write(tmp_path, ["report.md"])
-    (tmp_path / "report.md").write_text("evaluate, with my notes")
-    with pytest.raises(InputError, match="has been changed since"):
-        claim(tmp_path, ["report.md"], by="evaluate")
-
-
-def test_a_name_that_was_claimed_and_not_written_stays_free(tmp_path):
-    with pytest.raises(KeyboardInterrupt), claim(tmp_path, ["a", "b"], by="evaluate"):
-        (tmp_path / "a").write_text("half")
-        raise KeyboardInterrupt
-    (tmp_path / "b").write_text("mine")
-    write(tmp_path, ["a"])
-    with pytest.raises(InputError, match="would be lost"):
-        write(tmp_path, ["b"])
+def test_results_on_one_dataset_never_replace_anothers(tmp_path):
+    write(tmp_path, ["a"], subject="cats")
+    for subject in ("dogs", "eels"):
+        with pytest.warns(UserWarning, match="They are now in"):
+            write(tmp_path, ["a"], subject=subject)
+    kept = [(tmp_path / name).read_text() for name in ("earlier-1/a", "earlier-2/a", "a")]
+    assert kept == ["cats", "dogs", "eels"]
 
 
 def test_a_command_can_be_repeated_after_a_kill(tmp_path):
-    with claim(tmp_path / "out", ["a"], by="evaluate"):
+    with claim_folder(tmp_path / "out", ["a"], by="evaluate", subject="val"):
         (tmp_path / "out/a").write_text("half")
         shutil.copytree(tmp_path / "out", tmp_path / "as_a_kill_leaves_it")
     write(tmp_path / "as_a_kill_leaves_it", ["a"])
-    assert (tmp_path / "as_a_kill_leaves_it/a").read_text() == "evaluate"
+    assert (tmp_path / "as_a_kill_leaves_it/a").read_text() == "val"
 
 
 def test_a_claim_writes_nothing_and_is_checked_again_on_use(tmp_path):
-    writing = claim(tmp_path, ["a"], by="ablate")
+    writing = claim_folder(tmp_path, ["a"], by="evaluate", subject="val")
     assert not list(tmp_path.iterdir())
     (tmp_path / "a").write_text("mine")
     with pytest.raises(InputError, match="would be lost"), writing:
         pass
 
 
+def test_a_place_that_cannot_be_written_is_refused_by_the_claim(tmp_path):
+    (tmp_path / "file").touch()
+    with pytest.raises(InputError, match="file is a file, not a folder"):
+        claim_folder(tmp_path / "file/out", ["a"], by="evaluate", subject="val")
+
+
 @pytest.mark.parametrize("link", [Path.symlink_to, Path.hardlink_to])
 def test_an_earlier_output_is_spared_once_it_is_an_input(tmp_path, link):
-    write(tmp_path, ["truth.json"])
-    link(tmp_path / "given.json", tmp_path / "truth.json")
+    write(tmp_path / "out", ["truth.json"])
+    link(tmp_path / "given.json", tmp_path / "out/truth.json")
     with pytest.raises(InputError, match=r"would overwrite the input .*given\.json"):
-        write(tmp_path, ["truth.json"], inputs=[tmp_path / "given.json"])
-
-
-def test_a_damaged_ledger_is_named(tmp_path):
-    (tmp_path / LEDGER).write_text('{"a": 3')
-    with pytest.raises(InputError, match="is damaged"):
-        write(tmp_path, ["a"])
+        write(tmp_path / "out", ["truth.json"], inputs=[tmp_path / "given.json"])
 
 
 def test_a_named_file_is_replaced_unless_it_belongs_to_an_input(tmp_path):
@@ -80,10 +79,10 @@ def test_a_named_file_is_replaced_unless_it_belongs_to_an_input(tmp_path):
     (tmp_path / "data/images").symlink_to(tmp_path / "disk")
     for name in ("plot.png", "disk/1.png"):
         (tmp_path / name).touch()
-    claim_file(tmp_path / "data/../plot.png", inputs=[tmp_path / "data"])
-    claim_file(tmp_path / "data/new.png", inputs=[tmp_path / "data"])
+    claim_file(tmp_path / "data/../plot.png", inside=tmp_path / "data")
+    claim_file(tmp_path / "data/new.png", inside=tmp_path / "data")
     with pytest.raises(InputError, match="part of the input"):
-        claim_file(tmp_path / "data/images/1.png", inputs=[tmp_path / "data"])
+        claim_file(tmp_path / "data/images/1.png", inside=tmp_path / "data")
 
 
 def test_only_an_empty_folder_counts_as_new(tmp_path):
@@ -109,11 +108,4 @@ def test_a_folder_is_created_whole_or_not_at_all(tmp_path, name):
 
 def test_a_file_that_the_user_did_not_name_gives_way_to_theirs(tmp_path):
     (tmp_path / "plot.png").write_text("mine")
-    for _ in range(2):
-        path, writing = claim_spare(tmp_path / "plot.png", by="gradients")
-        with writing:
-            path.write_text("drawn")
-    assert {path.name: path.read_text() for path in tmp_path.glob("*.png")} == {
-        "plot.png": "mine",
-        "plot-2.png": "drawn",
-    }
+    assert free_name(tmp_path / "plot.png") == tmp_path / "plot-2.png"

@@ -9,9 +9,17 @@ import pytest
 from pycocotools.coco import COCO
 from pycocotools.cocoeval import COCOeval
 
-from dataset_files import coco, load_all, voc_object, voc_xml, write_coco, write_image, write_json
+from dataset_files import (
+    coco,
+    load_all,
+    load_scored,
+    voc_object,
+    voc_xml,
+    write_coco,
+    write_image,
+    write_json,
+)
 from frcnn.data.records import Category, Example, Split
-from frcnn.data.splits import load_split
 from frcnn.detections import Detections
 from frcnn.errors import InputError
 from frcnn.evaluation.report import evaluate, format_metrics, score
@@ -136,8 +144,14 @@ def test_the_published_numbers(real_data, scorer):
 @pytest.mark.parametrize("name", ["roboflow", "cvat", "via", "mediapipe"])
 def test_perfect_detections_on_real_exports(real_data, score_json, name):
     data = json.loads((real_data / f"exports/{name}.json").read_text())
+    data["annotations"] = [row for row in data["annotations"] if min(row["bbox"][2:]) > 0]
     metrics = score_json(data, perfect(data))
     assert metrics["AP"] == metrics["AR100"] == 1
+
+
+def test_real_detections_get_their_published_score(real_data):
+    metrics = score_files(real_data / "coco_results/truth.json", real_data / "coco_results/results.json")
+    assert (metrics["AP"], metrics["AR100"]) == pytest.approx((0.3957, 0.5210), abs=5e-5)
 
 
 @pytest.mark.parametrize("change", [{"id": 0}, {"id": 4}, {"id": "x"}, {"area": None}, {"iscrowd": None}])
@@ -150,36 +164,41 @@ def test_faults_that_mislead_pycocotools_are_repaired_reported_and_saved(score_j
     assert twelve(metrics) == plain_pycocotools(tmp_path / "out/truth.json", tmp_path / "r.json")
 
 
-def test_only_a_repaired_truth_is_saved_unasked(score_json, tmp_path):
-    data, saved = coco(), tmp_path / "r.scored-truth.json"
-    score_json(data, perfect(data))
-    assert not saved.exists()
-    data["annotations"][0]["id"] = 0
-    assert str(saved) in score_json(data, perfect(data))["notes"][-1]
-    assert json.loads(saved.read_text()) == coco()
-    saved.write_text("edited by hand")
-    assert "r.scored-truth-2.json" in score_json(data, perfect(data))["notes"][-1]
-    assert saved.read_text() == "edited by hand"
-
-
-def test_a_truth_that_cannot_be_saved_is_scored_all_the_same(score_json, monkeypatch):
-    def refuse(path, contents):
-        raise PermissionError(f"{path} is read-only")
-
-    monkeypatch.setattr("frcnn.evaluation.results.write_json", refuse)
+@pytest.mark.parametrize(
+    "added",
+    [{}, {"category_id": 11}, {"bbox": [5, 5, 0, 0], "area": 0}, {"bbox": [24, 36, -20, -30]}],
+    ids=["written twice", "another case", "no area", "dragged backwards"],
+)
+def test_two_files_get_pycocotools_score_with_no_repair(score_json, tmp_path, added):
     data = coco()
-    data["annotations"][0]["id"] = 0
-    metrics = score_json(data, perfect(data))
-    assert metrics["AP"] == 1
-    assert "Give --out" in metrics["notes"][-1]
+    data["annotations"].append(data["annotations"][0] | {"id": 99} | added)
+    data["categories"].append({"id": 11, "name": "CAT"})
+    metrics = score_json(data, perfect(coco()))
+    assert (
+        twelve(metrics) == plain_pycocotools(tmp_path / "t.json", tmp_path / "r.json") and metrics["AP"] < 1
+    )
+    assert sorted(path.name for path in tmp_path.iterdir()) == ["r.json", "t.json"]
 
 
-def test_a_true_box_without_area_costs_nothing_whether_or_not_it_is_copied(score_json):
-    data = coco()
-    data["annotations"].insert(0, data["annotations"][0] | {"id": 9, "bbox": [5, 5, 0, 0]})
-    assert score_json(data, perfect(data))["AP"] == score_json(data, perfect(coco()))["AP"] == 1
-    stray = perfect(data)[0] | {"bbox": [6, 6, 0, 0], "score": 2}
-    assert score_json(data, [stray, *perfect(coco())])["per_class"]["cat"]["AP"] == 0.5
+def test_only_the_classes_that_are_asked_for_are_scored(tmp_path):
+    truth = write_json(tmp_path / "t.json", coco())
+    dogs = write_json(tmp_path / "r.json", [row for row in perfect(coco()) if row["category_id"] == 7])
+    assert [score_files(truth, dogs, classes=only)["AP"] for only in (None, ["dog"], ["cat"])] == [0.5, 1, 0]
+    with pytest.raises(InputError, match="has no class 'eel'"):
+        score_files(truth, dogs, classes=["eel"])
+
+
+def test_the_scores_without_near_copies_stand_beside_the_whole_splits(tmp_path):
+    """Only the dog of the second image is missed."""
+    write_coco(tmp_path / "data/val.json", tmp_path / "data", coco())
+    split = load_scored(DataSettings(str(tmp_path / "data")), None, [Category(1, "cat"), Category(2, "dog")])
+    first, *others = split.examples
+    split = replace(split, examples=[replace(first, is_near_copy=True), *others])
+    metrics = evaluate(split, [found(first.boxes, labels=first.labels), found([]), found([])], None, tmp_path)
+    rest = metrics["without_near_copies"]
+    assert metrics["AP"] == pytest.approx((1 + 51 / 101) / 2)
+    assert (rest["images"], rest["AP"], rest["left_out"]) == (2, 0, ["a0.jpg"])
+    assert "On the 2 images without a near copy in training: AP 0.000" in format_metrics(metrics)
 
 
 def test_no_detections_score_0_and_the_undefined_is_null(score_json):
@@ -210,7 +229,7 @@ def test_swapped_files_are_refused(score_json):
 
 def test_the_users_truth_is_never_overwritten(tmp_path):
     truth = write_json(tmp_path / "truth.json", coco() | {"mine": 1})
-    with pytest.raises(InputError, match="would overwrite"):
+    with pytest.raises(InputError, match="would be lost"):
         score_files(truth, write_json(tmp_path / "r.json", []), tmp_path)
     assert json.loads(truth.read_text())["mine"] == 1
 
@@ -219,7 +238,7 @@ def test_saved_detections_give_the_same_numbers_on_the_users_own_file(tmp_path):
     data = coco()
     data["annotations"][2]["bbox"] = [-4, 2, 15, 10]  # which must not be clipped
     truth, out = write_coco(tmp_path / "data/val.json", tmp_path / "data", data), tmp_path / "out"
-    split = load_split(DataSettings(str(truth.parent)), None, [Category(1, "dog"), Category(2, "cat")])
+    split = load_scored(DataSettings(str(truth.parent)), None, [Category(1, "dog"), Category(2, "cat")])
     detections = [found(example.boxes + 0.37, labels=example.labels) for example in split.examples]
     metrics = evaluate(split, detections, None, out)
 
@@ -235,7 +254,7 @@ def test_saved_detections_give_the_same_numbers_on_the_users_own_file(tmp_path):
 
 def test_a_class_that_the_run_lacks_counts_as_missed(tmp_path):
     write_coco(tmp_path / "val.json", tmp_path, coco())
-    split = load_split(DataSettings(str(tmp_path)), None, [Category(1, "dog")])
+    split = load_scored(DataSettings(str(tmp_path)), None, [Category(1, "dog")])
     assert score(split, [found(e.boxes[e.labels == 0]) for e in split.examples], None)["AP"] == 0.5
 
 
@@ -251,7 +270,7 @@ def test_a_split_without_annotations_is_written_and_not_scored(tmp_path, layout)
         write_json(root / "Annotations/other.xml", "never read")
         write_json(root / "ImageSets/Main/test-dev.txt", "").write_text("a0\na1\na2\n")
     write_json(out / "truth.json", "of an earlier evaluation")
-    split = load_split(DataSettings(str(root)), "test-dev", [Category(1, "dog")])
+    split = load_scored(DataSettings(str(root)), "test-dev", [Category(1, "dog")])
     metrics = evaluate(split, [found([1, 2, 4, 6]), found([]), found([])], [np.zeros((0, 4))] * 3, out)
 
     (saved,) = json.loads((out / "detections.json").read_text())
@@ -349,12 +368,3 @@ def test_large_detections_that_overhang_their_image_are_not_taken_for_corners(sc
     data = coco(boxes=[[("cat", 20, 2, 64, 48)], [("cat", 22, 4, 64, 48)]])
     overhanging = [row | {"bbox": [*row["bbox"][:2], 48, 46]} for row in perfect(data)]
     assert score_json(data, overhanging)["AP75"] == 1
-
-
-def test_a_box_that_is_written_twice_need_be_found_once(score_json):
-    data = coco()
-    found = perfect(data)
-    data["annotations"].append(data["annotations"][0] | {"id": 99, "category_id": 11})
-    data["categories"].append({"id": 11, "name": "CAT"})
-    metrics = score_json(data, found)
-    assert metrics["AP"] == 1 and list(metrics["per_class"]) == ["cat", "dog"]

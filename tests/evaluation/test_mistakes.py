@@ -130,8 +130,8 @@ def test_the_setting_chooses_the_reference(files, monkeypatch):
 
 def test_scoring_replaces_its_own_files_and_nobody_elses(files, tmp_path):
     command = ["evaluate", *(part for key, path in files.items() for part in (f"--{key}", path))]
-    assert [frcnn(*command, "--out", tmp_path).status for _ in range(2)] == [0, 0]
-    assert json.loads((tmp_path / "metrics.json").read_text())["AP"] == 1
+    assert [frcnn(*command, "--out", tmp_path / "out").status for _ in range(2)] == [0, 0]
+    assert json.loads((tmp_path / "out/metrics.json").read_text())["AP"] == 1
     (tmp_path / "mine").mkdir()
     (tmp_path / "mine/metrics.json").write_text("mine")
     ended = frcnn(*command, "--out", tmp_path / "mine")

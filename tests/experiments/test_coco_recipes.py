@@ -2,7 +2,7 @@ import math
 
 import pytest
 
-from frcnn.data.splits import load_split
+from dataset_files import load_scored
 from frcnn.method.create import create_method
 from frcnn.method.objective import Objective
 from frcnn.runs.initialize import initialize
@@ -17,7 +17,7 @@ from overrides import configured
 def test_the_coco_recipes_take_a_step_at_full_resolution(recipe, real_data):
     few = ["train.batch_size=1", "train.regions_per_image=64"]  # C4 runs a ResNet stage on every region
     config = configured(recipe, [f"data.root={real_data / 'coco'}", *few])
-    split, cluster = load_split(config.data, "val", None), Cluster(1)
+    split, cluster = load_scored(config.data, "val", None), Cluster(1)
     method = create_method(config, len(split.classes))
     initialize(method.detector, split.classes, config)
     trainer = Trainer(Objective(method), config.train, cluster)

@@ -125,10 +125,9 @@ def table_rows(page):
 
 @pytest.mark.parametrize("page", [ROOT / "README.md", RESULTS / "README.md"], ids=["README", "paper"])
 def test_the_headline_is_that_of_the_confirmatory_study(page):
-    stop, whole, box = (fmean(scores_of("people_scale", arm)) for arm in ("stop", "whole_1", "box_1"))
+    stop, whole = (fmean(scores_of("people_scale", arm)) for arm in ("stop", "whole_1"))
     text = " ".join(page.read_text(encoding="utf-8").split())
     assert f"lowers person AP from {stop:.3f} to {whole:.3f}" in text
-    assert f"same gradient norm gives {box:.3f}" in text
     assert f"a tenth, the change is {interval_of('people_scale', 'whole_0.1')[0]:+.3f}" in text
 
 

@@ -15,6 +15,8 @@ import pytest
 
 from frcnn.batches.batch import make_batch
 from frcnn.batches.plan import StepPlan, View
+from frcnn.data.decoding import identified
+from frcnn.data.records import Split
 from frcnn.data.splits import load_stored
 from frcnn.errors import InputError
 from frcnn.features import store
@@ -141,6 +143,7 @@ def test_the_key_is_the_images_bytes_the_view_the_weights_and_the_code(
 
     assert is_new(features()) and not is_new(features(), moved, VIEW._replace(example=5))
     cv2.imwrite(moved.source, 255 - cv2.imread(moved.source))
+    (moved,) = identified(Split("", (), [dataclasses.replace(moved, identity=None)])).examples
     assert (
         is_new(features(), moved)
         and is_new(features(seed=1))

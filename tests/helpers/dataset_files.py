@@ -6,7 +6,8 @@ import zlib
 import numpy as np
 import PIL.Image
 
-from frcnn.data.splits import load_stored
+from frcnn.data.manifest import NO_SPLIT, Manifest
+from frcnn.data.splits import load_split, load_stored, read_manifest
 from frcnn.settings.data import DataSettings
 
 SIZE = (48, 64)
@@ -99,3 +100,13 @@ def repairs(split):
 
 def names(split):
     return [example.name for example in split.examples]
+
+
+def load_training(settings):
+    manifest = read_manifest(settings)
+    return manifest.train, manifest.val
+
+
+def load_scored(settings, name, classes):
+    """A split as a run that was trained on other data is scored on it."""
+    return load_split(settings, name, classes, Manifest(NO_SPLIT, NO_SPLIT, ""))

@@ -7,13 +7,15 @@ import numpy as np
 
 from frcnn import Run
 from frcnn.ablation.study import load_study
+from frcnn.custom_code.capture import capture
+from frcnn.data.manifest import NO_SPLIT, Manifest
 from frcnn.data.records import Category, Example, Split
 from frcnn.detections import Detections
 from frcnn.evaluation.report import evaluate
-from frcnn.runs.data import TrainingData, load_for_training
-from frcnn.runs.first_weights import identity_at_hand
-from frcnn.runs.folder import Trained
-from frcnn.runs.inputs import Inputs, code_digests
+from frcnn.prepare.datasets import manifest_for
+from frcnn.runs.initial_weights import identity_at_hand
+from frcnn.runs.inputs import Inputs
+from frcnn.runs.job import Job
 from frcnn.runs.provenance import code_fingerprint
 
 STUDY = """
@@ -30,10 +32,9 @@ planned: [up]
 
 def make_up(folder, config, score=None, data=None, **start):
     """A run that has finished with every score at `score`, or has diverged."""
-    data = data or TrainingData(None, None, Trained(), {})
-    weights = identity_at_hand(config)
-    inputs = Inputs(data.fingerprints, code_digests(config.custom_code), weights, config.model.precision)
-    Run.start(folder, config, [], inputs, data.trained, {"step": 0, "code": code_fingerprint()} | start)
+    inputs = Inputs(data.fingerprints if data else {}, identity_at_hand(config), config.model.precision)
+    job = Job(config, data or Manifest(NO_SPLIT, NO_SPLIT, ""), capture(config.code_paths()))
+    Run.start(folder, job, inputs, {"step": 0, "code": code_fingerprint()} | start)
     metrics = {"AP": score, "AP50": score, "AP75": score, "proposal_recall": {"100": 0.9}}
     (folder.path / ("divergence.npz" if score is None else "metrics.json")).write_text(json.dumps(metrics))
 
@@ -48,7 +49,7 @@ def make_up_study(file, out, scores, settings=None, **start):
 
 
 def data_of(config):
-    return load_for_training(config, None)
+    return manifest_for(config, None)
 
 
 def write_log(run, lines):

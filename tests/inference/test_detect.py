@@ -124,7 +124,7 @@ def test_files_that_cannot_be_read_or_drawn_cost_nothing_else(detect, scenes, tm
     assert ended.status == 2 and "wide.jpg cannot be" in ended.err and "broken.mp4: not a video" in ended.err
     assert 3 in {row["image_id"] for row in saved(tmp_path / "out")}
     assert sorted(path.name for path in (tmp_path / "out").iterdir()) == [
-        ".written_by_frcnn",
+        ".frcnn_output",
         "1.jpg",
         "detections.json",
     ]

@@ -2,20 +2,20 @@
 
 import json
 import shutil
+from dataclasses import replace
 
 import numpy as np
 import pytest
 
 import frcnn as package
-from dataset_files import write_json
+from dataset_files import load_training, write_json
 from frcnn import InputError, Run
 from frcnn.batches.batch import Given, make_batch
 from frcnn.batches.plan import StepPlan, View
-from frcnn.data.pictures import pictures_of
-from frcnn.data.splits import load_training
+from frcnn.data.manifest import load_manifest
+from frcnn.data.records import Trained
 from frcnn.inference.source_file import ProposalFile
-from frcnn.runs.data import load_for_scoring
-from frcnn.runs.folder import Trained
+from frcnn.prepare.datasets import load_for_scoring
 from frcnn.settings.data import DataSettings
 from small_runs import frcnn, train_arguments
 
@@ -125,7 +125,8 @@ def test_a_run_on_its_own_proposals_from_outside_scores_as_it_did(trained_run, t
 def test_what_the_proposing_run_was_trained_on_is_not_scored(trained_run, tmp_path):
     other = Run(shutil.copytree(trained_run, tmp_path / "other"))
     val = load_for_scoring(other, None)
-    other.save_trained_on(Trained(pictures_of(val.examples[:4])))
+    file = other.path / "manifest.npz"
+    replace(load_manifest(file), inherited=Trained(val.examples[:4]), file=None).save(file)
     assert (
         len(load_for_scoring(Run(trained_run).changed({"proposals.source": str(other)}), None).examples) == 5
     )

@@ -12,7 +12,7 @@ from frcnn.model.anchors import pyramid_anchors
 from frcnn.model.detector import Detector
 from frcnn.model.features import as_features
 from frcnn.model.pretrained import pretrained_weights
-from frcnn.runs.first_weights import first_weights
+from frcnn.runs.initial_weights import initial_weights
 from frcnn.settings.model import ModelSettings
 from overrides import configured
 from proposal.boxes import base_anchors, grid_anchors
@@ -165,7 +165,7 @@ def test_bad_pretrained_weights_are_named(tmp_path, name, message):
     save_file({"fc.weight": np.zeros(3, np.float32)}, tmp_path / "other.safetensors")
     with pytest.raises(InputError, match=message):
         config = configured("r18_fpn_cpu", [f"model.weights={tmp_path / name}.safetensors"])
-        pretrained_weights(first_weights(config).arrays, config.model, {"backbone.conv1.kernel": ()})
+        pretrained_weights(initial_weights(config).arrays, config.model, {"backbone.conv1.kernel": ()})
 
 
 def test_without_its_last_stage_a_resnet_still_feeds_every_level():

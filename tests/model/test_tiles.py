@@ -51,7 +51,6 @@ def test_training_shows_the_tiles_of_one_grid_and_mostly_those_with_objects(empt
     unflipped = {(top, 672 - left if flip else left) for _, flip, _, (top, left), _ in views}
     grid = {(top, left) for top in (0, 224) for left in (0, 224, 448, 672)}
     assert unflipped == (grid if empty_share else {(0, 0), (224, 672)})
-    assert planner.distinct_views(mirrored_is_the_same=True) == 8
 
 
 @pytest.mark.slow

@@ -14,10 +14,10 @@ import tensorflow as tf
 
 import frcnn as package
 import proposal.layer
+from dataset_files import load_scored
 from detector_cases import gradients, truth_batch
 from frcnn import Run
 from frcnn.data.images import pixels
-from frcnn.data.splits import load_split
 from frcnn.inference.graph import scale_and_pad
 from frcnn.inference.load import load_method
 from frcnn.method import forward, hooks, sample
@@ -41,7 +41,7 @@ SETTINGS = {
 @pytest.fixture(scope="module", params=["resnet18", "resnet50"])
 def peer(request, real_data, peer_python, tmp_path_factory):
     folder = tmp_path_factory.mktemp(request.param)
-    examples = load_split(DataSettings(str(real_data / "coco")), "val", None).examples
+    examples = load_scored(DataSettings(str(real_data / "coco")), "val", None).examples
     busy = [example for example in examples if len(example.boxes) > 5 and not example.crowd.any()]
     wide, tall = (next(e for e in busy if (e.size[0] > e.size[1]) == upright) for upright in (False, True))
     inputs = {

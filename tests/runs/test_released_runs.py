@@ -5,7 +5,9 @@ They name their data as /data, which is `DATA` here. The pictures and TensorBoar
 
 import csv
 import json
+import os
 import shutil
+from datetime import datetime
 from pathlib import Path
 
 import numpy as np
@@ -14,12 +16,13 @@ import pytest
 from dataset_files import names
 from frcnn import InputError, Run, ablate, evaluate
 from frcnn.ablation.study import load_study
-from frcnn.data.tones import scale_of
+from frcnn.data.bit_depth import scale_of
+from frcnn.prepare.datasets import load_for_scoring, manifest_for
+from frcnn.prepare.upgrade import open_manifest
 from frcnn.runs.checkpoints import Checkpoints
-from frcnn.runs.data import load_for_scoring, load_for_training, trained_on
-from frcnn.runs.inputs import code_digests
 from frcnn.runs.upgrade import FORMAT, as_meant
 from frcnn.settings.config import load_config
+from released_data import write_splits
 from small_runs import frcnn
 
 FOLDER = Path(__file__).parents[1] / "released_runs"
@@ -121,9 +124,9 @@ def test_the_best_variant_is_written_as_what_it_is():
 
 def test_a_later_cut_keeps_its_old_path():
     stated = {"cuts.second.rule": "exact", "cuts.third.rule": "stop", "cuts.third.paths": ["sampling"]}
-    assert as_meant(stated, 1) == {
-        "data.split_by": "id",
+    assert as_meant(stated, [{"began_in": 1}], None) == {
         "data.merge_duplicates": False,
+        "train.flip": True,
         "cuts.second.rule": "exact",
         "cuts.second.paths": ("sampling",),
         "cuts.third.rule": "stop",
@@ -139,25 +142,50 @@ def test_without_its_own_data_a_run_is_not_scored_on_a_folder_that_may_hold_that
         load_for_scoring(Run(FOLDER / HALF).changed({}, data), None)
 
 
-def test_custom_code_is_held_to_the_digest_of_its_module(tmp_path, monkeypatch):
-    run = copy_of(HALF, tmp_path)
-    (tmp_path / "old_idea.py").write_text("from proposal.layer import exact_rule as rule\n")
+@pytest.fixture
+def second(tmp_path, monkeypatch):
+    """The study of 8a2afa3, its data, and the folder of its rule, which is dated before the study."""
+    rule = Path(shutil.copy(STUDIES / "released_rule.py", tmp_path))
+    os.utime(rule, (0, 0))
     monkeypatch.syspath_prepend(tmp_path)
-    record, settings = json.loads((run / "run.json").read_text()), (run / "config.yaml").read_text()
-    record["starts"][0]["own_code"] = {"old_idea": "bdfe7c03fa129442"}  # as that release gives it
-    (run / "run.json").write_text(json.dumps(record))
-    (run / "config.yaml").write_text(settings.replace("rule: exact", "rule: old_idea:rule"))
-    with (tmp_path / "old_idea.py").open("a") as file:
-        file.write("def another():\n    pass\n")
-    assert Run(run).inputs.code == code_digests({"": ["old_idea:rule"]})
-    (tmp_path / "old_idea.py").write_text("from proposal.layer import straight_through_rule as rule\n")
-    assert Run(run).inputs.code != code_digests({"": ["old_idea:rule"]})
+    return copy_of("studies/8a2afa3", tmp_path), write_splits(tmp_path / "data"), rule
+
+
+def test_the_near_copies_that_a_release_left_out_stay_out(second):
+    out, data, _ = second
+    manifest = open_manifest(run := Run(out / "runs/stop/seed0"), run.changed({}, data).settings.data)
+    assert names(manifest.train) == ["1.png", "2.png", "4.png", "5.png", "9.png"]
+    assert names(manifest.val) == ["3.png", "6.png"]
+    assert evaluate(run, data=data)["proposal_recall"] == run.metrics()["proposal_recall"]
+
+
+@pytest.mark.parametrize("report_only", [False, True])
+def test_a_study_with_custom_code_and_a_test_split_reports_the_same(second, report_only):
+    out, data, _ = second
+    then = list(csv.DictReader((out / "results.csv").read_text().splitlines()))
+    ablate(STUDIES / "8a2afa3.yaml", out=out, data=data, report_only=report_only)
+    now = list(csv.DictReader((out / "results.csv").read_text().splitlines()))
+    assert [{key: row[key] for key in then[0]} for row in now] == then and not (out / "reports").exists()
+
+
+def test_a_run_without_a_copy_of_its_code_resumes_unless_the_file_is_newer(second):
+    out, data, rule = second
+    run = out / "runs/mine/seed0"
+    last, log = interrupted(run)
+    command = ["train", run / "config.yaml", "--data", data, "--out", run, "--trust-code"]
+    began = datetime.fromisoformat(Run(run).starts[0]["time"]).timestamp()
+    os.utime(rule, (began + 60, began + 60))
+    assert "released_rule.py was saved after it began" in frcnn(*command).err
+    os.utime(rule, (began - 60, began - 60))
+    assert frcnn(*command).status == 0
+    assert_ends_on(run, last, log)
+    assert (run / "code/released_rule.py").read_text() == rule.read_text()
 
 
 def test_fine_tuning_holds_out_what_the_old_run_did(tmp_path):
     old = Run(FOLDER / HALF).changed({}, DATA)
     config = load_config(STUDIES / "tiny.yaml", {"data.root": str(DATA), "train.init_from": str(old)})
-    assert names(load_for_training(config, None).val) == names(load_for_scoring(old, None))
+    assert names(manifest_for(config, None).val) == names(load_for_scoring(old, None))
 
 
 def test_the_run_that_it_began_from_is_found_beside_it_or_is_said_to_be_missing(tmp_path):
@@ -165,7 +193,8 @@ def test_the_run_that_it_began_from_is_found_beside_it_or_is_said_to_be_missing(
     child = shutil.copytree(FOLDER / HALF, tmp_path / "child") / "config.yaml"
     child.write_text(child.read_text().replace("init_from: null", "init_from: moved/parent"))
     data = Run(child.parent).changed({}, DATA).settings.data
-    assert [len(part) for part in trained_on(Run(child.parent), data)] == [14, 0]
+    manifest = open_manifest(Run(child.parent), data)
+    assert (len(manifest.inherited.examples), manifest.inherited.unknown) == (7, [])
     shutil.rmtree(parent)
     assert (
         "moved/parent were not found" in load_for_scoring(Run(child.parent).changed({}, DATA), None).notes[-1]

@@ -11,8 +11,9 @@ import pytest
 
 import frcnn as package
 from frcnn import InputError, Run
+from frcnn.custom_code.private_package import PrivatePackage
+from frcnn.prepare.datasets import load_for_scoring, manifest_for
 from frcnn.runs.checkpoints import Checkpoint
-from frcnn.runs.data import load_for_scoring, load_for_training
 from frcnn.runs.folder import RunFolder
 from frcnn.runs.log import Log
 from frcnn.settings.config import with_settings
@@ -85,18 +86,38 @@ def idea(with_idea, tmp_path, monkeypatch):
         shutil.copytree(with_idea, tmp_path / "copy", ignore=lambda *_: ["imported", "__pycache__"])
     )
     monkeypatch.syspath_prepend(Path.cwd())
-    monkeypatch.delitem(sys.modules, "an_idea", raising=False)
+    finders = [finder for finder in sys.meta_path if not isinstance(finder, PrivatePackage)]
+    monkeypatch.setattr(sys, "meta_path", finders)
 
 
-def test_an_edited_idea_neither_resumes_nor_scores_unless_it_is_named(idea, scenes):
-    Path("an_idea.py").write_text(IDEA.replace("2 *", "-3 *"))
-    for command in (
+def test_an_edited_idea_is_shown_and_then_replaces_the_run_or_goes_on_with_it(idea, scenes):
+    command, edited = (
         train_arguments(scenes, "run", BRIEF | {"method.name": "an_idea:Mine"}),
-        ["evaluate", "run"],
-    ):
-        ended = frcnn(*command)
-        assert ended.status == 2 and "the code of an_idea:Mine changed" in ended.err
-    assert package.load("run", settings={"method.name": "an_idea:Mine"}).class_names
+        IDEA.replace("2 *", "6 *"),
+    )
+    before = Run("run").log()[0]["mine"]
+    Path("an_idea.py").write_text(edited)
+    ended = frcnn(*command)
+    assert ended.status == 2 and '\n+        return {"mine": 6 *' in ended.err and "AP" not in ended.out
+    assert "--overwrite" in ended.err and "--accept-changes" in ended.err
+    assert Path("run/code/an_idea.py").read_text() == IDEA
+
+    assert frcnn(*command, "--accept-changes").status == 0
+    assert Run("run").log()[0]["mine"] == before and Path("run/code/an_idea.py").read_text() == edited
+    assert "6 *" in Run("run").starts[-1]["accepted_changes"]
+
+    Path("run/notes.txt").write_text("mine")
+    assert frcnn(*command, "--overwrite").status == 0
+    assert Run("run").log()[0]["mine"] == pytest.approx(3 * before) and len(Run("run").starts) == 1
+    assert Path("run/notes.txt").read_text() == "mine"
+
+
+def test_a_run_is_scored_from_its_copy_by_its_maker_and_by_a_colleague(idea, tmp_path, monkeypatch):
+    Path("an_idea.py").write_text("raise SystemError('the original has moved on')")
+    assert package.evaluate("run")["detections"] == Run("run").metrics()["detections"]
+    Path("an_idea.py").unlink()
+    monkeypatch.setenv("XDG_CONFIG_HOME", str(tmp_path / "elsewhere"))
+    assert package.load(shutil.move("run", tmp_path / "handed_over"), trust_code=True).class_names
 
 
 def test_ones_own_run_needs_no_flag_though_its_file_has_grown(idea):
@@ -104,10 +125,12 @@ def test_ones_own_run_needs_no_flag_though_its_file_has_grown(idea):
     assert package.load(Run("run")).class_names and Path("imported").exists()
 
 
-@pytest.mark.parametrize("stranger", ["another user", "other options"])
+@pytest.mark.parametrize("stranger", ["another user", "other options", "another copy"])
 def test_another_users_run_imports_nothing_without_consent(idea, scenes, tmp_path, monkeypatch, stranger):
     if stranger == "another user":
         monkeypatch.setenv("XDG_CONFIG_HOME", str(tmp_path / "elsewhere"))
+    elif stranger == "another copy":
+        Path("run/code/an_idea.py").write_text(IDEA + "print()\n")
     else:
         Path("run/config.yaml").write_text(
             Path("run/config.yaml").read_text().replace("options: {}", "options: {a: 1}", 1)
@@ -132,7 +155,7 @@ def test_another_users_run_imports_nothing_without_consent(idea, scenes, tmp_pat
         assert package.load("run", trust_code=True).class_names
 
 
-def test_first_weights_and_precision_are_held_by_content(trained_run, scenes, tmp_path, monkeypatch):
+def test_initial_weights_and_precision_are_held_by_content(trained_run, scenes, tmp_path, monkeypatch):
     base = Run(shutil.copytree(trained_run, tmp_path / "base"))
     monkeypatch.setattr("frcnn.model.precision.has_bfloat16", lambda: False)
 
@@ -144,7 +167,7 @@ def test_first_weights_and_precision_are_held_by_content(trained_run, scenes, tm
     assert "model.precision changed" in train(**{"model.precision": "mixed_bfloat16"}).err
     moved = shutil.copytree(base, tmp_path / "moved")
     base.checkpoints.save(Checkpoint(301, {k: -v for k, v in base.checkpoints.weights().items()}, {}), keep=2)
-    assert "the first weights changed" in train().err
+    assert "the initial weights changed" in train().err
     monkeypatch.setattr("frcnn.model.precision.has_bfloat16", lambda: True)
     assert train(**{"train.init_from": moved}).status == 0
     assert Run(tmp_path / "run").settings.model.precision == "float32"
@@ -155,15 +178,15 @@ def test_what_an_earlier_run_trained_on_is_never_scored(trained_run, scenes, tmp
     data = shutil.copytree(scenes, tmp_path / "data")
     config = with_settings(Run(trained_run).settings, swapped | {"data.root": str(data)})
     with pytest.raises(InputError, match="nothing to score"):
-        load_for_training(config, None)
+        manifest_for(config, None)
     shutil.copy(data / "train/9.png", data / "train/3.png")
     with (data / "train/3.png").open("ab") as file:
         file.write(b"new")
-    found = load_for_training(config, None)
-    assert [example.name for example in found.val.examples] == ["3.png"] and len(found.trained.pictures) == 18
+    found = manifest_for(config, None)
+    assert [example.name for example in found.val.examples] == ["3.png"] and len(found.trained.examples) == 18
 
     later = Run(shutil.copytree(trained_run, tmp_path / "later"))
-    later.save_trained_on(found.trained)
+    found.save(later.path / "manifest.npz")
     with pytest.raises(InputError, match="nothing to score"):
         load_for_scoring(later, "val")
 

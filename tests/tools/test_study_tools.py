@@ -10,10 +10,10 @@ import numpy as np
 import pytest
 from click.testing import CliRunner
 
+from dataset_files import load_training
 from frcnn import ablate
 from frcnn.ablation import report
 from frcnn.ablation.study import load_study
-from frcnn.data.splits import load_training
 from frcnn.settings.data import DataSettings
 from study_folders import STUDY, made_up_evaluation, make_up_study, write_log
 

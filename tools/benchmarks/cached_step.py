@@ -9,7 +9,7 @@ import numpy as np
 
 from benchmarks.steps import take_turns, tiled_scene
 from frcnn.data.records import Example
-from frcnn.data.splits import load_training
+from frcnn.data.splits import read_manifest
 from frcnn.machine.runtime import start_tensorflow
 from frcnn.settings.config import Config, load_config
 
@@ -27,7 +27,7 @@ def command(data: str | None, turns: int) -> None:
     examples, classes = [tiled_scene((480, 640), first) for first in range(IMAGES)], 3
     if data:
         changes = {"data.root": data, "data.train_limit": IMAGES}
-        split, _ = load_training(load_config("recorded/dinov2_cpu", changes).data)
+        split = read_manifest(load_config("recorded/dinov2_cpu", changes).data).train
         examples, classes = list(split.examples), len(split.classes)
     with TemporaryDirectory() as cache:
         recipes = {"r18_fpn_cpu": {}, "recorded/dinov2_cpu": {"train.feature_cache": cache}}

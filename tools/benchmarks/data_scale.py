@@ -21,6 +21,7 @@ BOXES = {"train": 860_000, "val": 37_000}
 CLASSES = 80
 DETECTIONS_PER_IMAGE = 100
 MASK_POINTS = 25  # which gives about the bytes per annotation that COCO has
+MANIFEST = "results/manifest.npz"
 PICTURES = 997  # every image is one of these, made unique by bytes after its end
 
 
@@ -46,7 +47,8 @@ def command(shares: tuple[float, ...], peer: bool) -> None:
             loaded = f"{round(IMAGES['train'] * share):,} images, {megabytes:.0f} MB"
             scored = f"{round(IMAGES['val'] * share) * DETECTIONS_PER_IMAGE:,} detections"
             for title, size, task, is_peer in (
-                ("Load, check and fingerprint", loaded, _load, False),
+                ("Read, decode and save a manifest", loaded, _load, False),
+                ("Check the manifest, as to resume", loaded, _resume, False),
                 ("pycocotools: parse the JSON alone", loaded, _peer_load, True),
                 ("Score a results file", scored, _score, False),
                 ("pycocotools: the same", scored, _peer_score, True),
@@ -74,14 +76,22 @@ def _measure(task: Callable[[Path], str], root: Path) -> tuple[float, float, str
 
 
 def _load(root: Path) -> str:
-    from frcnn.data.identity import fingerprint
-    from frcnn.data.splits import load_training
+    from frcnn.data.splits import read_manifest
     from frcnn.settings.data import DataSettings
 
-    train, val = load_training(DataSettings(str(root)))
-    fingerprint(train)
-    fingerprint(val)
-    return f"{sum(len(example.boxes) for example in train.examples):,} boxes"
+    manifest = read_manifest(DataSettings(str(root)))
+    manifest.save(root / MANIFEST)
+    return f"{sum(len(example.boxes) for example in manifest.train.examples):,} boxes"
+
+
+def _resume(root: Path) -> str:
+    from frcnn.data.manifest import load_manifest
+    from frcnn.data.splits import found_again
+    from frcnn.settings.data import DataSettings
+
+    manifest = found_again(load_manifest(root / MANIFEST), DataSettings(str(root)))
+    assert manifest
+    return f"{sum(len(example.boxes) for example in manifest.train.examples):,} boxes"
 
 
 def _peer_load(root: Path) -> str:

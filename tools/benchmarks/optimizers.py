@@ -12,7 +12,7 @@ from typing import TYPE_CHECKING
 import click
 import numpy as np
 
-from frcnn.data.splits import load_training
+from frcnn.data.splits import read_manifest
 from frcnn.display.tables import table
 from frcnn.machine.runtime import start_tensorflow
 from frcnn.model.from_torchvision import convert, read_state
@@ -40,7 +40,7 @@ def command(data: str, peer: str, steps: int) -> None:
     from frcnn.training.optimizer import learning_rate
 
     configs = {name: _config(name, data, steps) for name in RECIPES}
-    split = load_training(configs["sgd"].data)[0]
+    split = read_manifest(configs["sgd"].data).train
     plan = Planner(split.examples, configs["sgd"].train)
     batches = [make_batch(split.examples, plan(step), range(BATCH), 0, step) for step in range(steps)]
     case = {

@@ -12,13 +12,16 @@ import click
 import numpy as np
 
 from frcnn.ablation.study import load_study
+from frcnn.custom_code.code import Code
 from frcnn.data.annotations import Annotations, ImageRecord
-from frcnn.data.records import OBJECT, Category
+from frcnn.data.manifest import NO_SPLIT, Manifest
+from frcnn.data.records import OBJECT, Category, Split
 from frcnn.display.tables import table
 from frcnn.evaluation.matching import evaluator, image_ranks
 from frcnn.evaluation.records import RESULT, Results, results_json, truth_json
-from frcnn.runs.folder import RunFolder, Trained
+from frcnn.runs.folder import RunFolder
 from frcnn.runs.inputs import Inputs
+from frcnn.runs.job import Job
 from frcnn.runs.run import Run
 
 CLASSES, OBJECTS, DETECTIONS, STEPS = 80, 7, 100, 4500  # in an image; and logged in a run
@@ -56,9 +59,10 @@ def _make_up(folder: Path, images: int) -> None:
     arms = {f"arm{number}": {"train.sampling_stream": number} for number in range(5)}
     study = {"recipe": "demo", "settings": {"train.steps": STEPS}, "seeds": list(range(5)), "arms": arms}
     truth, made = _truth(images), dict[int, Path]()
+    manifest = Manifest(Split("train", truth.classes, ()), NO_SPLIT, "")
     for trial in load_study(study, {}).trials:
         run = trial.folder(folder / "out")
-        Run.start(run, trial.config, truth.classes, Inputs(), Trained(), {"step": 0})
+        Run.start(run, Job(trial.config, manifest, Code()), Inputs(), {"step": 0})
         if trial.seed in made:
             for name in ("truth.json", "detections.json", "metrics.json", "log.jsonl"):
                 (run.path / name).hardlink_to(made[trial.seed] / name)

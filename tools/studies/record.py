@@ -20,11 +20,12 @@ from frcnn.ablation.memo import Memo
 from frcnn.ablation.redraws import Drawn
 from frcnn.ablation.report import write_report
 from frcnn.ablation.results import COLUMNS, Result, read_result, status_of
-from frcnn.ablation.study import Study, Trial, load_study
+from frcnn.ablation.study import Study, load_study
+from frcnn.ablation.trials import Trial
 from frcnn.disk.files import replacing
 from frcnn.errors import InputError
-from frcnn.runs.continuation import FREE_SETTINGS
-from frcnn.runs.inputs import Seen
+from frcnn.prepare.continuation import FREE_SETTINGS
+from frcnn.runs.inputs import Sighting
 from frcnn.runs.run import Run
 from frcnn.settings.config import flatten
 
@@ -109,7 +110,7 @@ def _check_settings(trial: Trial, recorded: dict[str, str], file: Path) -> None:
             raise InputError(f"{file} has another {trial.arm}: {key} was {recorded[key]}, and is now {value}")
 
 
-def _arrays(result: Result, settings: dict[str, str], made_from: Sequence[Seen]) -> dict[str, np.ndarray]:
+def _arrays(result: Result, settings: dict[str, str], made_from: Sequence[Sighting]) -> dict[str, np.ndarray]:
     """JSON under the arm's name, and the draws under ARM/METRIC."""
     arm = result.trial.arm
     summary = {
@@ -149,19 +150,21 @@ def _result(study: Study, trial: Trial, file: Path) -> Result:
     )
 
 
-def _inputs(trial: Trial, run: Run, runs: Path) -> list[Seen]:
-    """Those that an arm must have at every seed. Its first weights may be another arm's, and so differ."""
+def _inputs(trial: Trial, run: Run, runs: Path) -> list[Sighting]:
+    """Those that an arm must have at every seed. Its initial weights may be another arm's, and so differ."""
     sightings = pooling.recorded([(trial, run)], runs)
     return [seen._replace(named_by=trial.arm) for seen in sightings if seen.kind in _SAME_AT_EVERY_SEED]
 
 
-def _recorded_inputs(study: Study, record: Path) -> list[Seen]:
+def _recorded_inputs(study: Study, record: Path) -> list[Sighting]:
     sightings = []
     for trial in study.trials:
         if (file := _file(record, trial.seed)).exists():
             with np.load(file) as arrays:
                 inputs = json.loads(arrays[trial.arm].item())["inputs"]
-            sightings += [Seen(kind, what, digest, f"in {file}", trial.arm) for kind, what, digest in inputs]
+            sightings += [
+                Sighting(kind, what, digest, f"in {file}", trial.arm) for kind, what, digest in inputs
+            ]
     return sightings
 
 

@@ -8,7 +8,7 @@ import click
 import numpy as np
 
 from frcnn.ablation.study import load_study
-from frcnn.data.splits import load_training
+from frcnn.data.splits import read_manifest
 from frcnn.display.tables import table
 from frcnn.machine.runtime import configure_process, start_tensorflow
 from frcnn.runs.run import Run
@@ -86,7 +86,7 @@ def _batches(config: Config, count: int) -> list[Any]:
     from frcnn.model.detector import Detector
     from frcnn.runs.initialize import initialize
 
-    split, train = load_training(config.data)[0], config.train
+    split, train = read_manifest(config.data).train, config.train
     detector, plan = Detector(config.model, len(split.classes), train.seed), Planner(split.examples, train)
     initialize(detector, split.classes, config)
     features = frozen_features(detector, train)

@@ -4,8 +4,10 @@
 opening an image, `locate` finds the images, and the draft's boxes are then turned into pixels.
 """
 
+import os
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import suppress
+from dataclasses import replace
 from pathlib import Path
 
 from frcnn.data.annotations import Annotations, ImageFile
@@ -31,7 +33,18 @@ def read_source(source: Source, siblings: Callable[[], Iterable[Source]] = tuple
     with within_memory(source.annotations):
         draft = source.read(source)
         located = with_rotations_settled(locate_images(draft, source.images), other_files)
-        return listed(draft.to_pixels(located), source)
+        annotations = listed(draft.to_pixels(located), source)
+    return replace(annotations, folders=annotations.folders | _folders(source, located))
+
+
+def _folders(source: Source, located: Annotations) -> set[Path]:
+    """Those of a split's annotation files, its lists of images and its images."""
+    files = [source.annotations, *source.without, *filter(None, [source.only])]
+    if source.part and Path(source.part).is_file():
+        files.append(Path(source.part))
+    below = {Path(parent) for parent, _, _ in os.walk(source.annotations)}
+    of_images = {os.path.dirname(file.path) for file in located.files}  # noqa: PTH120 (Path's is slow)
+    return {source.images, *below, *map(Path, of_images), *(file.parent for file in files if file.is_file())}
 
 
 def read_file(path: Path) -> Annotations:

@@ -42,6 +42,7 @@ def _unwrapped(value: Any) -> Any:
 class _Image(TypedDict):
     id: Id
     file_name: NotRequired[str]
+    filename: NotRequired[str]
     width: NotRequired[FiniteFloat | None]
     height: NotRequired[FiniteFloat | None]
     coco_url: NotRequired[Any]
@@ -99,7 +100,6 @@ class CocoFile(NamedTuple):
     image_index: IdIndex
     class_index: IdIndex
     parents: frozenset[str]  # the names that other categories give as their supercategory
-    dropped: Objects  # the boxes without area
 
 
 def recognises(path: Path) -> bool:
@@ -113,14 +113,18 @@ def read(source: Source) -> Draft:
     return Draft(without_placeholders(file.annotations, file.parents), _check_convention)
 
 
-def read_coco(path: Path) -> CocoFile:
-    """Read a COCO file, repairing its ids, missing fields and inverted or empty boxes, and nothing else."""
+def read_coco(path: Path, as_written: bool = False) -> CocoFile:
+    """Read a COCO file, repairing its ids, missing fields and inverted or empty boxes, and nothing else.
+
+    `as_written` leaves every box, area and category as pycocotools would take it.
+    """
     file = read_json(path, TypeAdapter(_File), "COCO annotations, an object with 'images' and 'annotations'")
     found: Found = defaultdict(list)
     records, categories = file.get("annotations") or [], file.get("categories", [])
     images, image_index = _images(path, file["images"], found)
-    classes, class_index = _classes(path, categories, {str(row["category_id"]) for row in records}, found)
-    objects, was_turned = _objects(path, records, images, image_index, class_index, found)
+    used = {str(row["category_id"]) for row in records}
+    classes, class_index = _classes(path, categories, used, found, as_written)
+    objects, was_turned = _objects(path, records, images, image_index, class_index, found, as_written)
     annotations = Annotations(path, images, classes, objects, repairs_from(found), annotated=bool(records))
     _check_convention(annotations)
     _check_areas(annotations)
@@ -131,15 +135,19 @@ def read_coco(path: Path) -> CocoFile:
         for row in categories
         if isinstance(parent := row.get("supercategory"), str) and parent != row["name"]
     )
-    dropped = objects[(objects["bbox"][:, 2:] <= 0).any(axis=1)]
-    return CocoFile(without_empty_boxes(annotations), image_index, class_index, parents, dropped)
+    usable = without_empty_boxes(annotations)  # which refuses a file that has many
+    if as_written:
+        is_empty = objects["bbox"][:, 2:].min(axis=1) <= 0
+        usable = annotations.repaired("boxes without area scored as they are, as in pycocotools", is_empty)
+    return CocoFile(usable, image_index, class_index, parents)
 
 
 def _images(path: Path, rows: list[_Image], found: Found) -> tuple[list[ImageRecord], IdIndex]:
     images: dict[str, ImageRecord] = {}
     for position, row in enumerate(rows):
         size = stated_size(row.get("height"), row.get("width"))
-        image = ImageRecord(row["id"], row.get("file_name", str(row.get("coco_url") or row["id"])), size)
+        name = row.get("file_name", row.get("filename", str(row.get("coco_url") or row["id"])))
+        image = ImageRecord(row["id"], name, size)
         first = images.setdefault(str(image.id), image)
         if first.file_name != image.file_name:
             raise InputError(
@@ -154,10 +162,11 @@ def _images(path: Path, rows: list[_Image], found: Found) -> tuple[list[ImageRec
 
 
 def _classes(
-    path: Path, rows: list[_Category], used: set[str], found: Found
+    path: Path, rows: list[_Category], used: set[str], found: Found, as_written: bool
 ) -> tuple[tuple[Category, ...], IdIndex]:
     by_name: dict[str, Category] = {}
     names: dict[str, str] = {}
+    by_id: dict[str, Category] = {}
     for position, row in enumerate(rows):
         category = Category(row["id"], class_name(row["name"]))
         if not category.name:
@@ -167,12 +176,15 @@ def _classes(
                 f"{path}: categories[{position}] repeats id {category.id!r}, which could mean "
                 f"'{names[str(category.id)]}' or '{category.name}'. Give each category its own id."
             )
+        by_id.setdefault(str(category.id), category)
         first = by_name.setdefault(category.name, category)
-        if first is not category:
+        if first is not category and not as_written:
             found["repeated categories merged by name"].append(f"'{category.name}' with id {category.id}")
             # Roboflow can name its unused parent after a real class. Detections must carry the real one's id.
             if str(first.id) not in used:
                 by_name[category.name] = category
+    if as_written:
+        return tuple(by_id.values()), IdIndex((id_, label) for label, id_ in enumerate(by_id))
     labels = {name: label for label, name in enumerate(by_name)}
     return tuple(by_name.values()), IdIndex((id_, labels[name]) for id_, name in names.items())
 
@@ -184,8 +196,9 @@ def _objects(
     image_index: IdIndex,
     class_index: IdIndex,
     found: Found,
+    as_written: bool,
 ) -> tuple[Objects, NDArray[np.bool_]]:
-    """And which of them were written from another corner."""
+    """The objects, and which of them were written from another corner."""
     objects, was_turned = [], np.zeros(len(rows), bool)
     ids: set[Id | None] = set()
     for position, row in enumerate(rows):
@@ -203,18 +216,24 @@ def _objects(
         if not id_ or isinstance(id_, str) or id_ in ids:
             found["annotation ids that are missing, 0, text or repeated renumbered"].append(where)
         ids.add(id_)
-        if (turned := the_right_way_round(bbox)) != bbox:
-            bbox, was_turned[position] = turned, True
+        turned = _the_right_way_round(bbox)
+        was_turned[position] = turned != bbox
+        if turned != bbox and not as_written:
+            bbox = turned
             found[TURNED].append(where)
-        if area is None or area <= 0:  # some tools write 0 for want of a mask
+        if area is None or (area <= 0 and not as_written):  # some tools write 0 for want of a mask
             area = bbox[2] * bbox[3]
             if min(bbox[2:]) > 0:
                 found["missing areas taken from the box"].append(where)
-        if "attributes" in row or "rotation" in row or "angle" in row:
+        if not as_written and ("attributes" in row or "rotation" in row or "angle" in row):
             bbox = _upright(bbox, area, row, f"{path}: {where}")
         if crowd is None:
             found["missing iscrowd taken as 0"].append(where)
-        if not crowd and str(row.get("ignore")).lower() in ("1", "1.0", "true"):
+        if (
+            not (crowd or as_written)
+            and "ignore" in row
+            and str(row["ignore"]).lower() in ("1", "1.0", "true")
+        ):
             crowd = True
             found[IGNORED].append(where)
         objects.append((image, label, bbox, area, bool(crowd), False, position))
@@ -235,7 +254,7 @@ def _upright(bbox: list[float], area: float, row: _Annotation, where: str) -> li
     return [x1, y1, x2 - x1, y2 - y1]
 
 
-def the_right_way_round(bbox: list[float]) -> list[float]:
+def _the_right_way_round(bbox: list[float]) -> list[float]:
     """A box that was dragged from any corner, from its upper left one."""
     x, y, width, height = bbox
     if min(width, height) >= 0 or not (width and height):

@@ -68,7 +68,8 @@ def _find(record: ImageRecord, finder: FileFinder, draft: Draft) -> Path:
         suffix = Path(record.file_name).suffix
         path = finder.find(f"{record.id}{suffix if suffix.lower() in SUFFIXES else ''}")
     path = path or finder.find(record.file_name) or draft.spare_files.get(str(record.id))
-    path = path or finder.find(_UPLOADED.sub("", record.file_name))
+    original = _UPLOADED.sub("", record.file_name)
+    path = path or finder.find(original) or finder.find_renamed(original)
     if path is None:
         raise InputError(f"'{record.file_name}' is missing from {finder.folder}")
     return path

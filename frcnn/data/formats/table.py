@@ -1,4 +1,4 @@
-"""CSV with a row for each box, as Roboflow, VoTT, DeepForest, tutorials and spreadsheets write it."""
+"""CSV with a row for each box, as Roboflow, VoTT, DeepForest, makesense.ai and spreadsheets write it."""
 
 import csv
 import io
@@ -16,6 +16,7 @@ from frcnn.errors import InputError
 
 _EDGES = ("xmin", "ymin", "xmax", "ymax")
 _REQUIRED = ("filename", "class", *_EDGES)
+_SIDES = ("x", "y", "box width", "box height")  # makesense.ai's, which stand in for the edges
 # Each column's spellings, without case or punctuation. Of several in one header, the first here counts.
 _SPELLINGS = {
     "filename": "filename file imagename imagepath filepath imgpath imgname imagefile image img path imageid",
@@ -24,6 +25,10 @@ _SPELLINGS = {
     "ymin": "ymin y1 top ytl bboxymin",
     "xmax": "xmax x2 right xbr bboxxmax",
     "ymax": "ymax y2 bottom ybr bboxymax",
+    "x": "bboxx",
+    "y": "bboxy",
+    "box width": "bboxwidth",
+    "box height": "bboxheight",
     "width": "imagewidth imgwidth width",
     "height": "imageheight imgheight height",
     "split": "split subset set",
@@ -38,7 +43,8 @@ _SURELY_GROUPED = re.compile(r"\d{1,3}(\s\d{3}([.,]\d+)?|,\d{3}\.\d+|\.\d{3},\d+
 
 def recognises(path: Path) -> bool:
     words = set(re.findall(rb"[a-z\d]+", re.sub(rb"[ _-]", b"", head(path).lower())))
-    return all(words & set(_SPELLINGS[edge].encode().split()) for edge in ("xmin", "ymin"))
+    named = {column for column, spellings in _SPELLINGS.items() if words & set(spellings.encode().split())}
+    return named >= {"xmin", "ymin"} or named >= set(_SIDES)
 
 
 def subsets(path: Path) -> list[str]:
@@ -88,12 +94,15 @@ def read(source: Source) -> Draft:
                 "The columns width and height are the image's, not the box's"
             )
         on_image = shapes.setdefault(name, [])
-        if not any(row[column] for column in _REQUIRED[1:]):  # an image without objects
+        numbers = _EDGES if row.keys() >= set(_EDGES) else _SIDES
+        if not any(row[column] for column in ("class", *numbers)):  # an image without objects
             continue
         if not class_name(row["class"]):
             raise InputError(f"{where}: class is missing")
         longest = max(size or (1 << 16,))
-        box = [_coordinate(row[edge], delimiter, longest, f"{where}: {edge}") for edge in _EDGES]
+        box = [_coordinate(row[edge], delimiter, longest, f"{where}: {edge}") for edge in numbers]
+        if numbers == _SIDES:
+            box[2:] = box[0] + box[2], box[1] + box[3]
         if re.fullmatch(r"[-+]?[\d.,]*[1-9][\d.,e-]*", row.get("rotation", "")):
             raise InputError(f"{where}: the box has a rotation, whose unit and centre are not known")
         if any(box):  # DeepForest marks an image without objects by a box of zeros
@@ -117,11 +126,16 @@ def _columns(cells: list[str]) -> list[str]:
     return [meanings.get(name, "") for name in names]
 
 
+def _is_header(cells: list[str]) -> bool:
+    columns = set(_columns(cells))
+    return columns >= {"filename", "class"} and (columns >= set(_EDGES) or columns >= set(_SIDES))
+
+
 def _delimiter(text: str, path: Path) -> str:
     """The one that splits the header, which may lie under a title, into the columns that are needed."""
     for line in text[: 1 << 14].splitlines():
         for delimiter in _DELIMITERS:
-            if set(_REQUIRED) <= set(_columns(line.split(delimiter))):
+            if _is_header(line.split(delimiter)):
                 return delimiter
     first = text[: 1 << 14].strip().partition("\n")[0].strip()
     raise InputError(
@@ -139,11 +153,11 @@ def _rows(text: str, delimiter: str, path: Path) -> Iterator[tuple[int, dict[str
         for cells in reader:
             cells = [cell.strip() for cell in cells]
             # A header can come again, where files were joined.
-            if not any(map(str.isdecimal, cells)) and set(_REQUIRED) <= set(_columns(cells)):
+            if not any(map(str.isdecimal, cells)) and _is_header(cells):
                 columns = _columns(cells)
                 if "third corner" in columns:
                     raise InputError(f"{path}: has four corners for a box. Give its {', '.join(_EDGES)}")
-                if twice := [name for name in _REQUIRED if columns.count(name) > 1]:
+                if twice := [name for name in (*_REQUIRED, *_SIDES) if columns.count(name) > 1]:
                     raise InputError(f"{path}, line {reader.line_num}: two columns are called {twice[0]}")
             elif columns and any(cells):
                 if any(cells[len(columns) :]):

@@ -4,6 +4,7 @@ import math
 import re
 from collections import defaultdict
 from dataclasses import replace
+from itertools import pairwise
 from pathlib import Path
 
 import numpy as np
@@ -96,8 +97,11 @@ def _image(path: Path, id_: str) -> tuple[ImageRecord, list[Shape]]:
 
 def _object(element: etree._Element, path: Path, record: int) -> list[Shape]:
     where = f"{path}: object {record + 1}"
-    name, difficult = class_name(_text(element, "name")), _text(element, "difficult")
-    if not name:
+    names = list(
+        dict.fromkeys(filter(None, (class_name(each.text or "") for each in element.iterchildren("name"))))
+    )
+    difficult = _text(element, "difficult")
+    if not names:
         raise InputError(f"{where} has no <name>")
     if difficult.lower() not in _FLAGS:
         raise InputError(f"{where}: <difficult> is '{difficult}', not 0 or 1")
@@ -107,7 +111,23 @@ def _object(element: etree._Element, path: Path, record: int) -> list[Shape]:
     boxes = [_box(child, degrees, where) for child in element.iterchildren("bndbox", "robndbox")]
     if not boxes:
         raise InputError(f"{where}: <bndbox> is missing")
-    return [Shape(name, box, record, _FLAGS[difficult.lower()]) for box in boxes]
+    is_difficult = _FLAGS[difficult.lower()]
+    if len(names) == 1:
+        return [Shape(names[0], box, record, is_difficult) for box in boxes]
+    return [Shape(name, box, record, is_difficult) for name, box in _paired(element, boxes, where)]
+
+
+def _paired(element: etree._Element, boxes: list[list[float]], where: str) -> list[tuple[str, list[float]]]:
+    """Each box with its name. Several names are ambiguous, unless names and boxes come in turn."""
+    children = list(element.iterchildren("name", "bndbox", "robndbox"))
+    names = [class_name(child.text or "") for child in children if child.tag == "name"]
+    alternate = all((first.tag == "name") != (second.tag == "name") for first, second in pairwise(children))
+    if len(names) != len(boxes) or not (alternate and all(names)):
+        raise InputError(
+            f"{where} has several <name>s ({abridged(names)}), so its class is not known. "
+            "Keep one, or give each an <object> of its own"
+        )
+    return list(zip(names, boxes, strict=True))
 
 
 def _box(element: etree._Element, degrees: float, where: str) -> list[float]:

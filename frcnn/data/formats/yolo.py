@@ -47,7 +47,12 @@ def read_indexed(source: Source) -> Draft:
     images = [ImageRecord(id_, file.name, None) for id_, file in zip(_ids(files), files, strict=True)]
     annotations = _annotations(index.path, images, labels, index, found)
     gathered = any(map(Path.is_dir, entries))
-    return Draft(replace(annotations, annotated=any(labels), gathered=gathered), _to_pixels, files)
+    folders = {entry if entry.is_dir() else entry.parent for entry in entries}
+    folders |= {_label_folder(folder) for folder in {file.parent for file in files}}
+    annotations = replace(
+        annotations, annotated=any(labels), gathered=gathered, folders=annotations.folders | folders
+    )
+    return Draft(annotations, _to_pixels, files)
 
 
 def read(source: Source) -> Draft:
@@ -154,7 +159,8 @@ def _annotations(
         )
     classes = _class_table(tables or [by_number], path, found)
     annotations = from_shapes(path, images, shapes, found, _place, classes)
-    return replace(annotations, states_sizes=False)
+    around = {index.path.parent, *path.absolute().parents[:2]} if path.is_dir() else {path.parent}
+    return replace(annotations, states_sizes=False, folders=frozenset(around | {*index.folders}))
 
 
 def _place(image: ImageRecord, line: int) -> str:

@@ -27,6 +27,7 @@ class Index(NamedTuple):
     names: dict[int, str] | None
     has_keypoints: bool = False
     stated_classes: int | None = None
+    folders: tuple[Path, ...] = ()  # that of its list of names, if it has one
 
 
 def recognises(path: Path) -> bool:
@@ -49,7 +50,8 @@ def read_index(path: Path) -> Index:
     count = int(count) if isinstance(count, str) and count.isdecimal() and len(count) < 10 else None
     if names and count not in (None, len(names)):
         raise InputError(f"{path}: says that there are {count} classes, and names {len(names)}")
-    return index._replace(names=names, stated_classes=count)
+    folders = (find_entry(index, tree["names"]).parent,) if isinstance(tree.get("names"), str) else ()
+    return index._replace(names=names, stated_classes=count, folders=folders)
 
 
 def index_near(labels: Path) -> Index:

@@ -1,0 +1,1 @@
+from lab_package import lab  # noqa: F401
