@@ -24,7 +24,7 @@ class Comparison(NamedTuple):
     verdict: str | None  # None on a secondary metric
 
     def row(self) -> dict[str, Any]:
-        """Its line of effects.csv."""
+        """The comparison's line of effects.csv."""
         numbers = {
             "difference" if name == "mean" else name: None if math.isnan(value) else value
             for name, value in zip(Effect._fields[1:], self.effect[1:], strict=True)
@@ -82,7 +82,10 @@ def _on_metric(study: Study, results: Sequence[Result], metric: Metric) -> Itera
 
 
 def _measures_no_noise(effect: Effect, baseline: Sequence[float]) -> bool:
-    """As when no run has learnt anything. An arm that repeats a baseline whose scores vary is truly alike."""
+    """Whether the scores show no noise at all, as when no run has learnt anything.
+
+    An arm that repeats a baseline whose scores vary is truly alike.
+    """
     return effect.high - effect.low < 1e-12 and len(set(baseline)) == 1
 
 
@@ -103,7 +106,10 @@ def _with_sound_draws(result: Result, out: Path) -> Result:
 
 
 def _redrawn(runs: Sequence[Result], metric: Metric) -> Redrawn | None:
-    """Of an arm's runs and the baseline's in turn. None unless all have evidence, on the same images."""
+    """The resampled scores of an arm's runs and the baseline's in turn.
+
+    None unless all have evidence, on the same images.
+    """
     drawn = [run.drawn.get(metric) for run in runs if run.status != "diverged"]
     known = list(filter(None, drawn))
     if len(known) < len(drawn) or len({each.split for each in known}) != 1:

@@ -28,7 +28,7 @@ def fitted_to_the_data(arms: Mapping[str, Flat], datasets: Datasets) -> dict[str
 
 
 def fitted_as_run(arms: Mapping[str, Flat], begun: Mapping[str, Run]) -> dict[str, Flat]:
-    """For a report, which needs no data."""
+    """Each arm's fitted settings as its runs recorded them, so that a report needs no data."""
     return {
         arm: _with(flatten(begun[arm].settings), stated) if arm in begun else stated
         for arm, stated in arms.items()

@@ -24,7 +24,10 @@ def crossed(grid: Mapping[str, Sequence[Any]]) -> Iterator[tuple[str, dict[str, 
 
 
 def _word(value: Any) -> str:
-    """It depends on no other value, so that an arm keeps its folder when the grid grows."""
+    """A value as part of an arm's name.
+
+    It depends on no other value, so that an arm keeps its folder when the grid grows.
+    """
     value = import_path(value) if callable(value) else value
     text = value if isinstance(value, str) else json.dumps(value, default=str)
     word = "+".join(re.findall(r"[A-Za-z0-9_.-]+", text))

@@ -22,7 +22,7 @@ Paths = tuple[str, ...]  # of the code that a run or an evaluation names
 
 
 class Prepared(NamedTuple):
-    """Of a run's training, or of one of its evaluations."""
+    """What a study has resolved for a run's training, or for one of its evaluations."""
 
     manifest: Path | None  # None for generated scenes
     code: Code
@@ -32,7 +32,7 @@ Handover = dict[str | None, Prepared]  # by evaluation, and under None for the t
 
 
 def code_named(trial: Trial) -> dict[str | None, Paths]:
-    """By evaluation, and under None for the training."""
+    """The custom code that a trial names: by evaluation, and under None for the training."""
     named: dict[str | None, Paths] = {None: tuple(trial.config.code_paths())}
     return named | {each.name: tuple(each.config.code_paths(NETWORK)) for each in trial.evaluations}
 

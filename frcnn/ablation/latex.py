@@ -41,7 +41,8 @@ def latex_table(study: Study, results: Sequence[Result], comparisons: Sequence[C
                     low, high = effect.joint_low, effect.joint_high
                 interval = "" if math.isnan(low) else f"$[{low:+.3f}, {high:+.3f}]$"
                 said = comparison.verdict or ""
-                said += " (exploratory)" * (comparison.kind == "exploratory")
+                if comparison.kind == "exploratory":
+                    said += " (exploratory)"
                 row += ["" if math.isnan(mean) else f"${mean:+.3f}$", interval, said]
             rows.append(row + [""] * (7 - len(row)))
     titles = ["Metric", "Arm", "Seeds", r"Mean $\pm$ s.d.", "Difference", r"95\% interval", "Verdict"]

@@ -91,7 +91,7 @@ def resampled(metrics: Sequence[Metric], evidence: Evidence, weights: Weights) -
 
 
 def check_defined(metrics: Sequence[Metric], split: Split) -> None:
-    """Before anything is trained: refuse a metric that no detector would get on this split."""
+    """Refuse, before anything is trained, a metric that no detector would get on this split."""
     boxes = [np.zeros((0, 4), np.float32)] * len(split.examples)
     nothing = [Detections(none, np.zeros(0, np.float32), np.zeros(0, np.int64), []) for none in boxes]
     stated = score(split, nothing, boxes)

@@ -1,6 +1,7 @@
 """`frcnn ablate --plan`: the seeds and images that an effect needs, judged by the runs that have finished."""
 
 import math
+from bisect import bisect_left
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
@@ -18,7 +19,7 @@ _MOST_SEEDS = 1000
 
 
 class _Noise(NamedTuple):
-    """Of one comparison."""
+    """The variances of one comparison."""
 
     by_seed: float  # the standard deviation of one pair's difference
     by_image: float  # the standard error on the images that were scored; 0 if it is not known
@@ -28,7 +29,7 @@ class _Noise(NamedTuple):
 def plan(
     study: Study, results: Sequence[Result], comparisons: Sequence[Comparison], jobs: int
 ) -> list[dict[str, Any]]:
-    """For each effect a row with the images as they are, and one with more where those are the limit."""
+    """The seeds that each effect needs with the images as they are, and with more where those limit it."""
     noises = _noises(study, results, comparisons)
     drawn = next(filter(None, (result.drawn.get(study.metrics[0]) for result in results)), None)
     rows = []
@@ -98,9 +99,8 @@ def _seeds_needed(effect: float, noises: Sequence[_Noise], growth: float, images
         return widths([by_seed, (noise.by_image / math.sqrt(growth), max(images - 1, 1))], noise.level)[1]
 
     counts = range(MIN_SEEDS, _MOST_SEEDS + 1)
-    return next(
-        (seeds for seeds in counts if all(detectable(each, seeds) <= effect for each in noises)), None
-    )
+    first = bisect_left(counts, True, key=lambda seeds: all(detectable(x, seeds) <= effect for x in noises))
+    return counts[first] if first < len(counts) else None
 
 
 def _cost(study: Study, results: Sequence[Result], seeds: int, jobs: int) -> tuple[int, float | None]:

@@ -29,7 +29,7 @@ def effects_figure(study: Study, results: Sequence[Result], comparisons: Sequenc
     primary = [each for each in comparisons if each.metric == metric]
     _differences(right, study, primary, arms)
     for each in primary:
-        said = f"{each.verdict}" + "\n(exploratory)" * (each.kind == "exploratory")
+        said = f"{each.verdict}\n(exploratory)" if each.kind == "exploratory" else f"{each.verdict}"
         place = (1.02, arms.index(each.arm))
         right.annotate(said, place, xycoords=("axes fraction", "data"), va="center", fontsize=9)
     label = f"{_short(metric.name)} minus that of {_short(study.baseline)}"

@@ -108,7 +108,10 @@ def present_data(study: Study, trials: Iterable[Trial], datasets: Datasets) -> l
 
 
 def present_weights(study: Study, due: Iterable[Trial], out: Path) -> list[Sighting]:
-    """And the proposals. Weights are fetched only for a run that is about to begin from them."""
+    """The initial weights and proposals that the due runs would start from.
+
+    Weights are fetched only for a run that is about to begin from them.
+    """
     beginning = [trial for trial in due if not trial.folder(out).has_work]
     needed = {_weights_of(trial) for trial in beginning if "train.init_from" not in trial.links}
     sightings: list[Sighting] = []
@@ -124,7 +127,7 @@ def present_weights(study: Study, due: Iterable[Trial], out: Path) -> list[Sight
 
 
 def present_versions(due: Iterable[Trial], out: Path) -> list[Sighting]:
-    """Those of frcnn, TensorFlow and Keras, which count only where they are about to add to the results."""
+    """The installed versions of frcnn, TensorFlow and Keras, where they are about to add to the results."""
     present, sightings = {"code": code_fingerprint(), "packages": installed_versions()}, []
     for trial in due:
         if trial.folder(out).status == "incomplete":
@@ -194,7 +197,7 @@ def _split_of(evaluation: Evaluation, digest: str, where: str) -> Sighting:
 def _versions(
     made_with: Mapping[str, Any], where: str, evaluation: Evaluation | None = None
 ) -> list[Sighting]:
-    """Of frcnn, TensorFlow and Keras, from a record of provenance."""
+    """The versions of frcnn, TensorFlow and Keras in a record of provenance."""
     versions = {"frcnn": made_with.get("code")}
     for name, version in made_with.get("packages", {}).items():
         if name.startswith(("tensorflow", "keras")):

@@ -43,7 +43,7 @@ class Progress:
         self._bar.close()
 
     def _work(self, trial: Trial) -> int:
-        """Its steps to come, and one for its evaluations."""
+        """A trial's remaining steps, and one more for its evaluations."""
         steps = trial.config.train.steps or self._steps[trial.arm]
         return steps - self._first[trial.folder(self._out).path] + 1
 

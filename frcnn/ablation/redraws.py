@@ -25,7 +25,7 @@ class Drawn(NamedTuple):
 
 
 def redrawn_metrics(folder: Path, metrics: Sequence[Metric], memo: Memo) -> dict[Metric, Drawn]:
-    """Those that the evidence in an evaluation's folder gives."""
+    """The metrics on resampled images, for those that the evidence in an evaluation's folder gives."""
     metrics = list(filter(can_be_resampled, metrics))
 
     def compute() -> list[Any]:

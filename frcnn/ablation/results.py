@@ -36,7 +36,7 @@ class Result(NamedTuple):
     without_near_copies: float | None = None  # the primary metric, if any scored image has a near copy
 
     def row(self) -> dict[str, Any]:
-        """Its line of results.csv."""
+        """The result's line of results.csv."""
         return (
             {"arm": self.trial.arm, "seed": self.trial.seed, "status": self.status}
             | {column: self.scores[metric] for column, metric in COLUMNS.items()}
@@ -59,7 +59,7 @@ def due_evaluations(trial: Trial, out: Path) -> list[Evaluation]:
 
 
 def evaluation_record(trial: Trial, evaluation: Evaluation, out: Path) -> dict[str, Any] | None:
-    """None unless it has been made, and as the study now defines it."""
+    """The record of a trial's evaluation. None unless it has been made, and as the study now defines it."""
     record = trial.evaluation(out, evaluation.name).record()
     if record is None:
         return None

@@ -59,8 +59,9 @@ def paired_effect(
     alpha: float = ALPHA,
     joint_alpha: float = ALPHA,
 ) -> Effect:
-    """Without a `shared` variance across seeds, that of the differences is used.
+    """The mean of paired differences, with its intervals.
 
+    Without a `shared` variance across seeds, that of the differences is used.
     A bootstrap over both seeds and images has a variance of two parts. That of the seeds has a closed form,
     and that of the images is drawn. Taking them apart avoids two faults of the plain bootstrap: it takes a
     few seeds' spread as known, and it counts three times the noise of one run on one image.
@@ -105,7 +106,10 @@ def widths(parts: Sequence[tuple[float, int]], alpha: float) -> tuple[float, flo
 def verdict(
     effect: Effect, margin: float | None = None, lower_is_better: bool = False, diverged: bool = False
 ) -> str:
-    """Where a run has `diverged`, a difference near 0 is no sign that the arms are alike."""
+    """The effect in a word or two.
+
+    Where a run has `diverged`, a difference near 0 is no sign that the arms are alike.
+    """
     if len(effect.differences) < MIN_SEEDS:
         return "too few seeds"
     if math.isnan(effect.joint_low):
@@ -118,7 +122,10 @@ def verdict(
 
 
 def _image_error(redrawn: Redrawn) -> float:
-    """From what different pairs share across the draws. What is one pair's alone is in the seeds' spread."""
+    """The standard error due to the choice of images, from what different pairs share across the draws.
+
+    What is one pair's alone is in the seeds' spread.
+    """
     differences = redrawn.differences[:, np.isfinite(redrawn.differences).all(axis=0)]
     if min(redrawn.images, differences.shape[1]) < 2:
         return math.nan
@@ -128,6 +135,6 @@ def _image_error(redrawn: Redrawn) -> float:
 
 @cache
 def _multiples(freedom: int, alpha: float) -> NDArray[np.float64]:
-    """In standard errors: half the interval, and the effect that would show with POWER."""
+    """Half the interval, and the effect that would show with POWER, in standard errors."""
     critical = -special.stdtrit(freedom, alpha / 2)
     return np.array([critical, special.nctdtrinc(freedom, 1 - POWER, critical)])

@@ -42,7 +42,7 @@ _MAY_BE_EMPTY = BeforeValidator(lambda given: {} if given is None else given)
 
 
 class _Changes(BaseModel):
-    """Its other keys are settings."""
+    """Changes to a recipe: every key that is not declared here is a setting."""
 
     model_config = ConfigDict(extra="allow", coerce_numbers_to_str=True)
 

@@ -33,7 +33,7 @@ class Trial(NamedTuple):
         return run_folder(out, self.arm, self.seed)
 
     def unfinished(self, links: Links, out: Path) -> list[RunFolder]:
-        """Those of the linked runs that have not finished."""
+        """The linked runs that have not finished."""
         folders = [run_folder(out, arm, self.seed) for arm in links.values()]
         return [folder for folder in folders if folder.status != "finished"]
 

@@ -18,14 +18,17 @@ _NEGLIGIBLE = 1e-4  # of the median arm's variance
 
 
 class Spread(NamedTuple):
-    """Of the difference at one seed."""
+    """The spread of the difference at one seed."""
 
     variance: float
     freedom: int
 
 
 def shared_spreads(scores: Mapping[str, Scores], baseline: str, for_verdicts: bool) -> dict[str, Spread]:
-    """For the arms that share it. All have the same seeds. Any other arm is left with its own."""
+    """The pooled spread of the arms that share one.
+
+    All have the same seeds. Any other arm is left with its own.
+    """
     pool = _independent(scores)
     fewest = max(3, len(pool) - 1 - len(pool) // 20)  # where more stand out, the arms are just not alike
     while len(pool) >= fewest and min((chances := _chances(pool)).values()) < _FAR_NOISIER:
@@ -43,7 +46,9 @@ def shared_spreads(scores: Mapping[str, Scores], baseline: str, for_verdicts: bo
 
 
 def _independent(scores: Mapping[str, Scores]) -> dict[str, Scores]:
-    """Without those that would pass for very steady: one that repeats another, or always scores the same."""
+    """The arms, less those that would pass for very steady: one that repeats another, or always scores the
+    same.
+    """
     if min(map(len, scores.values()), default=0) < 2:
         return {}
     table = np.array(list(scores.values()))
@@ -57,7 +62,7 @@ def _independent(scores: Mapping[str, Scores]) -> dict[str, Scores]:
 
 
 def _chances(pool: Mapping[str, Scores]) -> dict[str, float]:
-    """For each arm, that of its being so noisy, if it were like the others."""
+    """Each arm's chance of being so noisy, if it were like the others."""
     table = np.array(list(pool.values()))
     table = table - table.mean(axis=1, keepdims=True)
     arms, seeds = table.shape

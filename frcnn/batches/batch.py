@@ -47,17 +47,17 @@ class Batch(NamedTuple):
 
 
 # Gives a view's pixels, and any maps (height, width, channels) of it.
-Show = Callable[[Example, View], tuple[Image, Sequence[np.ndarray]]]
+ViewLoader = Callable[[Example, View], tuple[Image, Sequence[np.ndarray]]]
 
 
-class Given(NamedTuple):
+class SourceProposals(NamedTuple):
     """Proposals that come with each image."""
 
     of: Callable[[Example], np.ndarray]  # (N, 5) boxes in its own pixels and their logits, best first
     rows: int  # how many to keep
 
 
-def show_pixels(example: Example, view: View) -> tuple[Image, Sequence[np.ndarray]]:
+def load_pixels(example: Example, view: View) -> tuple[Image, Sequence[np.ndarray]]:
     return view_image(pixels(example), view), ()
 
 
@@ -84,8 +84,8 @@ def make_batch(
     slots: range,
     seed: int,
     step: int,
-    show: Show = show_pixels,
-    given: Given | None = None,
+    show: ViewLoader = load_pixels,
+    given: SourceProposals | None = None,
 ) -> Batch:
     """Load the images at `slots` of a step's plan."""
     views = [plan.views[slot] for slot in slots]

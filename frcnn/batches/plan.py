@@ -101,7 +101,10 @@ class Planner:
     def _tile(
         self, example: Example, scaled: Pair, tile: int, random: np.random.Generator
     ) -> tuple[Pair, Pair]:
-        """Its size and corner. Those without an object's centre take at most `empty_share` of the draws."""
+        """A random tile's size and corner.
+
+        Tiles without an object's centre take at most `empty_share` of the draws.
+        """
         size, corners = tile_grid(scaled, tile)
         boxes = example.boxes[~example.crowd]
         centres = (boxes[:, [1, 0]] + boxes[:, [3, 2]]) / 2 * scaled / example.size

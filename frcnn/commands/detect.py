@@ -48,8 +48,11 @@ def command(
     if least is None:
         raise InputError(f"{run} has no best threshold: give --draw-from a score")
     done = detect_files(opened, checkpoint, images, out, least, trust_code)
-    seen = [f"{done.images} image(s)"] * bool(done.images or not done.frames)
-    seen += [f"{done.frames} frame(s)"] * bool(done.frames)
+    seen = []
+    if done.images or not done.frames:
+        seen.append(f"{done.images} image(s)")
+    if done.frames:
+        seen.append(f"{done.frames} frame(s)")
     click.echo(f"{done.detections} detections in {' and '.join(seen)}, {done.drawn} drawn. Saved in {out}")
     for note in done.notes:
         click.echo(note)

@@ -56,7 +56,7 @@ def main(
 
 
 def _evaluate(run: Run, asked: dict[str, Any], handover: Handover, allowed: Permissions) -> None:
-    """With the study's copy of the code, which the study has compared with the run's."""
+    """Evaluate a run with the study's copy of the code, which the study has compared with the run's."""
     (file, code), out = handover[asked.pop("name")], Path(asked.pop("out"))
     named = {key: paths[0] for key, paths in run.settings.custom_code.items() if key in NETWORK}
     run = run.changed(named | asked["settings"])

@@ -22,7 +22,7 @@ PICKLE = f"{MAIN}.{sys.implementation.cache_tag}.pickle"  # which only the same 
 
 
 class Code:
-    """Its files are known by names such as lab/idea.py. Making one runs none of them.
+    """A copy of custom code, with files known by names such as lab/idea.py. Making one runs none of them.
 
     Attributes:
         sources: The modules. One that they turn out to import as they run is added.
@@ -69,11 +69,11 @@ class Code:
         return any(file in self.sources for file in files) or path in self._held_paths()
 
     def completed_by(self, other: "Code") -> "Code":
-        """With the files of `other` that it lacks."""
+        """This code, with the files of `other` that it lacks."""
         return Code(other.sources | self.sources, other.origins | self.origins, self.held or other.held)
 
     def as_it_is_now(self) -> "Code":
-        """With each module read again from its original, where that is still there."""
+        """This code, with each module read again from its original, where that is still there."""
         now = Code(dict(self.sources), dict(self.origins), self.held)
         for file, origin in self.origins.items():
             original = source_of(module_name(file)) or Path(origin)
@@ -103,7 +103,7 @@ class Code:
         return [line.removeprefix("# ") for line in lines if line.startswith("# ")]
 
     def _held_objects(self) -> dict[str, Any]:
-        """Those in memory while they are as described, so that they share the caller's globals."""
+        """The objects in memory, while they are as described, so that they share the caller's globals."""
         if self._objects is None:
             with suppress(KeyError, AttributeError):
                 objects = in_memory(self._held_paths())

@@ -20,7 +20,8 @@ _BOOKKEEPING = {
 
 
 class Description:
-    """Of some objects and all that they refer to, as far as that is defined in modules that it `follows`.
+    """A description of some objects and all that they refer to, as far as that is defined in modules that it
+    `follows`.
 
     Attributes:
         lines: One for each function and each value, such as `Mine.rate = 4`.
@@ -113,7 +114,7 @@ class Description:
 
 
 def _steps(code: CodeType) -> list[tuple[str, str]]:
-    """Its instructions, with those of the functions inside it, and without their positions."""
+    """The instructions of `code` and of the functions inside it, without their positions."""
     steps = []
     for step in dis.get_instructions(code):
         if isinstance(step.argval, CodeType):

@@ -49,7 +49,7 @@ def _diff(file: str, old: bytes, new: bytes) -> Iterator[str]:
 
 
 def _statements(source: bytes) -> list[ast.stmt]:
-    """Those at the top level, with an import for each name, and without docstrings."""
+    """A file's top-level statements, with an import for each name, and without docstrings."""
     try:
         tree = ast.parse(source)
     except SyntaxError:  # as under another version of Python
@@ -69,7 +69,9 @@ def _statements(source: bytes) -> list[ast.stmt]:
 
 
 def _without_unused(statements: list[ast.stmt], names: set[str], others: str) -> list[ast.stmt]:
-    """From the last to the first, so that an unused class does not keep its unused base."""
+    """Drop the definitions that nothing uses, from the last to the first, so that an unused class does not
+    keep its unused base.
+    """
     for statement in reversed(statements):
         rest = [each for each in statements if each is not statement]
         if isinstance(statement, _DEFINITIONS) and statement.name in names - _words(rest, others):

@@ -13,7 +13,7 @@ _NEVER_CUSTOM = (MAIN, "frcnn", "proposal", "tensorflow", "keras", "numpy", "cv2
 
 
 def find_module(name: str) -> ModuleSpec | None:
-    """As `importlib.util.find_spec`, but without importing the packages above it."""
+    """Find a module as `importlib.util.find_spec` does, but without importing the packages above it."""
     parent, _, last = name.rpartition(".")
     if not parent or parent in sys.modules:
         try:
@@ -44,7 +44,7 @@ def is_custom(module: str, named: Collection[str] = ()) -> bool:
 
 
 def file_names(module: str) -> tuple[str, str]:
-    """Where in a copy its source would lie: as a plain module, and as a package."""
+    """The two names that a module's source could have in a copy: as a plain module, and as a package."""
     stem = module.replace(".", "/")
     return f"{stem}.py", f"{stem}/__init__.py"
 

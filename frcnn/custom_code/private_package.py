@@ -37,7 +37,7 @@ class PrivatePackage(MetaPathFinder, Loader):
 
     @classmethod
     def shared(cls, sources: dict[str, bytes], origins: dict[str, str]) -> "PrivatePackage":
-        """As with any import, the same code is run once in a process."""
+        """The process's one package for these sources. As with any import, the same code is run once."""
         for finder in sys.meta_path:
             if isinstance(finder, cls) and (finder.sources, finder.origins) == (sources, origins):
                 return finder
@@ -63,7 +63,7 @@ class PrivatePackage(MetaPathFinder, Loader):
         return spec
 
     def exec_module(self, module: ModuleType) -> None:
-        """Its `__file__` is the original's, so that it finds the data files beside that."""
+        """Run a module. Its `__file__` is the original's, so that it finds the data files beside that."""
         assert module.__spec__
         if file := module.__spec__.loader_state:
             vars(module)["__builtins__"] = vars(builtins) | {"__import__": self._import}

@@ -87,7 +87,7 @@ class Annotations:
             )
 
     def of_images(self, keep: NDArray[np.bool_]) -> "Annotations":
-        """Those of some of the images, once they have been found."""
+        """The annotations of some of the images, once those have been found."""
         objects = self.objects[keep[self.objects["image"]]]
         objects["image"] = (np.cumsum(keep) - 1)[objects["image"]]
         images, files = list(compress(self.images, keep)), list(compress(self.files, keep))

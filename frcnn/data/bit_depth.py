@@ -29,12 +29,12 @@ def to_8_bits(image: np.ndarray, scale: Scale) -> Image:
 
 
 def scale_of(bit_depth: int | Literal["brightest"] | None, pixel_range: PixelRange | None) -> Scale:
-    """From the two `data` settings."""
+    """The scale of 16-bit pixels that the two `data` settings ask for."""
     return (0, 1 << bit_depth) if isinstance(bit_depth, int) else bit_depth or pixel_range
 
 
 def robust_range(image: NDArray[np.uint16]) -> PixelRange:
-    """Of nearly all the values. Hot pixels, glare and a border without data do not count."""
+    """The range of nearly all the values. Hot pixels, glare and a border without data do not count."""
     step = max(round((image.shape[0] * image.shape[1] / _SAMPLE) ** 0.5), 1)
     values = image[::step, ::step]
     values = values[(values > 0) & (values < _TOP)]
@@ -59,7 +59,10 @@ def common_range(ranges: Sequence[PixelRange]) -> PixelRange:
 
 
 def on_a_ground(rgba: NDArray[np.uint8]) -> Image:
-    """On white, as a browser shows it. What is nearly white itself is put on a dark ground."""
+    """A transparent image on white, as a browser shows it.
+
+    What is nearly white itself is put on a dark ground.
+    """
     colours, alpha = rgba[..., :3], rgba[..., 3:].astype(np.uint16)
     shown = colours * alpha
     brightness = shown.sum(dtype=np.float64) / (3 * alpha.sum(dtype=np.float64))

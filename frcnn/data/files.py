@@ -94,7 +94,10 @@ class PathIndex:
         return self._by_ending.get(ending, [])
 
     def _divide(self, ending: tuple[str, ...]) -> None:
-        """By the next folder outwards. It is done once, so many paths of one name cost no more than any."""
+        """Divide the paths with this ending by the next folder outwards.
+
+        It is done once, so many paths of one name cost no more than any.
+        """
         if ending not in self._divided:
             self._divided.add(ending)
             for position in self._by_ending[ending]:

@@ -39,7 +39,7 @@ class Header(NamedTuple):
 
 
 def read_header(path: Path) -> Header:
-    """At the cost of reading a few kilobytes."""
+    """An image's header, at the cost of reading a few kilobytes."""
     with opened(path) as image:
         return header_of(image, path)
 
@@ -104,7 +104,7 @@ def _orientation(image: PIL.Image.Image, path: Path) -> int:
 
 
 def _exif_at_the_end(path: Path) -> bytes:
-    """Where ImageMagick puts it in a PNG. It has at most 64 KiB."""
+    """The EXIF at the end of a PNG, where ImageMagick puts it. It has at most 64 KiB."""
     with path.open("rb") as file:
         file.seek(max(file.seek(0, os.SEEK_END) - 70_000, 0))
         tail = file.read()

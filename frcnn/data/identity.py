@@ -35,7 +35,7 @@ def fingerprint(split: Split, image_digests: Iterable[bytes] | None = None) -> s
 
 
 def is_trained_on(examples: Sequence[Example], trained: Trained) -> NDArray[np.bool_]:
-    """For each example, whether a trained image has the same bytes. No generated scene is."""
+    """Whether each example has the bytes of a trained image. No generated scene has."""
     digests, quick = {example.digest for example in trained.examples}, set(trained.quick_digests)
 
     def is_known(example: Example) -> bool:

@@ -50,7 +50,7 @@ class Page(NamedTuple):
 
     @property
     def seconds(self) -> float:
-        """For which it is shown. WebP tells that once it is decoded."""
+        """The time for which the frame is shown. WebP tells that once it is decoded."""
         return self.source.info.get("duration", 0) / 1000
 
 

@@ -33,7 +33,7 @@ class Listed(NamedTuple):
     folders: frozenset[Path]  # all that it was read from
 
     def for_training(self) -> Split:
-        """Without the images in a test folder, unless it has no others."""
+        """The split without the images in a test folder, unless it has no others."""
         if self.in_test_folder.all():
             return self.split
         return self.split.where(~self.in_test_folder, "images in a test folder left out")
@@ -65,7 +65,9 @@ def list_dataset(layout: Layout) -> Listing:
 
 
 def list_split(layout: Layout, named: NamedSource, classes: Sequence[Category] | None) -> Listed:
-    """With labels that are positions in a run's `classes`, or without them in the split's own table."""
+    """Read a split, with labels that are positions in a run's `classes`, or without them in the split's own
+    table.
+    """
     annotations = read_source(named.source, lambda: layout.others(named.source))
     split = build_split(named.name, _of_classes(annotations, classes, layout.settings))
     split = _with_groups_checked(split, layout.settings.group_by)

@@ -22,7 +22,7 @@ _ROLES: tuple[Literal["train", "val", "inherited"], ...] = ("train", "val", "inh
 
 
 class Origin(NamedTuple):
-    """Where a manifest was read from, and what lay there."""
+    """The place that a manifest was read from, and what lay there."""
 
     settings: DataSettings  # with the range of any 16-bit images
     annotations: str  # a digest of all that they say, of the images that are not used too

@@ -65,7 +65,7 @@ def nothing_to_score(split: Split) -> InputError:
 
 
 def has_near_copy(examples: Sequence[Example], trained: Trained, settings: DataSettings) -> NDArray[np.bool_]:
-    """For each example, whether a trained image is in its stated group, or looks nearly the same."""
+    """Whether each example has a trained image in its stated group, or one that looks nearly the same."""
     groups = {stated_group(example.name, settings.group_by) for example in trained.examples} - {None}
     found = np.array([stated_group(example.name, settings.group_by) in groups for example in examples], bool)
     if settings.split_by == "picture" and not settings.generated:
@@ -107,7 +107,7 @@ def connected(count: int, pairs: Pairs) -> NDArray[np.int32]:
 
 
 def first_by_id(split: Split, count: int, salt: str) -> NDArray[np.bool_]:
-    """Which are the first `count` images by a hash of their ids, which depends on no order and no library."""
+    """A mask of the first `count` images by a hash of their ids, which depends on no order and no library."""
     ranks = [hashlib.sha256(f"{salt}:{example.id!r}".encode()).digest() for example in split.examples]
     chosen = np.zeros(len(ranks), bool)
     chosen[sorted(range(len(ranks)), key=ranks.__getitem__)[:count]] = True

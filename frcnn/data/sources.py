@@ -17,7 +17,7 @@ class NamedSource(NamedTuple):
 
 
 class Layout:
-    """Where a dataset's splits lie. Its folder is searched once."""
+    """The places of a dataset's splits. Its folder is searched once."""
 
     def __init__(self, settings: DataSettings) -> None:
         self.settings = settings
@@ -25,7 +25,7 @@ class Layout:
 
     @cached_property
     def splits(self) -> dict[str, Source]:
-        """Those under the root, by their names on disk."""
+        """The splits under the root, by their names on disk."""
         if self.root is None:
             return {}
         return find_splits(self.root, required=self.settings.train_annotations is None)
@@ -47,7 +47,7 @@ class Layout:
 
     @cached_property
     def validation(self) -> NamedSource | None:
-        """None if the validation images are to be held out."""
+        """The validation split. None if its images are to be held out."""
         settings, name = self.settings, self.settings.val_split
         if settings.val_annotations is not None:
             return self._explicit(name, settings.val_annotations, settings.val_images)

@@ -149,7 +149,10 @@ def _listed(layout: Layout, name: str, classes: Sequence[Category] | None) -> Sp
 
 
 def _not_trained_on(whole: Split, manifest: Manifest) -> Split:
-    """Of a folder without splits. If it has all of the run's hold-out, what a limit left unused goes too."""
+    """The images to score in a folder without splits.
+
+    If it has all of the run's hold-out, what a limit left unused goes too.
+    """
     is_new = ~is_trained_on(whole.examples, manifest.trained)
     if not is_new.any():
         return whole  # which `scorable` refuses

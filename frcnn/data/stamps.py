@@ -17,7 +17,10 @@ class Stamp(NamedTuple):
 
 
 def stamp_of(folders: Iterable[Path], root: Path | None, since: int) -> Stamp:
-    """Of these folders, and of those above them up to `root`. `since` is when reading began, in ns."""
+    """The stamp of these folders, and of those above them up to `root`.
+
+    `since` is when reading began, in ns.
+    """
     watched = set(folders)
     for folder in list(watched):
         watched.update(parent for parent in folder.parents if root and parent.is_relative_to(root))

@@ -35,7 +35,7 @@ class Frame(NamedTuple):
 
 
 class Video:
-    """After `frames` has ended, `faults` has a line for whatever could not be read."""
+    """An open video. After `frames` has ended, `faults` has a line for whatever could not be read."""
 
     def __init__(self, path: Path, file: BinaryIO) -> None:
         self._path = path
@@ -140,7 +140,7 @@ class Video:
 
 @contextmanager
 def open_video(path: Path) -> Iterator[Video]:
-    """By its contents, whatever it is called."""
+    """Open a video by its contents, whatever it is called."""
     try:
         file = path.open("rb")  # here, or FFmpeg would take a name such as `take:2.mp4` for an address
     except OSError as error:

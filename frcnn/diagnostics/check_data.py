@@ -39,10 +39,8 @@ def check_data(
     path: Path, split: str | None, recipe: str | None, changes: Flat, sheet: Path | None
 ) -> tuple[dict[str, Any], str]:
     """The report, and the same for the screen."""
-    request, is_dataset = (
-        Request(recipe, path, changes, trust_code=True),
-        stands_for_dataset(path),
-    )  # no code is run
+    request = Request(recipe, path, changes, trust_code=True)  # no code is run
+    is_dataset = stands_for_dataset(path)
     if not is_dataset and (sheet or split):
         raise InputError(f"{path} is one annotation file; --split and --sheet need the dataset's folder")
     if sheet:
@@ -130,7 +128,7 @@ def _draw_sheet(splits: list[Split], path: Path, dataset: Path) -> None:
     drawn = []
     for example in examples[:: max(len(examples) // _SHEET_IMAGES, 1)][:_SHEET_IMAGES]:
         captions = [
-            split.classes[label].name + " (crowd)" * bool(crowd)
+            split.classes[label].name + (" (crowd)" if crowd else "")
             for label, crowd in zip(example.labels, example.crowd, strict=True)
         ]
         drawn.append(draw_boxes(pixels(example), example.boxes, captions, example.labels))

@@ -14,7 +14,10 @@ from frcnn.inference.load import check_source, load_method
 
 
 def diagnose(runs: Mapping[str, Opened], checkpoint: str, images: int, trust_code: bool) -> Diagnosis:
-    """Of the first run, with pushes on `images` and AP on the whole split. The others lend proposals."""
+    """Diagnose the first run, with pushes on `images` and AP on the whole split.
+
+    The others lend proposals.
+    """
     (_, (run, split)), *lenders = runs.items()
     examples = spread([example for example in split.examples if not example.crowd.all()], images)
     if not examples:
@@ -25,13 +28,15 @@ def diagnose(runs: Mapping[str, Opened], checkpoint: str, images: int, trust_cod
     check_source(probe.method, run, split)
     for name, (other, _) in lenders:
         with custom_code_errors(other.settings.custom_code):
-            looks = Probe(load_method(other, trust_code=trust_code)).looks(split.examples, "Proposing")
-            lent[f"those of {name}"] = [look.in_pixels(look.seen.proposals) for look in looks]
+            probed_images = Probe(load_method(other, trust_code=trust_code)).run(split.examples, "Proposing")
+            lent[f"those of {name}"] = [
+                probed.in_pixels(probed.outputs.proposals) for probed in probed_images
+            ]
     with custom_code_errors(run.settings.custom_code):
         found, moves = [], Moves()
-        for look in probe.looks(examples, "Pushing"):
-            found.append(pushed(probe, look))
-            moves.add(probe, look, found[-1])
+        for probed in probe.run(examples, "Pushing"):
+            found.append(pushed(probe, probed))
+            moves.add(probe, probed, found[-1])
         scores = scores_by_proposals(probe, split, lent)
     gradient = run.settings.gradient
     trained = (

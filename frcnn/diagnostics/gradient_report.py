@@ -59,7 +59,8 @@ def _verdict(table: GradientTable) -> str:
         " and ".join(x for x in table.norms if x in group) for group in (table.through, table.direct)
     )
     if through:
-        return f"The RPN's weights {'also ' * bool(direct)}learn from {through}, through the proposals."
+        also = "also " if direct else ""
+        return f"The RPN's weights {also}learn from {through}, through the proposals."
     if direct:
         return f"The RPN's weights change because of {direct}, not through the proposals."
     return "No loss reaches the RPN's weights."

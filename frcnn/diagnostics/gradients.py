@@ -136,7 +136,7 @@ def _ordinary(source: Run | Job, request: Request) -> tuple["Method", "Batch", i
 
 
 def _training_images(run: Run) -> Split:
-    """Those whose labels the run has outputs for. With no dataset, a few generated scenes."""
+    """The training images whose labels the run has outputs for. With no dataset, a few generated scenes."""
     known = len(run.classes)
     if not run.settings.data.generated:
         split = training_split(run)
@@ -150,13 +150,13 @@ def _first_batch(split: Split, method: "Method") -> "Batch":
     import tensorflow as tf
 
     from frcnn.batches.batch import make_batch
-    from frcnn.method.proposals import given_by_source
+    from frcnn.method.proposals import source_proposals
 
     config = method.settings
     plan = Planner(split.examples, dataclasses.replace(config.train, batch_size=IMAGES, empty_share=0))(0)
     return tf.nest.map_structure(
         tf.constant,
-        make_batch(split.examples, plan, range(IMAGES), config.train.seed, 0, given=given_by_source(method)),
+        make_batch(split.examples, plan, range(IMAGES), config.train.seed, 0, given=source_proposals(method)),
     )
 
 

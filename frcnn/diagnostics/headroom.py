@@ -29,12 +29,12 @@ def halfway(proposed: Proposed, example: Example, min_iou: float) -> Proposed:
 def scores_by_proposals(
     probe: Probe, split: Split, others: Mapping[str, Sequence[Proposed]]
 ) -> dict[str, dict[str, float | None]]:
-    """With the head's own proposals, with those moved halfway, and with each of `others`."""
+    """The head's scores with its own proposals, with those moved halfway, and with each of `others`."""
     settings, detections = probe.method.settings, defaultdict(list)
-    for number, look in enumerate(probe.looks(split.examples, "Scoring")):
-        own = look.in_pixels(look.seen.proposals)
-        given = {OWN: own, HALFWAY: halfway(own, look.example, settings.train.region_positive_iou)}
+    for number, probed in enumerate(probe.run(split.examples, "Scoring")):
+        own = probed.in_pixels(probed.outputs.proposals)
+        given = {OWN: own, HALFWAY: halfway(own, probed.example, settings.train.region_positive_iou)}
         for name, proposed in (given | {name: each[number] for name, each in others.items()}).items():
-            detections[name].append(probe.detect(look, proposed))
+            detections[name].append(probe.detect(probed, proposed))
     scored = {name: score(split, found, None, settings.test.scorer) for name, found in detections.items()}
     return {name: {key: metrics[key] for key in ("AP", "AP50", "AP75")} for name, metrics in scored.items()}

@@ -21,7 +21,7 @@ class Opened(NamedTuple):
 def open_together(
     paths: Sequence[Path], data: str | None, split: str | None, changes: Flat
 ) -> dict[str, Opened]:
-    """By the part of its path that tells each apart. All get the first one's data."""
+    """Open runs, each named by the part of its path that tells it apart. All get the first one's data."""
     resolved = [path.resolve() for path in paths]
     if len(set(resolved)) < len(paths):
         raise InputError("A run is given twice")

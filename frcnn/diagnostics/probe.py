@@ -12,7 +12,7 @@ from numpy.typing import NDArray
 from frcnn.batches.batch import Batch
 from frcnn.data.records import Example, Image
 from frcnn.detections import Detections, Proposed
-from frcnn.inference.graph import ABOUT_SPEC, IMAGE_SPEC, About, detections_of, see
+from frcnn.inference.graph import IMAGE_SPEC, INFO_SPEC, ImageInfo, detections_of, first_stage_of
 from frcnn.inference.split import features_for_scoring, load_inputs
 from frcnn.method.cuts import cut_before, detached
 from frcnn.method.forward import refined, sample_anchors, train_stage
@@ -29,7 +29,7 @@ REGIONS = 128  # the losses look at this many of the best proposals, with no sam
 PATHS = ("sampling", "targets", "direct")
 
 
-class Seen(NamedTuple):
+class FirstStageOutputs(NamedTuple):
     """The first stage on one image, at the test size."""
 
     batch: Batch
@@ -42,15 +42,17 @@ class Seen(NamedTuple):
         return PaddedProposals(*(field[:, :REGIONS] for field in self.proposals))
 
 
-class Look(NamedTuple):
+class ProbedImage(NamedTuple):
     example: Example
     image: Image
-    seen: Seen
+    outputs: FirstStageOutputs
 
     @property
     def scale(self) -> Floats:
         """(4,), from the image's pixels to the scaled image's."""
-        return np.tile(self.seen.batch.sizes.numpy()[0, ::-1] / self.example.size[::-1], 2).astype(np.float32)
+        return np.tile(self.outputs.batch.sizes.numpy()[0, ::-1] / self.example.size[::-1], 2).astype(
+            np.float32
+        )
 
     def in_pixels(self, proposals: PaddedProposals) -> Proposed:
         boxes, logits, _, valid = (field.numpy()[0] for field in proposals)
@@ -70,42 +72,44 @@ class Probe:
     def __init__(self, method: Method) -> None:
         self.method, self._features = method, features_for_scoring(method)
         truth = [tf.TensorSpec((None, 4)), tf.TensorSpec((None,), tf.int32), tf.TensorSpec((None,), tf.bool)]
-        signature = [IMAGE_SPEC, ABOUT_SPEC, *truth, *(self._features.specs if self._features else ())]
-        self._see = tf.function(self._first_stage, signature, autograph=False).get_concrete_function()
-        self._seen = tf.nest.map_structure(_spec_of, self._see.structured_outputs)
+        signature = [IMAGE_SPEC, INFO_SPEC, *truth, *(self._features.specs if self._features else ())]
+        self._traced = tf.function(self._first_stage, signature, autograph=False).get_concrete_function()
+        self._output_spec = tf.nest.map_structure(_spec_of, self._traced.structured_outputs)
         self._boxes = tf.TensorSpec((1, min(method.settings.test.post_nms_top_n, REGIONS), 4))
 
-    def looks(self, examples: Sequence[Example], title: str | None = None) -> Iterator[Look]:
+    def run(self, examples: Sequence[Example], title: str | None = None) -> Iterator[ProbedImage]:
         inputs = load_inputs(self.method, examples, self._features, title)
-        for (image, known, *maps), example in zip(inputs, examples, strict=True):
+        for (image, info, *maps), example in zip(inputs, examples, strict=True):
             ignored = example.crowd | (example.labels >= self.method.detector.classes)
-            yield Look(example, image, self._see(image, known, example.boxes, example.labels, ignored, *maps))
+            yield ProbedImage(
+                example, image, self._traced(image, info, example.boxes, example.labels, ignored, *maps)
+            )
 
-    def detect(self, look: Look, proposed: Proposed) -> Detections:
+    def detect(self, probed: ProbedImage, proposed: Proposed) -> Detections:
         """What the head finds from these proposals. It takes as many as it would of its own."""
         count = self.method.settings.test.post_nms_top_n
         valid = np.arange(count) < len(proposed.boxes)
         boxes, scores = np.zeros((count, 4), np.float32), np.full(count, 0.5, np.float32)
         boxes[valid], scores[valid] = (
-            proposed.boxes[:count] * look.scale,
+            proposed.boxes[:count] * probed.scale,
             proposed.scores[:count].clip(1e-7, 1 - 1e-7),
         )
         fields = boxes, np.log(scores / (1 - scores)), np.where(valid, 0, -1), valid
         given = PaddedProposals(*(tf.constant(field[None]) for field in fields))
-        found, scores, labels = (x.numpy() for x in self._detect(look.seen._replace(proposals=given)))
-        return Detections(clip(found / look.scale, look.example.size), scores, labels, [])
+        found, scores, labels = (x.numpy() for x in self._detect(probed.outputs._replace(proposals=given)))
+        return Detections(clip(found / probed.scale, probed.example.size), scores, labels, [])
 
-    def labels(self, look: Look, boxes: Floats) -> Labels:
-        """For the best proposals, moved to `boxes` (R, 4) in the scaled image."""
-        return self._labels(look.seen, boxes[None])
+    def labels(self, probed: ProbedImage, boxes: Floats) -> Labels:
+        """The labels of the best proposals, moved to `boxes` (R, 4) in the scaled image."""
+        return self._labels(probed.outputs, boxes[None])
 
-    def losses(self, look: Look, boxes: Floats, labels: Labels) -> dict[str, float]:
-        return {name: float(loss) for name, loss in self._losses(look.seen, boxes[None], labels).items()}
+    def losses(self, probed: ProbedImage, boxes: Floats, labels: Labels) -> dict[str, float]:
+        return {name: float(loss) for name, loss in self._losses(probed.outputs, boxes[None], labels).items()}
 
-    def pushes(self, look: Look) -> dict[tuple[str, str], NDArray[np.float32]]:
-        """By loss and path, minus its gradient for the best proposals (R, 4). "whole" is their sum."""
+    def pushes(self, probed: ProbedImage) -> dict[tuple[str, str], NDArray[np.float32]]:
+        """Minus the gradient for the best proposals (R, 4), by loss and path. "whole" is their sum."""
         pushes: dict[tuple[str, str], NDArray[np.float32]] = {}
-        for loss, paths in self._pushes(look.seen).items():
+        for loss, paths in self._pushes(probed.outputs).items():
             found = {path: paths[path].numpy()[0] for path in PATHS if path in paths}
             found |= {"whole": sum(found.values())} if len(found) > 1 else {}
             pushes |= {(loss, path): push for path, push in found.items()}
@@ -114,13 +118,13 @@ class Probe:
     def _first_stage(
         self,
         image: tf.Tensor,
-        about: About,
+        info: ImageInfo,
         boxes: tf.Tensor,
         labels: tf.Tensor,
         ignored: tf.Tensor,
         *maps: tf.Tensor,
-    ) -> Seen:
-        canvas, size, rpn, proposals, many, mirrored = see(self.method, image, about, maps)
+    ) -> FirstStageOutputs:
+        canvas, size, rpn, proposals, many, mirrored = first_stage_of(self.method, image, info, maps)
         rpn = rpn._replace(features=_only_tensors(rpn.features))
         boxes *= tf.cast(tf.gather(size / tf.shape(image)[:2], [1, 0, 1, 0]), tf.float32)
         # A row of padding, so that an image without objects has one to index.
@@ -138,37 +142,41 @@ class Probe:
             tf.zeros((1, 2), tf.int32),
             image_ids=rpn.features.image_ids,
         )
-        return Seen(batch, rpn, proposals, many, mirrored and _only_tensors(mirrored))
+        return FirstStageOutputs(batch, rpn, proposals, many, mirrored and _only_tensors(mirrored))
 
     @cached_property
     def _detect(self) -> Any:
-        def detect(seen: Seen) -> Any:
+        def detect(outputs: FirstStageOutputs) -> Any:
             return detections_of(
-                self.method, seen.rpn.features, seen.mirrored, seen.proposals, seen.batch.sizes[0]
+                self.method, outputs.rpn.features, outputs.mirrored, outputs.proposals, outputs.batch.sizes[0]
             )
 
-        return tf.function(detect, autograph=False).get_concrete_function(self._seen)
+        return tf.function(detect, autograph=False).get_concrete_function(self._output_spec)
 
     @cached_property
     def _labels(self) -> Any:
-        return tf.function(self._label, autograph=False).get_concrete_function(self._seen, self._boxes)
+        return tf.function(self._label, autograph=False).get_concrete_function(self._output_spec, self._boxes)
 
     @cached_property
     def _losses(self) -> Any:
-        def losses(seen: Seen, boxes: tf.Tensor, labels: Labels) -> dict[str, tf.Tensor]:
-            found = self._second_stage(seen, labels, boxes, boxes, boxes)
+        def losses(outputs: FirstStageOutputs, boxes: tf.Tensor, labels: Labels) -> dict[str, tf.Tensor]:
+            found = self._second_stage(outputs, labels, boxes, boxes, boxes)
             return {name: found[name] for name in self._pushes.structured_outputs}
 
         labels = tf.nest.map_structure(tf.TensorSpec.from_tensor, self._labels.structured_outputs)
-        return tf.function(losses, autograph=False).get_concrete_function(self._seen, self._boxes, labels)
+        return tf.function(losses, autograph=False).get_concrete_function(
+            self._output_spec, self._boxes, labels
+        )
 
     @cached_property
     def _pushes(self) -> Any:
-        def pushes(seen: Seen) -> dict[str, dict[str, tf.Tensor]]:
-            uses = {path: tf.identity(seen.best().boxes) for path in PATHS}
+        def pushes(outputs: FirstStageOutputs) -> dict[str, dict[str, tf.Tensor]]:
+            uses = {path: tf.identity(outputs.best().boxes) for path in PATHS}
             with tf.GradientTape(persistent=True, watch_accessed_variables=False) as tape:
                 tape.watch(uses)
-                losses = self._second_stage(seen, self._label(seen, seen.best().boxes), *uses.values())
+                losses = self._second_stage(
+                    outputs, self._label(outputs, outputs.best().boxes), *uses.values()
+                )
             found = {name: tape.gradient(loss, uses) for name, loss in losses.items()}
             return {
                 name: {path: -tf.convert_to_tensor(g) for path, g in paths.items() if g is not None}
@@ -176,20 +184,25 @@ class Probe:
                 if any(g is not None for g in paths.values())
             }
 
-        return tf.function(pushes, autograph=False).get_concrete_function(self._seen)
+        return tf.function(pushes, autograph=False).get_concrete_function(self._output_spec)
 
-    def _label(self, seen: Seen, boxes: tf.Tensor) -> Labels:
-        labels = self.method.label_regions(boxes, seen.batch, self.method.stages[0])
-        return labels._replace(label=tf.where(seen.best().valid, labels.label, IGNORED))
+    def _label(self, outputs: FirstStageOutputs, boxes: tf.Tensor) -> Labels:
+        labels = self.method.label_regions(boxes, outputs.batch, self.method.stages[0])
+        return labels._replace(label=tf.where(outputs.best().valid, labels.label, IGNORED))
 
     def _second_stage(
-        self, seen: Seen, labels: Labels, sampled_at: tf.Tensor, measured_from: tf.Tensor, direct: tf.Tensor
+        self,
+        outputs: FirstStageOutputs,
+        labels: Labels,
+        sampled_at: tf.Tensor,
+        measured_from: tf.Tensor,
+        direct: tf.Tensor,
     ) -> dict[str, tf.Tensor]:
-        method, (batch, rpn), first = self.method, seen[:2], self.method.stages[0]
+        method, (batch, rpn), first = self.method, outputs[:2], self.method.stages[0]
         truth = tf.gather(batch.boxes, labels.match, batch_dims=1)
         sample = Sample(tf.range(sampled_at.shape[1], dtype=tf.int64)[None], measured_from, truth, *labels)
         prediction = predict(method, first, rpn.features, Regions(sampled_at, measured_from, sample.valid))
-        stages = {first: Stage(seen.best()._replace(boxes=direct), sample, prediction)}
+        stages = {first: Stage(outputs.best()._replace(boxes=direct), sample, prediction)}
         for before, name in pairwise(method.stages):
             cut = cut_before(name, detached(refined(stages[before], batch)), None, method.settings, None)
             stages[name] = train_stage(method, cut, rpn.features, batch)

@@ -13,7 +13,7 @@ from scipy.special import expit
 
 from frcnn.data.records import Example, Image
 from frcnn.detections import Proposed
-from frcnn.diagnostics.probe import Look
+from frcnn.diagnostics.probe import ProbedImage
 from frcnn.diagnostics.pushes import Pushed, cosine
 from frcnn.display.fonts import show_literally
 from frcnn.evaluation.proposal_quality import NEAR
@@ -36,18 +36,23 @@ class Picture(NamedTuple):
     pushed: Pushed
 
 
-def picture_of(look: Look, pushed: Pushed) -> Picture:
-    shrink = min(_LONGEST / max(look.image.shape[:2]), 1)
-    size = [max(round(side * shrink), 1) for side in look.image.shape[1::-1]]
-    image = np.asarray(cv2.resize(look.image, size, interpolation=cv2.INTER_AREA), np.uint8)
+def picture_of(probed: ProbedImage, pushed: Pushed) -> Picture:
+    shrink = min(_LONGEST / max(probed.image.shape[:2]), 1)
+    size = [max(round(side * shrink), 1) for side in probed.image.shape[1::-1]]
+    image = np.asarray(cv2.resize(probed.image, size, interpolation=cv2.INTER_AREA), np.uint8)
     return Picture(
-        look.example, image, look.in_pixels(look.seen.proposals), objectness(look), look.scale, pushed
+        probed.example,
+        image,
+        probed.in_pixels(probed.outputs.proposals),
+        objectness(probed),
+        probed.scale,
+        pushed,
     )
 
 
-def objectness(look: Look) -> Floats:
-    """At each pixel of the scaled image, the highest of any anchor whose cell holds it."""
-    rpn, canvas = look.seen.rpn, look.seen.batch.images.shape[2:0:-1]
+def objectness(probed: ProbedImage) -> Floats:
+    """The objectness at each pixel of the scaled image: the highest of any anchor whose cell holds it."""
+    rpn, canvas = probed.outputs.rpn, probed.outputs.batch.images.shape[2:0:-1]
     levels = np.split(rpn.logits.numpy()[0], np.cumsum(rpn.level_sizes)[:-1])
     shapes = [x.shape[1:3] for x in rpn.features.maps]
     if len(levels) == len(shapes) and all(
@@ -59,7 +64,7 @@ def objectness(look: Look) -> Floats:
         cells = (anchors[:, :2] + anchors[:, 2:]) / 2 / list(canvas) * list(shapes[0][::-1])
         columns, rows = np.clip(cells, 0, np.subtract(shapes[0][::-1], 1)).astype(int).T
         np.maximum.at(best[0], (rows, columns), np.concatenate(levels))
-    height, width = look.seen.batch.sizes.numpy()[0]
+    height, width = probed.outputs.batch.sizes.numpy()[0]
     return expit(
         np.max([cv2.resize(x, tuple(canvas), interpolation=cv2.INTER_NEAREST) for x in best], 0)[
             :height, :width

@@ -31,10 +31,10 @@ PUSHED_IMAGES = 32  # for the mean cosines above the arrows
 def inspect_proposals(
     runs: Mapping[str, Opened], checkpoint: str, images: int, out: Path, trust_code: bool
 ) -> dict[str, Any]:
-    """Returns what recall.json holds. `images` are drawn."""
+    """Report on the runs' proposals, and draw `images`. Returns what recall.json holds."""
     first = next(iter(runs.values()))
     files = {
-        name: [out / file.format(f"-{number}" * (len(runs) > 1)) for file in FILES_OF_A_RUN]
+        name: [out / file.format(f"-{number}" if len(runs) > 1 else "") for file in FILES_OF_A_RUN]
         for number, name in enumerate(runs, 1)
     }
     names = [*SHARED_FILES, *(path.name for paths in files.values() for path in paths)]
@@ -65,8 +65,8 @@ def inspect_proposals(
         def drawn(rows: list[int]) -> dict[str, list[pictures.Picture]]:
             return {
                 name: [
-                    pictures.picture_of(look, pushed(probes[name], look))
-                    for look in probes[name].looks([split.examples[row] for row in rows])
+                    pictures.picture_of(probed, pushed(probes[name], probed))
+                    for probed in probes[name].run([split.examples[row] for row in rows])
                 ]
                 for name, (_, split) in runs.items()
             }
@@ -88,9 +88,9 @@ def inspect_proposals(
 def _save(probe: Probe, split: Split, path: Path) -> Quality:
     given: list[Proposed] = []
     many = []
-    for look in probe.looks(split.examples, "Proposing"):
-        given.append(look.in_pixels(look.seen.proposals))
-        many.append(look.in_pixels(look.seen.many).boxes)
+    for probed in probe.run(split.examples, "Proposing"):
+        given.append(probed.in_pixels(probed.outputs.proposals))
+        many.append(probed.in_pixels(probed.outputs.many).boxes)
     quality = measure(split, [boxes for boxes, _ in given], many)
     # A proposal has no class, but a COCO result must name one of the dataset's.
     rows = [

@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from frcnn.diagnostics.probe import Look, Probe
+from frcnn.diagnostics.probe import Probe, ProbedImage
 from frcnn.method.records import BACKGROUND
 from proposal.boxes import Floats
 
@@ -27,14 +27,14 @@ class Pushed(NamedTuple):
     pushes: dict[tuple[str, str], Floats]  # (R, 4) by loss and path
 
 
-def pushed(probe: Probe, look: Look) -> Pushed:
-    boxes = look.seen.best().boxes.numpy()[0]
-    match, iou, label = (x.numpy()[0] for x in probe.labels(look, boxes))
-    return Pushed(boxes, look.seen.batch.boxes.numpy()[0, match], iou, label, probe.pushes(look))
+def pushed(probe: Probe, probed: ProbedImage) -> Pushed:
+    boxes = probed.outputs.best().boxes.numpy()[0]
+    match, iou, label = (x.numpy()[0] for x in probe.labels(probed, boxes))
+    return Pushed(boxes, probed.outputs.batch.boxes.numpy()[0, match], iou, label, probe.pushes(probed))
 
 
 def cosine(a: Floats, b: Floats) -> Floats:
-    """Of each pair of rows; 0 where one is 0."""
+    """The cosine of each pair of rows; 0 where one is 0."""
     lengths = np.linalg.norm(a, axis=1) * np.linalg.norm(b, axis=1)
     return (a * b).sum(axis=1) / np.where(lengths > 0, lengths, 1)
 
@@ -46,7 +46,7 @@ def shrinking(boxes: Floats) -> Floats:
 
 
 def directions(images: Iterable[Pushed]) -> list[Row]:
-    """By loss, path and band: the push's mean cosine with the way to the object, and with shrinking."""
+    """The push's mean cosine with the way to the object, and with shrinking, by loss, path and band."""
     images = list(images)
     boxes, truth, iou = (np.concatenate([image[field] for image in images]) for field in range(3))
     way, inwards, rows = truth - boxes, shrinking(boxes), []
@@ -74,9 +74,9 @@ class Moves:
     def __init__(self) -> None:
         self._falls: dict[tuple[str, str, str, int], np.ndarray] = defaultdict(lambda: np.zeros(3))
 
-    def add(self, probe: Probe, look: Look, found: Pushed) -> None:
-        held = probe.labels(look, found.boxes)
-        before = probe.losses(look, found.boxes, held)
+    def add(self, probe: Probe, probed: ProbedImage, found: Pushed) -> None:
+        held = probe.labels(probed, found.boxes)
+        before = probe.losses(probed, found.boxes, held)
         sides = (found.boxes[:, 2:] - found.boxes[:, :2]).min(axis=1)
         groups = {"foreground": found.label > BACKGROUND, "background": found.label == BACKGROUND}
         for (loss, path), push in found.pushes.items():
@@ -88,8 +88,8 @@ class Moves:
                     if move.any():
                         moved = found.boxes + move
                         after = [
-                            probe.losses(look, moved, labels)[loss]
-                            for labels in (held, probe.labels(look, moved))
+                            probe.losses(probed, moved, labels)[loss]
+                            for labels in (held, probe.labels(probed, moved))
                         ]
                         self._falls[loss, path, group, distance] += [
                             (push * move).sum(),

@@ -84,7 +84,10 @@ def refuse_existing(folder: Path, names: Iterable[str]) -> None:
 
 
 def claim_file(path: Path, *, inputs: Iterable[Path] = (), inside: Path | None = None) -> None:
-    """To name a file is to allow its replacement, unless it is one of the `inputs`, or `inside` a dataset."""
+    """Check that a file may be written.
+
+    To name it is to allow its replacement, unless it is one of the `inputs`, or `inside` a dataset.
+    """
     check_writable(path.parent)
     _spare_inputs([path], inputs)
     # Both where it lies and how it is reached: a dataset's images are often a link to another disk.

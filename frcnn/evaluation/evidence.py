@@ -34,7 +34,7 @@ def evidence_files(folder: Path) -> list[Path]:
 
 
 def read_evidence(folder: Path) -> Evidence | None:
-    """None if the folder no longer has it."""
+    """An evaluation's evidence. None if the folder no longer has it."""
     truth, detections, counted = evidence_files(folder)
     if not (truth.exists() and detections.exists()):
         return None

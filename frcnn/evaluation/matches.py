@@ -29,7 +29,10 @@ class Matches(NamedTuple):
 
 
 def matches_by_class(truth: Annotations, results: Results, size: int, limit: int) -> dict[int, Matches]:
-    """For the classes that have objects. `size` is a row of AREAS, and `limit` is for a class in an image."""
+    """The matches of each class that has objects.
+
+    `size` is a row of AREAS, and `limit` is for a class in an image.
+    """
     ranks, objects = image_ranks(truth), truth.objects
     # Best first within each class. Ties go by the images' ids, and then by the file's order.
     found = results[np.lexsort((ranks[results["image"]], -results["score"], results["label"]))]
@@ -107,7 +110,7 @@ def _close_pairs(
 
 
 def _places(groups: NDArray[np.int64]) -> Rows:
-    """For each entry, how many of its group come before it."""
+    """The number of entries of its own group that come before each entry."""
     order = np.argsort(groups, kind="stable")
     starts = np.flatnonzero(np.diff(groups[order], prepend=-1))
     places = np.empty(len(groups), np.intp)

@@ -21,8 +21,9 @@ def image_ranks(truth: Annotations) -> NDArray[np.intp]:
 def evaluator(
     objects: Objects, found: Results, ranks: NDArray[np.intp], classes: int, limit: int = 100
 ) -> hotcoco.COCOeval:
-    """Not yet run. An image's id is its rank, a class's its label, and a box's its row counted from 1.
+    """A COCO evaluator that has not run yet.
 
+    An image's id is its rank, a class's its label, and a box's its row counted from 1.
     It counts the best `limit` detections of a class in an image.
     """
     truth = hotcoco.COCO.from_arrays(

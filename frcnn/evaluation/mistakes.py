@@ -120,7 +120,10 @@ def _wholly_missed(truth: Annotations, unmatched: Results, detected: NDArray[np.
 
 
 def _best_threshold(scores: NDArray[np.float64], hits: NDArray[np.bool_], objects: int) -> float | None:
-    """Of equally good ones, as when nothing is right, that which keeps about a detection for each object."""
+    """The threshold with the best F1.
+
+    Of equally good ones, as when nothing is right, that which keeps about a detection for each object.
+    """
     if not len(scores):
         return None
     order = np.argsort(-scores)

@@ -58,7 +58,10 @@ def plot_precision_recall(curves: Curves, classes: Sequence[Category], path: Pat
 
 
 def plot_confusion(mistakes: Mistakes, classes: Sequence[Category], path: Path) -> None:
-    """Of many classes, those with the most mistakes are shown, and the others share a row and a column."""
+    """Plot the confusion matrix.
+
+    Of many classes, those with the most mistakes are shown, and the others share a row and a column.
+    """
     matrix = mistakes.confusion
     involved = (matrix.sum(axis=0) + matrix.sum(axis=1))[:-1]
     worst = np.argsort(2 * matrix.diagonal()[:-1] - involved, kind="stable")

@@ -18,7 +18,7 @@ BEST = 20  # of each image's proposals, for their shape
 
 
 class Quality(NamedTuple):
-    """Of a split's N objects, and of the M among its best proposals that are near one."""
+    """Figures of a split's N objects, and of the M among its best proposals that are near one."""
 
     image: NDArray[np.int64]  # (N,)
     label: NDArray[np.int64]

@@ -17,7 +17,7 @@ THRESHOLDS = np.linspace(0.5, 0.95, 10, dtype=np.float32)
 
 
 class Coverage(NamedTuple):
-    """For each image, how many objects it has, and how many one of its first N proposals overlaps."""
+    """The number of objects in each image, and how many one of its first N proposals overlaps."""
 
     objects: NDArray[np.int64]  # (images,)
     covered: NDArray[np.int64]  # (images, LIMITS, IoU 0.5 to 0.95)
@@ -33,7 +33,7 @@ def best_overlaps(example: Example, proposals: Floats, limits: Sequence[int]) ->
 
 
 def is_covered(best: Floats) -> NDArray[np.bool_]:
-    """For `best_overlaps`, with one more axis for the THRESHOLDS."""
+    """Whether `best_overlaps` reach each of the THRESHOLDS, on one more axis."""
     return best[..., None] >= THRESHOLDS
 
 

@@ -206,7 +206,9 @@ def format_metrics(metrics: Metrics) -> str:
         for name, row in metrics["per_class"].items()
         if row["AP"] is not None
     ]
-    lines += [""] * bool(lines[-1]) + [table(["class", "boxes", "AP", "AP50"], rows)]
+    if lines[-1]:
+        lines.append("")
+    lines.append(table(["class", "boxes", "AP", "AP50"], rows))
     return "\n".join(lines + metrics["notes"])
 
 
@@ -215,7 +217,7 @@ def format_score(value: float | None) -> str:
 
 
 def _most_in_a_group(rows: np.ndarray) -> int:
-    """Of one class in one image."""
+    """The largest number of rows of one class in one image."""
     groups = rows["image"].astype(np.int64) << 32 | rows["label"]
     return int(np.unique(groups, return_counts=True)[1].max(initial=0))
 

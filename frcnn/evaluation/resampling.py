@@ -38,7 +38,7 @@ COCO_METRICS = {
 
 
 def draw_images(images: int, draws: int, seed: int = 0) -> Weights:
-    """With replacement, as many as there are."""
+    """Bootstrap draws: with replacement, as many images as there are."""
     counts = np.random.default_rng(seed).multinomial(images, np.full(images, 1 / images), draws)
     return np.ascontiguousarray(counts.T, np.int32)
 
@@ -52,7 +52,7 @@ class CocoDraws:
         self._by_threshold: dict[tuple[object, ...], NDArray[np.float64]] = {}
 
     def scores(self, key: str, class_name: str | None = None) -> Scores:
-        """Over all classes, or for one."""
+        """A score in each draw, over all classes or for one."""
         (size, limit, threshold), weights = COCO_METRICS[key], self._weights
         function = average_precision if key.startswith("AP") else _recall
         total, classes = np.zeros(weights.shape[1]), np.zeros(weights.shape[1])
@@ -121,6 +121,6 @@ def _recall(matches: Matches, weights: Weights) -> NDArray[np.float64]:
 
 
 def _drawn_total(counts: NDArray[np.int64], weights: Weights) -> NDArray[np.int64]:
-    """Of a count for each image, most of which are 0."""
+    """Each draw's total of a count for each image, most of which are 0."""
     (rows,) = counts.nonzero()
     return counts[rows] @ weights[rows]

@@ -21,7 +21,7 @@ Item = TypeVar("Item")
 
 
 def spread(items: Sequence[Item], count: int) -> list[Item]:
-    """At most `count`, at even intervals, so that none is picked for how it looks."""
+    """Pick at most `count` items, at even intervals, so that none is picked for how it looks."""
     return [
         items[index]
         for index in np.unique(np.linspace(0, len(items) - 1, min(count, len(items))).astype(int))

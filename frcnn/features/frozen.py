@@ -90,7 +90,10 @@ class FrozenFeatures:
 def frozen_features(
     detector: Detector, settings: TrainSettings, tile: int | None = None
 ) -> FrozenFeatures | None:
-    """None where the backbone runs inside the step. Call it once the weights are loaded."""
+    """The frozen backbone's features.
+
+    None where the backbone runs inside the step. Call it once the weights are loaded.
+    """
     if detector.has_frozen_backbone and (settings.feature_cache or settings.mirror_features):
         return FrozenFeatures(detector, settings, tile)
     if settings.feature_cache:

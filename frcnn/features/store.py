@@ -29,7 +29,7 @@ ENTRY_OVERHEAD = 1024  # bytes for each array, at most
 
 
 def cache_folder(setting: str) -> Path:
-    """That `train.feature_cache` names."""
+    """The folder that `train.feature_cache` names."""
     return user_cache_path("frcnn") / "features" if setting == "auto" else Path(setting).expanduser()
 
 
@@ -61,7 +61,7 @@ class Store:
         return arrays
 
     def size(self) -> int:
-        """In bytes, of every run's entries."""
+        """The bytes that every run's entries take."""
         return sum(about.st_size for about in self._entries().values())
 
     def describe(self) -> str:
@@ -148,6 +148,6 @@ class Store:
 
 
 def _note_use(path: Path) -> None:
-    """By the clock that `users` reads. The file system's own lags behind it."""
+    """Mark an entry as used, by the clock that `users` reads. The file system's own lags behind it."""
     now = time.time_ns()
     os.utime(path, ns=(now, now))

@@ -16,7 +16,10 @@ def join(folder: Path) -> FileLock:
 
 
 def oldest_start(folder: Path) -> int:
-    """In nanoseconds, of those that are still there. The marks of the others are removed."""
+    """The start, in nanoseconds, of the oldest user that is still there.
+
+    The marks of the others are removed.
+    """
     starts = [time.time_ns()]
     for mark in (folder / "users").glob("[0-9]*.*.lock"):
         try:

@@ -185,7 +185,8 @@ def _json_list(path: Path) -> Iterator[Callable[[Record], None]]:
 
     def append(record: Record) -> None:
         nonlocal count
-        file.write(b",\n" * bool(count) + json.dumps(record, allow_nan=False).encode())
+        separator = b",\n" if count else b""
+        file.write(separator + json.dumps(record, allow_nan=False).encode())
         count += 1
 
     with replacing(path) as file:

@@ -31,7 +31,7 @@ class Found(NamedTuple):
     proposals: tf.Tensor  # (R, 4), as many as recall is measured on
 
 
-class About(NamedTuple):
+class ImageInfo(NamedTuple):
     """What is known of an image beside its pixels."""
 
     image_id: Any  # a string; empty for an image from outside a dataset
@@ -39,11 +39,11 @@ class About(NamedTuple):
     proposals: Any  # float32 (N, 5) from `proposals.source`: boxes in the image's pixels, and their logits
 
 
-ABOUT_SPEC = About(tf.TensorSpec((), tf.string), tf.TensorSpec((2,), tf.int64), tf.TensorSpec((None, 5)))
-NOTHING_KNOWN = About(b"", np.zeros(2, np.int64), np.zeros((0, 5), np.float32))
+INFO_SPEC = ImageInfo(tf.TensorSpec((), tf.string), tf.TensorSpec((2,), tf.int64), tf.TensorSpec((None, 5)))
+NO_INFO = ImageInfo(b"", np.zeros(2, np.int64), np.zeros((0, 5), np.float32))
 
 
-class Seen(NamedTuple):
+class ProposedImage(NamedTuple):
     """The first stage on one image, at the test size."""
 
     canvas: tf.Tensor  # (1, height, width, 3)
@@ -55,36 +55,38 @@ class Seen(NamedTuple):
 
 
 def find(
-    method: Method, image: tf.Tensor, about: About = NOTHING_KNOWN, maps: Sequence[tf.Tensor] = ()
+    method: Method, image: tf.Tensor, info: ImageInfo = NO_INFO, maps: Sequence[tf.Tensor] = ()
 ) -> Found:
     """Detect in an RGB image. `maps` are the backbone's, where those are already known."""
-    _, size, rpn, proposals, many, mirrored = see(method, image, about, maps)
+    _, size, rpn, proposals, many, mirrored = first_stage_of(method, image, info, maps)
     boxes, scores, labels = detections_of(method, rpn.features, mirrored, proposals, size)
     boxes, proposed = (to_original(x, size, image) for x in (boxes, many.boxes[many.valid]))
     return Found(boxes, scores, tf.cast(labels, tf.int64), proposed)
 
 
 def propose(
-    method: Method, image: tf.Tensor, about: About, maps: Sequence[tf.Tensor] = ()
+    method: Method, image: tf.Tensor, info: ImageInfo, maps: Sequence[tf.Tensor] = ()
 ) -> tuple[tf.Tensor, tf.Tensor]:
     """The boxes and logits of the proposals that the head would be given."""
-    seen = see(method, image, about, maps)
-    boxes, logits, _, valid = seen.proposals
-    return to_original(boxes[valid], seen.size, image), logits[valid]
+    proposed = first_stage_of(method, image, info, maps)
+    boxes, logits, _, valid = proposed.proposals
+    return to_original(boxes[valid], proposed.size, image), logits[valid]
 
 
-def see(method: Method, image: tf.Tensor, about: About, maps: Sequence[tf.Tensor] = ()) -> Seen:
+def first_stage_of(
+    method: Method, image: tf.Tensor, info: ImageInfo, maps: Sequence[tf.Tensor] = ()
+) -> ProposedImage:
     settings = method.settings
     canvas, size = scale_and_pad(image, settings.test)
-    ids = tf.reshape(about.image_id, [1])
+    ids = tf.reshape(info.image_id, [1])
     maps = maps or maps_by_tiles(method.detector.backbone_maps, canvas, size, settings.test.tile)
     rpn = method.detector.first_stage(canvas, size[None], method.score_anchors, maps, ids)
     count = settings.test.post_nms_top_n
     most = count if method.detector.portable else max(count, RECALL_PROPOSALS)
-    layer, known = testing_layer(method, most), {"seeds": tf.reshape(about.seeds, [1, 2]), "image_ids": ids}
+    layer, known = testing_layer(method, most), {"seeds": tf.reshape(info.seeds, [1, 2]), "image_ids": ids}
     if settings.proposals.source:
         scale = tf.gather(tf.cast(size / tf.shape(image)[:2], tf.float32), [1, 0, 1, 0])
-        rows = tf.concat([about.proposals * tf.concat([scale, [1]], 0), tf.zeros((most, 5))], 0)
+        rows = tf.concat([info.proposals * tf.concat([scale, [1]], 0), tf.zeros((most, 5))], 0)
         if chooses_for_itself(method):
             many = choose_among(rows[None], layer, size[None], **known)
         else:
@@ -92,13 +94,18 @@ def see(method: Method, image: tf.Tensor, about: About, maps: Sequence[tf.Tensor
     else:
         many = layer(rpn.logits, rpn.deltas, rpn.anchors, size[None], rpn.level_sizes, **known)
     proposals = PaddedProposals(*(field[:, :count] for field in many))
-    return Seen(canvas, size, rpn, proposals, many, _mirrored_features(method, canvas, size, maps, ids))
+    return ProposedImage(
+        canvas, size, rpn, proposals, many, _mirrored_features(method, canvas, size, maps, ids)
+    )
 
 
 def _mirrored_features(
     method: Method, canvas: tf.Tensor, size: tf.Tensor, maps: Sequence[tf.Tensor], ids: tf.Tensor
 ) -> Features | None:
-    """None unless `test.flip` asks for them, and the detector was trained on mirrored images."""
+    """The mirrored image's features.
+
+    None unless `test.flip` asks for them, and the detector was trained on mirrored images.
+    """
     train, test = method.settings.train, method.settings.test
     if not (test.flip and train.flip):
         return None

@@ -112,7 +112,10 @@ def open_source(config: Config, trust_code: bool) -> "ProposalFile | ProposingRu
 
 
 def check_source(method: "Method", run: Run, split: Split) -> None:
-    """Before a run is shown a split. Ids may begin anew in each split, and names in each dataset."""
+    """Check a run's source of proposals before it is shown a split.
+
+    Ids may begin anew in each split, and names in each dataset.
+    """
     source = method._source
     if source is None:
         return

@@ -19,7 +19,7 @@ from frcnn.data.images import read_image
 from frcnn.data.records import Category, Example, Image, Scale
 from frcnn.detections import Detections, Proposed
 from frcnn.errors import InputError, input_errors
-from frcnn.inference.graph import ABOUT_SPEC, IMAGE_SPEC, NOTHING_KNOWN, About, find, propose
+from frcnn.inference.graph import IMAGE_SPEC, INFO_SPEC, NO_INFO, ImageInfo, find, propose
 from frcnn.method.hooks import Method
 from frcnn.method.proposals import chooses_for_itself
 from proposal import resolve_backend
@@ -39,10 +39,10 @@ class Predictor:
         self.class_names = [category.name for category in classes]
         self._method = method
         self._scale = scale_of(method.settings.data.bit_depth, method.settings.data.pixel_range)
-        signature = [IMAGE_SPEC, ABOUT_SPEC]
-        self._find = tf.function(lambda image, about: find(method, image, about), signature, autograph=False)
+        signature = [IMAGE_SPEC, INFO_SPEC]
+        self._find = tf.function(lambda image, info: find(method, image, info), signature, autograph=False)
         self._propose = tf.function(
-            lambda image, about: propose(method, image, about), signature, autograph=False
+            lambda image, info: propose(method, image, info), signature, autograph=False
         )
         weights = method.detector.named_weights()
         self._state = [
@@ -65,18 +65,18 @@ class Predictor:
         """The proposals that the head is given, best first, in the image's pixels."""
 
         def of_one(image: Image, path: str | None) -> Proposed:
-            boxes, logits = self._run(self._propose, image, about(self._method, image, path))
+            boxes, logits = self._run(self._propose, image, image_info(self._method, image, path))
             return Proposed(boxes, tf.sigmoid(logits).numpy())
 
         return _for_each(rgb_image, of_one, self._scale)
 
     def _detect_in(self, image: Image, path: str | None) -> Detections:
-        return self._detect_and_propose(image, about(self._method, image, path))[0]
+        return self._detect_and_propose(image, image_info(self._method, image, path))[0]
 
     def _detect_and_propose(
-        self, rgb_image: Image, known: About, graph: Any = None, *maps: np.ndarray
+        self, rgb_image: Image, info: ImageInfo, graph: Any = None, *maps: np.ndarray
     ) -> tuple[Detections, NDArray[np.float32]]:
-        boxes, scores, labels, proposals = self._run(graph or self._find, rgb_image, known, *maps)
+        boxes, scores, labels, proposals = self._run(graph or self._find, rgb_image, info, *maps)
         return Detections(boxes, scores, labels, [self.class_names[label] for label in labels]), proposals
 
     def _run(self, graph: Any, *inputs: Any) -> list[np.ndarray]:
@@ -92,19 +92,19 @@ class Predictor:
         return [tensor.numpy() for tensor in found]
 
 
-def about(method: Method, image: Image, origin: Example | str | None) -> About:
-    """For an image of a dataset, of a file, or from nowhere."""
-    known = NOTHING_KNOWN
+def image_info(method: Method, image: Image, origin: Example | str | None) -> ImageInfo:
+    """What the graph is told of an image from a dataset, from a file, or from nowhere."""
+    info = NO_INFO
     if isinstance(origin, Example):
-        known = known._replace(image_id=str(origin.id).encode(errors="replace"))
+        info = info._replace(image_id=str(origin.id).encode(errors="replace"))
     if chooses_for_itself(method):  # by its pixels, so that `detect` and `evaluate` agree
         checksum = zlib.crc32(np.ascontiguousarray(image).data)
-        known = known._replace(seeds=np.array([method.settings.train.seed, checksum], np.int64))
+        info = info._replace(seeds=np.array([method.settings.train.seed, checksum], np.int64))
     if method._source is not None:
         source = method._source
         rows = source.of_example(origin) if isinstance(origin, Example) else source.of_image(image, origin)
-        known = known._replace(proposals=rows)
-    return known._replace(image_id=tf.constant(known.image_id))
+        info = info._replace(proposals=rows)
+    return info._replace(image_id=tf.constant(info.image_id))
 
 
 def _for_each(images: Any, function: Callable[[Image, str | None], Any], scale: Scale) -> Any:

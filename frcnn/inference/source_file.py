@@ -26,7 +26,10 @@ class _Proposal(TypedDict):
 
 
 class ProposalFile:
-    """Its images are found by `file_name` if every row has one, and otherwise by `image_id`."""
+    """Proposals from a file.
+
+    Images are found by `file_name` if every row has one, and otherwise by `image_id`.
+    """
 
     def __init__(self, path: Path) -> None:
         self._path = path

@@ -7,18 +7,18 @@ import numpy as np
 import tensorflow as tf
 
 from frcnn.data.records import Example, Image, Split
-from frcnn.inference.graph import ABOUT_SPEC, IMAGE_SPEC, propose
-from frcnn.inference.predictor import Predictor, about
+from frcnn.inference.graph import IMAGE_SPEC, INFO_SPEC, propose
+from frcnn.inference.predictor import Predictor, image_info
 from frcnn.inference.split import features_for_scoring, inputs_of
 
 
 class ProposingRun:
-    """It proposes once for each image of a dataset, as it would in testing."""
+    """Proposals from another run, which proposes once for each image of a dataset, as it would in testing."""
 
     def __init__(self, predictor: Predictor) -> None:
         self._predictor, method = predictor, predictor._method
         self._features = features_for_scoring(method)
-        signature = [IMAGE_SPEC, ABOUT_SPEC, *(self._features.specs if self._features else ())]
+        signature = [IMAGE_SPEC, INFO_SPEC, *(self._features.specs if self._features else ())]
         self._graph = tf.function(
             lambda image, known, *maps: propose(method, image, known, maps), signature, autograph=False
         )
@@ -44,5 +44,5 @@ class ProposingRun:
     def of_image(self, image: Image, path: str | None) -> np.ndarray:
         predictor = self._predictor
         return np.column_stack(
-            predictor._run(predictor._propose, image, about(predictor._method, image, path))
+            predictor._run(predictor._propose, image, image_info(predictor._method, image, path))
         )

@@ -16,8 +16,8 @@ from frcnn.detections import Detections
 from frcnn.display.drawing import draw_boxes
 from frcnn.features.frozen import FrozenFeatures, frozen_features
 from frcnn.features.store import cache_folder, is_store
-from frcnn.inference.graph import ABOUT_SPEC, IMAGE_SPEC, find, scale_and_pad
-from frcnn.inference.predictor import Predictor, about
+from frcnn.inference.graph import IMAGE_SPEC, INFO_SPEC, find, scale_and_pad
+from frcnn.inference.predictor import Predictor, image_info
 from frcnn.method.hooks import Method
 
 
@@ -44,12 +44,12 @@ def detect_all(
 ) -> Outputs:
     method, graph = predictor._method, None
     if features:
-        signature = [IMAGE_SPEC, ABOUT_SPEC, *features.specs]
+        signature = [IMAGE_SPEC, INFO_SPEC, *features.specs]
         graph = tf.function(
-            lambda image, known, *maps: find(method, image, known, maps), signature, autograph=False
+            lambda image, info, *maps: find(method, image, info, maps), signature, autograph=False
         )
     inputs = load_inputs(method, examples, features, "Detecting" if progress else None)
-    found = [predictor._detect_and_propose(image, known, graph, *maps) for image, known, *maps in inputs]
+    found = [predictor._detect_and_propose(image, info, graph, *maps) for image, info, *maps in inputs]
     return Outputs([detections for detections, _ in found], [proposals for _, proposals in found])
 
 
@@ -68,13 +68,13 @@ def load_inputs(
 
 
 def inputs_of(method: Method, example: Example, features: FrozenFeatures | None) -> list[Any]:
-    """Its pixels, its `About`, and any maps from `features`."""
+    """An example's pixels, its `ImageInfo`, and any maps from `features`."""
     image, test = pixels(example), method.settings.test
-    known = about(method, image, example)
+    info = image_info(method, image, example)
     if features is None:
-        return [image, known]
+        return [image, info]
     maps = features.of_test_image(example, test, lambda read: scale_and_pad(tf.constant(read), test))
-    return [image, known, *(x[None] for x in maps)]
+    return [image, info, *(x[None] for x in maps)]
 
 
 def draw_detections(image: Image, found: Detections, min_score: float) -> Image:

@@ -13,7 +13,10 @@ _NO_DEVICE = 100  # CUDA's error number
 
 
 def why_unused() -> str | None:
-    """For when TensorFlow sees no GPU. None if there is none to see, or the user has hidden them all."""
+    """The reason that TensorFlow sees no GPU.
+
+    None if there is none to see, or the user has hidden them all.
+    """
     chosen = os.environ.get("CUDA_VISIBLE_DEVICES")
     if chosen is not None and (not chosen.strip() or chosen.startswith("-")):
         return None
@@ -57,7 +60,7 @@ def _driver_status() -> int | None:
 
 
 def _has_nvidia_card() -> bool:
-    """By the PCI numbers of the maker and of display controllers."""
+    """Whether a device has the PCI numbers of NVIDIA and of a display controller."""
     return any(
         vendor.read_text().strip() == "0x10de" and vendor.with_name("class").read_text().startswith("0x03")
         for vendor in _PCI_DEVICES.glob("*/vendor")

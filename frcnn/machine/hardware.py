@@ -26,7 +26,10 @@ def cores() -> int:
 
 
 def visible_gpus() -> list[str]:
-    """By the names that CUDA_VISIBLE_DEVICES takes. A scheduler's or the user's own choice is kept to."""
+    """The GPUs, by the names that CUDA_VISIBLE_DEVICES takes.
+
+    A scheduler's or the user's own choice is kept to.
+    """
     if (chosen := os.environ.get("CUDA_VISIBLE_DEVICES")) is not None:
         names = (name.strip() for name in chosen.split(","))
         return list(takewhile(lambda name: name and not name.startswith("-"), names))  # as CUDA reads it

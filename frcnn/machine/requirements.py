@@ -27,7 +27,10 @@ def unmet_requirements(package: str, extra: str = "") -> list[str]:
 
 
 def overwritten_libraries(package: str) -> list[str]:
-    """Those whose size is not what its install recorded. Another package may write to the same paths."""
+    """A package's libraries whose size is not what its install recorded.
+
+    Another package may write to the same paths.
+    """
     try:
         recorded = [file for file in files(package) or () if ".so" in file.suffixes]
     except PackageNotFoundError:

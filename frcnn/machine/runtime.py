@@ -17,7 +17,10 @@ _M_TRIM_THRESHOLD, _M_TOP_PAD, _M_MMAP_THRESHOLD = -1, -2, -3  # from malloc.h
 
 
 def configure_process() -> None:
-    """For a program of ours. The Python API leaves these process-wide choices to its caller."""
+    """Set up the process for a command of ours.
+
+    The Python API leaves these process-wide choices to its caller.
+    """
     os.environ.setdefault("TF_CPP_MIN_LOG_LEVEL", "3")
     # Otherwise TensorFlow reserves nearly the whole GPU, and starves the CUDA NMS library.
     os.environ.setdefault("TF_FORCE_GPU_ALLOW_GROWTH", "true")
@@ -26,7 +29,10 @@ def configure_process() -> None:
 
 
 def _keep_freed_memory() -> None:
-    """By default glibc hands large blocks back to the system, and each step faults their pages in again."""
+    """Have glibc keep large freed blocks.
+
+    By default it hands them back to the system, and each step faults their pages in again.
+    """
     if platform.libc_ver()[0] == "glibc":
         mallopt = ctypes.CDLL(None).mallopt
         mallopt(_M_MMAP_THRESHOLD, 32 << 20)  # the most that every version allows

@@ -44,7 +44,9 @@ class Recording:
     def _bridged(
         self, names: Collection[str], cuts: Sequence[Cut]
     ) -> tuple[list[tf.Tensor], list[tf.Tensor], dict[str, Carried]]:
-        """Where autodiff starts, and from what: at the losses, and before each cut with what it carries."""
+        """The tensors where autodiff starts, and their gradients: the losses, and what is before each cut
+        with what it carries.
+        """
         targets = [loss for name, loss in self.weighted.items() if name in names]
         upstream, carried = [tf.ones_like(loss) for loss in targets], {}
         for position, cut in enumerate(cuts):

@@ -24,7 +24,9 @@ _READING = ("ReadVariableOp", "ResourceGather")
 
 
 def check_method(method: Method, spec: Batch, replicas: int) -> None:
-    """It traces a pass of its own, with every cut open: what a closed cut stops is stopped on purpose."""
+    """Check the hooks on a traced pass of their own, with every cut open: what a closed cut stops is stopped
+    on purpose.
+    """
     opened = copy.copy(method)
     opened.settings = dataclasses.replace(
         method.settings,

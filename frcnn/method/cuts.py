@@ -27,7 +27,7 @@ class Cut(NamedTuple):
 
     @property
     def sources(self) -> list[tf.Tensor]:
-        """Where the gradient is handed back to autodiff: (B, N) and (B, N, 4)."""
+        """The tensors at which the gradient is handed back to autodiff: (B, N) and (B, N, 4)."""
         return [self.rpn.logits, self.rpn.deltas] if self.rpn else [self.made.logits, self.made.boxes]
 
     def regions(self, sample: Sample) -> Regions:

@@ -23,7 +23,7 @@ class ScoredBoxes(NamedTuple):
     labels: tf.Tensor  # int64 (N,)
 
     def at(self, rows: tf.Tensor) -> "ScoredBoxes":
-        """Those at the indices `rows`."""
+        """The boxes at the indices `rows`."""
         return ScoredBoxes(*(tf.gather(field, rows) for field in self))
 
 

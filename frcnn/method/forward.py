@@ -23,7 +23,10 @@ from proposal.tf_boxes import clip
 def forward(
     method: Method, batch: Batch, step: tf.Tensor, tape: tf.GradientTape | None = None
 ) -> tuple[Forward, list[Cut]]:
-    """Also returns the cut before each stage. `tape` is the one that is recording, if any."""
+    """Go from a batch to its losses.
+
+    Also returns the cut before each stage. `tape` is the one that is recording, if any.
+    """
     # The backbone, the neck and the RPN, and the anchors that the RPN is trained on.
     rpn = method.detector.first_stage(
         batch.images,

@@ -220,7 +220,7 @@ class Method:
         return suppress(scored, self.settings, self.detector.portable)
 
     def new_head(self, name: str) -> keras.layers.Layer:
-        """For use in `build`: a head like `self.detector.head`, with weights of its own.
+        """A head like `self.detector.head`, with weights of its own, for use in `build`.
 
         Args:
             name: Begins the names of its weights.

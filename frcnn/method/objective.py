@@ -60,7 +60,7 @@ class Objective:
             group = "gradient" if cut.rpn else f"cuts.{cut.name}"
             if cut.name not in carried:
                 raise InputError(
-                    f"{group}.rule would carry nothing: no loss with a weight, among {group}.losses, "
+                    f"{group}.rule would pass no gradient: no loss with a weight, among {group}.losses, "
                     f"reads the proposals directly or by one of {group}.paths"
                 )
             sums[group] = _carried_sums(recording, cut, carried[cut.name])
@@ -74,7 +74,7 @@ class Objective:
         refuse_changes(self._method, before)
 
     def figures(self, sums: Sums, images: int) -> dict[str, float | None]:
-        """For the log, beside the losses."""
+        """The figures that are logged beside the losses."""
         proposals = sums["proposals"]
         line = {f"proposal_{name}": _ratio(proposals[name], proposals["count"]) for name in ("iou", "size")}
         for group, prefix in self.carried.items():

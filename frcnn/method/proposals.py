@@ -11,7 +11,7 @@ from typing import Any
 import numpy as np
 import tensorflow as tf
 
-from frcnn.batches.batch import Batch, Given
+from frcnn.batches.batch import Batch, SourceProposals
 from frcnn.custom_code.import_paths import Importer, check_options
 from frcnn.errors import InputError
 from frcnn.method.hooks import Method
@@ -24,7 +24,7 @@ from proposal.layer import PaddedProposals, ProposalLayer, Supervision
 
 
 def propose(method: Method, rpn: FirstStage, batch: Batch, step: tf.Tensor) -> PaddedProposals:
-    """In training."""
+    """The proposals of a training batch."""
     stream = method.settings.train.sampling_stream
     known = {
         "seeds": tf.pad(tf.cast(batch.seeds, tf.int64), [[0, 0], [0, 1]], constant_values=stream),
@@ -50,9 +50,9 @@ def rows_from_source(method: Method) -> int:
     return settings.pre_nms_top_n if chooses_for_itself(method) else settings.post_nms_top_n
 
 
-def given_by_source(method: Method) -> Given | None:
+def source_proposals(method: Method) -> SourceProposals | None:
     """What a batch needs, to bring those along."""
-    return method._source and Given(method._source.of_example, rows_from_source(method))
+    return method._source and SourceProposals(method._source.of_example, rows_from_source(method))
 
 
 def choose_among(rows: tf.Tensor, layer: ProposalLayer, sizes: tf.Tensor, **known: Any) -> PaddedProposals:
@@ -63,7 +63,7 @@ def choose_among(rows: tf.Tensor, layer: ProposalLayer, sizes: tf.Tensor, **know
 
 
 def as_proposals(rows: tf.Tensor) -> PaddedProposals:
-    """From boxes and logits (B, R, 5) that are padded with zeros. They come from no anchor."""
+    """Proposals from boxes and logits (B, R, 5) that are padded with zeros. They come from no anchor."""
     boxes = rows[..., :4]
     return PaddedProposals(
         boxes, rows[..., 4], tf.fill(rows.shape[:2], np.int64(-1)), boxes[..., 2] > boxes[..., 0]
@@ -84,7 +84,10 @@ def training_layer(method: Method) -> ProposalLayer:
 
 
 def testing_layer(method: Method, count: int) -> ProposalLayer:
-    """It keeps `count` proposals, which may be more than the head is given, and has no gradient."""
+    """The proposal layer for testing.
+
+    It keeps `count` proposals, which may be more than the head is given, and has no gradient.
+    """
     settings, test = method.settings, method.settings.test
     config = dataclasses.replace(
         settings.proposals.config(), pre_nms_top_n=test.pre_nms_top_n, post_nms_top_n=count

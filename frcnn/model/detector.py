@@ -107,7 +107,7 @@ class Detector(Module):
         return as_first_stage((score_anchors or self.rpn)(features), features)
 
     def pool(self, features: Features, boxes: tf.Tensor) -> Pooled:
-        """At boxes (B, R, 4)."""
+        """The features pooled at boxes (B, R, 4)."""
         blend = blend_by_sparse_product if on_cpu() and not self.portable else blend_by_gather
         grid = roi_align(features, boxes, self.settings, blend)
         if not self.settings.roi_summary:
@@ -156,7 +156,7 @@ class Detector(Module):
 
 
 def _cast(x: tf.Tensor, dtype: tf.DType) -> tf.Tensor:
-    """From float16 to bfloat16 is twice as fast by way of float32."""
+    """Cast a tensor. From float16 to bfloat16 is twice as fast by way of float32."""
     return tf.cast(tf.cast(x, tf.float32) if x.dtype == tf.float16 else x, dtype)
 
 

@@ -35,7 +35,7 @@ class DINOv2(Module):
         return [tf.cast(features, tf.float16) if self.frozen else features]
 
     def patch_features(self, images: tf.Tensor) -> tf.Tensor:
-        """From (B, 14 h, 14 w, 3) to (B, h, w, channels)."""
+        """The features (B, h, w, channels) of images (B, 14 h, 14 w, 3)."""
         count, rows, columns = images.shape[0], tf.shape(images)[1] // PATCH, tf.shape(images)[2] // PATCH
         x, taken = self.embedding(images), []
         for number, block in enumerate(self.blocks, 1):

@@ -24,7 +24,10 @@ _KERAS_STATE = ("global_random_seed", "global_seed_generator")
 
 @contextmanager
 def seeded_initializers(seed: int | None, purpose: str) -> Iterator[None]:
-    """For custom Keras layers, whose initializers draw from global state. The caller's is left as it was."""
+    """Seed the global state that custom Keras layers' initializers draw from.
+
+    The caller's is left as it was.
+    """
     of_python = random.getstate()
     of_numpy = np.random.get_state()  # noqa: NPY002
     of_keras = {name: global_state.get_global_attribute(name) for name in _KERAS_STATE}
@@ -109,7 +112,7 @@ class Dense(Module):
 
 
 class LayerNorm(Module):
-    """Over the last axis."""
+    """Layer normalization over the last axis."""
 
     def __init__(self, name: str, width: int) -> None:
         super().__init__(name)

@@ -26,7 +26,10 @@ def on_cpu() -> bool:
 
 @cache
 def has_bfloat16() -> bool:
-    """In hardware, on the device that will compute. Emulated, it is far slower than float32."""
+    """Whether the device that will compute has bfloat16 in hardware.
+
+    Emulated, it is far slower than float32.
+    """
     if gpus := tf.config.get_visible_devices("GPU"):
         return tf.config.experimental.get_device_details(gpus[0]).get("compute_capability", (0, 0)) >= (8, 0)
     with_onednn = os.environ.get("TF_ENABLE_ONEDNN_OPTS") != "0"

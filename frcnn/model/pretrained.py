@@ -37,7 +37,9 @@ class StateDict(dict[str, np.ndarray]):
 def pretrained_weights(
     saved: Arrays, settings: ModelSettings, shapes: Mapping[str, tuple[int, ...]]
 ) -> dict[str, np.ndarray]:
-    """From the state dict of `settings.weights`, for a detector whose weights have these names and shapes."""
+    """Our weights from the state dict of `settings.weights`, for a detector whose weights have these names
+    and shapes.
+    """
     state = StateDict({name.removeprefix("dinov2."): value for name, value in saved.items()})
     wanted = [name for name in shapes if re.match(r"backbone\.|head\.(layer4|fc6|fc7)\.", name)]
     mismatch = f"model.weights {settings.weights} is not a {settings.backbone}"
@@ -98,7 +100,7 @@ def vgg_weights(state: Arrays, names: Collection[str]) -> dict[str, np.ndarray]:
 
 
 def dinov2_weights(state: Arrays, blocks: int) -> dict[str, np.ndarray]:
-    """From the state dict of transformers' Dinov2Model."""
+    """Our weights from the state dict of transformers' Dinov2Model."""
     positions, patches = state["embeddings.position_embeddings"][0], "embeddings.patch_embeddings.projection"
     values = {
         "embedding.first": state["embeddings.cls_token"][0, 0] + positions[0],

@@ -7,7 +7,7 @@ from frcnn.settings.model import RESNET_LAYOUTS
 
 
 def stage_channels(resnet: str) -> list[int]:
-    """Of the stem's output, then of each of the four stages'."""
+    """The channels of the stem's output, then of each of the four stages'."""
     expansion = 4 if RESNET_LAYOUTS[resnet][1] else 1
     return [64, *(width * expansion for width in (64, 128, 256, 512))]
 

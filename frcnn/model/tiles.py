@@ -14,7 +14,7 @@ Backbone = Callable[[tf.Tensor, tf.Tensor], list[tf.Tensor]]  # images and their
 
 
 class _Axis(NamedTuple):
-    """As few tiles as fit, and then as small ones. All are multiples of 32."""
+    """The tiles along one axis: as few as fit, and then as small. All are multiples of 32."""
 
     length: tf.Tensor
     side: tf.Tensor
@@ -29,7 +29,7 @@ class _Axis(NamedTuple):
         return cls(length, side, tf.minimum(tf.range(count) * step, length - side))
 
     def sources(self, cells: tf.Tensor) -> tuple[tf.Tensor, tf.Tensor]:
-        """For each cell of the whole map, a tile and a cell in it. A tile has `cells` on this axis."""
+        """The tile, and the cell in it, for each cell of the whole map. A tile has `cells` on this axis."""
         stride = self.side // cells
         places = tf.range(self.length // stride) * stride
         seams = (self.starts[:-1] + self.side + self.starts[1:]) // 2

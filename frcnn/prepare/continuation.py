@@ -82,7 +82,7 @@ def edits_since(run: Run, code: Code) -> str:
 
 
 def edits_without_a_copy(run: Run, code: Code) -> str:
-    """For a run that lacks a copy of its code: a line for each file that is newer than the run."""
+    """A line for each file that is newer than a run which lacks a copy of its code."""
     if run.code.digests() or not run.settings.custom_code:
         return ""
     began = datetime.fromisoformat(run.starts[0]["time"]).timestamp() + 1  # which is in whole seconds

@@ -39,7 +39,7 @@ def fit(config: Config, usual: Flat, data: Inventory) -> tuple[Config, list[Deci
 
 
 def with_steps(config: Config, images: int) -> tuple[Config, list[Decision]]:
-    """For a recipe that gives its length in epochs."""
+    """Work out the steps of a recipe that gives its length in epochs."""
     train = config.train
     if train.steps is not None:
         return config, []
@@ -49,7 +49,10 @@ def with_steps(config: Config, images: int) -> tuple[Config, list[Decision]]:
 
 
 def implied_recipe(changes: Flat, data: str | os.PathLike[str] | None, run: Run | None) -> str | None:
-    """For a command that names none. `run` is the one that it continues. None leaves it to the data."""
+    """The recipe of a command that names none.
+
+    `run` is the one that it continues. None leaves it to the data.
+    """
     if run and (recipe := run.chosen_recipe):
         return recipe
     if data is None and not any(changes.get(f"data.{name}") for name in LOCATION_FIELDS):
@@ -63,7 +66,7 @@ def implied_recipe(changes: Flat, data: str | os.PathLike[str] | None, run: Run 
 
 
 def for_any_recipe(changes: Flat) -> Flat:
-    """Those of `changes` that can be checked before the data has chosen the recipe, and so its neck."""
+    """The changes that can be checked before the data has chosen the recipe, and so its neck."""
     return {key: value for key, value in changes.items() if key != "model.anchor_sizes"}
 
 

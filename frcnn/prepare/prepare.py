@@ -30,7 +30,10 @@ class Request(NamedTuple):
     trust_code: bool = False
 
     def stated(self, run: Run | None = None) -> Stated:
-        """Its settings before any data is read. Where the data is to choose the recipe, the usual one's."""
+        """The request's settings before any data is read.
+
+        Where the data is to choose the recipe, the usual one's.
+        """
         recipe = self.named_recipe(run)
         changes = for_any_recipe(self.changes) if recipe is None and run is None else self.changes
         return stated_settings(recipe or EVERYDAY, changes, self.data, self.trust_code, run)

@@ -111,7 +111,9 @@ def anchors(config: Config, data: Inventory, is_open: Collection[str]) -> Ruling
 
 
 def limits(config: Config, data: Inventory, is_open: Collection[str]) -> Ruling:
-    """For each object, three proposals out of twenty anchors, and one and a half detections."""
+    """Raise the limits to three proposals out of twenty anchors, and one and a half detections, for each
+    object.
+    """
     counts = _objects_in_each(data)
     most = int(counts.max())
     in_a_view = int(np.minimum(counts, 2 * counts / _tiles_of_each(config, data)).max())
@@ -160,7 +162,7 @@ def length(config: Config, data: Inventory, is_open: Collection[str]) -> Ruling:
 
 
 class _Objects(NamedTuple):
-    """Those whose image's size is known, as testing would scale them."""
+    """The objects whose image's size is known, as testing would scale them."""
 
     boxes: NDArray[np.float64]  # (N, 4)
     sides: NDArray[np.float64]  # (N, 2): width and height
@@ -197,7 +199,7 @@ def _tile(config: Config) -> int:
 
 
 def _tiles_of_each(config: Config, data: Inventory) -> NDArray[np.float64]:
-    """By area."""
+    """The number of tiles in each image, by area."""
     train = config.train
     if train.tile is None or not np.isfinite(data.sizes).all():
         return np.ones(len(data.sizes))

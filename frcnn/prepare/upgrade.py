@@ -91,7 +91,10 @@ def refuse_unlisted_images(
 
 
 def _rebuilt(run: Run, settings: DataSettings, inherited: Trained) -> Manifest | None:
-    """None unless some choice of the images has the fingerprint of the run's training split."""
+    """An older run's manifest.
+
+    None unless some choice of the images has the fingerprint of its training split.
+    """
     listing, recorded = list_dataset(Layout(settings)), run.inputs.data
     by_id = run.record["upgraded"]["held_out_by_id"]
     whole = listing.train.split if by_id else listing.train.for_training()
@@ -128,7 +131,10 @@ def _rebuilt(run: Run, settings: DataSettings, inherited: Trained) -> Manifest |
 def _hold_outs(
     whole: Split, quick: np.ndarray, is_trained: np.ndarray, settings: DataSettings, by_id: bool
 ) -> list[np.ndarray]:
-    """Which images may have been held out, the likeliest first. The last has all that could have been."""
+    """Masks of the images that may have been held out, the likeliest first.
+
+    The last has all that could have been.
+    """
     count = held_out_count(len(quick), settings)
     if by_id:
         return [first_by_id(whole, count, str(settings.holdout_seed))]
@@ -176,7 +182,10 @@ def _recorded_images(run: Run) -> Trained | None:
 
 
 def _of_earlier_runs(run: Run, elsewhere: DataSettings) -> Trained:
-    """Those that it builds on may have moved together with it, and a later run may have taken a name."""
+    """The images of the runs that this one builds on.
+
+    Those may have moved together with it, and a later run may have taken a name.
+    """
     trained = Trained()
     for path in run.trained_with.builds_on:
         found = (Run(place) for place in (path, run.path.parent / path.name) if RunFolder(place).has_begun)

@@ -25,7 +25,7 @@ class Checkpoints:
         self._best = self._folder / "best.npz"
 
     def steps(self) -> list[int]:
-        """Of those that are saved, oldest first."""
+        """The steps of the saved checkpoints, oldest first."""
         paths = self._folder.glob(f"step-{'[0-9]' * 7}.npz")
         return sorted(int(path.stem.removeprefix("step-")) for path in paths)
 
@@ -62,7 +62,7 @@ class Checkpoints:
         return None
 
     def weights(self, which: str | int = "last") -> Arrays:
-        """Those of the "last" or the "best" checkpoint, or of a step's. A damaged one is an error."""
+        """The weights of the "last" or the "best" checkpoint, or of a step's. A damaged one is an error."""
         return read_arrays(self._find(checkpoint_name(which)), "weights")[0]
 
     def keep_last_weights(self) -> None:

@@ -22,7 +22,10 @@ SHIPPED_VARIANT = re.compile(rf"{re.escape(SHIPPED)}\.variants:[A-Za-z]\w*")  # 
 
 
 def signature(settings: Config, digests: Mapping[str, str], create_key: bool = False) -> str | None:
-    """Of the code's names, options and `digests`. None if no code is named, and where there is no key."""
+    """A signature of the code's names, options and `digests`.
+
+    None if no code is named, and where there is no key.
+    """
     key = _key(create_key) if settings.custom_code else None
     options = [
         settings.method.options,

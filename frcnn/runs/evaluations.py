@@ -35,7 +35,7 @@ class EvaluationFolder:
         (self.path / METRICS).unlink(missing_ok=True)
 
     def code(self) -> Code:
-        """Its copy of the custom code that it named in place of the run's."""
+        """The evaluation's copy of the custom code that it named in place of the run's."""
         return Code.read(self.path / CODE, {})
 
     @contextmanager

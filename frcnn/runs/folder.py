@@ -90,7 +90,10 @@ class RunFolder:
         return log.read_log(self.path, log.VALIDATION)
 
     def metrics(self) -> Metrics:
-        """Those of the evaluation that ended training. Raises InputError unless the run has finished."""
+        """The metrics of the evaluation that ended training.
+
+        Raises InputError unless the run has finished.
+        """
         if self.status != "finished":
             raise InputError(f"{self} has no metrics, because it is {self.status}")
         return self.evaluation().metrics()
@@ -165,7 +168,7 @@ class RunFolder:
 
     @property
     def shared_its_machine(self) -> bool:
-        """If so, its step times do not count."""
+        """Whether the run shared its machine with another. If so, its step times do not count."""
         return (self.path / _SHARED_MARK).exists()
 
     def open_output(self, shares_its_machine: bool) -> BinaryIO:

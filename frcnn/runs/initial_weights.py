@@ -34,7 +34,9 @@ def initial_weights(config: Config, download: bool = True) -> InitialWeights:
 
 
 def identity_at_hand(config: Config) -> dict[str, str]:
-    """For a run that no longer needs them: nothing is downloaded, and what is gone is not known."""
+    """The initial weights' identity, for a run that no longer needs them: nothing is downloaded, and what is
+    gone is not known.
+    """
     try:
         return initial_weights(config, download=False).identity
     except InputError:
@@ -42,7 +44,10 @@ def identity_at_hand(config: Config) -> dict[str, str]:
 
 
 def source_digest(config: Config) -> str | None:
-    """Of `proposals.source`: its bytes, or its last weights. None if there is none, or not yet."""
+    """A digest of `proposals.source`: of its bytes, or its last weights.
+
+    None if there is none, or not yet.
+    """
     if config.proposals.source is None:
         return None
     path = Path(config.proposals.source).expanduser()

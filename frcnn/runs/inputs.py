@@ -26,9 +26,7 @@ class Inputs:
     """What is not known is left out, and agrees with anything."""
 
     data: Mapping[str, str] = field(default_factory=dict)  # fingerprints, by the keys of `_SPLITS`
-    weights: Mapping[str, str] = field(
-        default_factory=dict
-    )  # the initial ones: "digest", and any hub "revision"
+    weights: Mapping[str, str] = field(default_factory=dict)  # initial: "digest", and any hub "revision"
     precision: str = "auto"
     source: str | None = None  # a digest of `proposals.source`
 

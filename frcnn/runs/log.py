@@ -26,7 +26,7 @@ def read_log(run: Path, name: str = STEPS) -> list[Line]:
 
 
 def last_logged_step(run: Path) -> int:
-    """From the end alone, since the log is long and is asked often."""
+    """The last step in a run's log, read from the end alone, since the log is long and is asked often."""
     try:
         with (run / STEPS).open("rb") as file:
             file.seek(max(file.seek(0, os.SEEK_END) - _TAIL, 0))
@@ -59,7 +59,7 @@ class Log:
         self._add_scalars(line)
 
     def sync(self) -> None:
-        """Before a checkpoint, so that no checkpoint is ever ahead of the log."""
+        """Flush the log to disk before a checkpoint, so that no checkpoint is ever ahead of the log."""
         with naming(self._run / STEPS):
             os.fsync(self._file.fileno())
 

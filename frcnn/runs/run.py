@@ -66,7 +66,7 @@ class Run(RunFolder):
 
     @cached_property
     def code(self) -> Code:
-        """Its copy of the custom code. Call `require_consent` before any of it is imported."""
+        """The run's copy of the custom code. Call `require_consent` before any of it is imported."""
         return Code.read(self.path / CODE, self.record["copied_from"])
 
     @property

@@ -48,7 +48,10 @@ def upgrade(record: Record, settings_file: Path) -> tuple[Record, Flat]:
 
 
 def recipe_as_it_was(path: Path, records: Sequence[Record]) -> Path:
-    """For a command that goes on with the runs of these records. One shipped recipe has changed."""
+    """The recipe for a command that goes on with the runs of these records.
+
+    One shipped recipe has changed.
+    """
     if _began_in(records) == 1 and path == shipped_recipes() / "dinov2_cpu.yaml":
         return shipped_recipes() / "recorded" / path.name
     return path
@@ -97,7 +100,7 @@ def _without_split_by_id(stated: Flat) -> Flat:
 
 
 def _as_format_1_meant(stated: Flat, like: Flat | None) -> Flat:
-    """With each default that has changed since written out."""
+    """Format 1's settings, with each default that has changed since written out."""
     values = {key: _renamed(value) for key, value in stated.items()}
     defaults: Flat = {"data.merge_duplicates": False}
     for group in {key.rpartition(".")[0] for key in values if re.match(r"gradient\.|cuts\.", key)}:

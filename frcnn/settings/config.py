@@ -66,10 +66,12 @@ class Config:
         if self.gradient.live and not any(map(self.train.loss_weight, ("head_class", "head_box"))):
             raise ValueError("head_class and head_box have weight 0, so nothing is carried")
         if set(self.gradient.paths) == {"targets"} and not self.gradient.lets_through("head_box"):
-            raise ValueError("the targets path would carry nothing: only the loss head_box uses the targets")
+            raise ValueError(
+                "the targets path would pass no gradient: only the loss head_box uses the targets"
+            )
 
     def cut(self, stage: str) -> CutSettings:
-        """Of the cut before a stage other than the first."""
+        """The settings of the cut before a stage other than the first."""
         return self.cuts.get(stage, CutSettings())
 
     @property
@@ -123,7 +125,7 @@ def with_settings(config: Config, changes: Flat) -> Config:
 
 
 def with_absolute_paths(config: Config) -> Config:
-    """So that a run's data and proposals are found from any folder."""
+    """The settings with absolute paths, so that a run's data and proposals are found from any folder."""
     values = flatten(config)
     keys = [*(f"data.{name}" for name in LOCATION_FIELDS), "proposals.source"]
     return validate(

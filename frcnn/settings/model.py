@@ -133,7 +133,7 @@ class ModelSettings:
 
     @property
     def strides(self) -> tuple[int, ...]:
-        """Of the maps that the RPN reads."""
+        """The strides of the maps that the RPN reads."""
         return {"fpn": (*BACKBONE_STRIDES, 64), "simple": (8, 16, 32), "single": (16,)}[self.neck]
 
 

@@ -43,13 +43,16 @@ class Callback:
     """
 
     def on_start(self, state: State) -> None:
-        """Before the first step. In a resumed run, `state.step` is above 0."""
+        """Called before the first step. In a resumed run, `state.step` is above 0."""
 
     def on_step(self, state: State) -> None:
-        """After each update."""
+        """Called after each update."""
 
     def on_validation(self, state: State) -> None:
-        """After each evaluation that `train.evaluate_every` puts between steps. `state.log` has val_AP."""
+        """Called after each evaluation that `train.evaluate_every` puts between steps.
+
+        `state.log` has val_AP.
+        """
 
     def on_end(self, state: State) -> None:
         """Once the run has been evaluated and saved. `state.metrics` has its scores."""

@@ -5,7 +5,7 @@ from functools import lru_cache
 
 import tensorflow as tf
 
-from frcnn.batches.batch import Batch, Given, LoadedAhead, Show, make_batch, show_pixels
+from frcnn.batches.batch import Batch, LoadedAhead, SourceProposals, ViewLoader, load_pixels, make_batch
 from frcnn.batches.plan import Planner
 from frcnn.data.records import Example
 from frcnn.settings.train import TrainSettings
@@ -22,8 +22,8 @@ class Feed:
         cluster: Cluster,
         size: int,
         first_step: int,
-        show: Show = show_pixels,
-        given: Given | None = None,
+        show: ViewLoader = load_pixels,
+        given: SourceProposals | None = None,
     ) -> None:
         self._show, self._given = show, given
         self._examples, self._settings, self._devices = examples, settings, cluster.devices

@@ -19,7 +19,10 @@ _POLYNOMIAL = (3.4445, -4.775, 2.0315)  # of s, s^3 and s^5; the authors' choice
 
 
 def is_hidden_kernel(name: str) -> bool:
-    """Of the neck, the RPN and the heads. A pretrained layer and a predictor are better left to AdamW."""
+    """Whether this is a hidden kernel of the neck, the RPN or a head.
+
+    A pretrained layer and a predictor are better left to AdamW.
+    """
     return re.fullmatch(r"(neck\..*|rpn\.conv|(?!backbone\.).*\.fc[12])\.kernel", name) is not None
 
 
@@ -42,7 +45,8 @@ class Muon(keras.optimizers.Optimizer):
 
 
 def orthogonalized(matrix: tf.Tensor, in_one: bool) -> tf.Tensor:
-    """By Newton and Schulz's iteration: each round multiplies the matrix by a polynomial of its Gram matrix.
+    """A matrix orthogonalized by Newton and Schulz's iteration: each round multiplies it by a polynomial of
+    its Gram matrix.
 
     `in_one` works out the product of all the rounds on the small Gram matrix, at a fraction of the cost.
     That needs float32, whereas a GPU multiplies in TF32.

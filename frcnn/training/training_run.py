@@ -6,10 +6,10 @@ from contextlib import closing, nullcontext
 import tensorflow as tf
 from tqdm import tqdm
 
-from frcnn.batches.batch import show_pixels
+from frcnn.batches.batch import load_pixels
 from frcnn.evaluation.report import Metrics, evaluate, format_metrics, score
 from frcnn.inference.split import Outputs
-from frcnn.method.proposals import given_by_source
+from frcnn.method.proposals import source_proposals
 from frcnn.runs.folder import RunFolder
 from frcnn.runs.job import Job, Permissions
 from frcnn.runs.log import Line
@@ -41,8 +41,8 @@ def run_training(job: Job, folder: RunFolder, callbacks: Sequence[Callback], all
                 return {}
             return _keep_if_best(score(data.val, outputs.detections, None, config.test.scorer), state, folder)
 
-        show = features.of_view if features else show_pixels
-        given = given_by_source(predictor._method)
+        show = features.of_view if features else load_pixels
+        given = source_proposals(predictor._method)
         feed = Feed(data.train.examples, config.train, cluster, trainer.pass_size, step, show, given)
         with closing(feed), closing(folder.open_log(step)) if cluster.is_chief else nullcontext() as log:
             loop = Loop(config.train, folder, cluster, trainer, feed, log, callbacks, state)

@@ -27,7 +27,9 @@ class Chooser:
         return choice
 
     def packed(self) -> bytes:
-        """As a tensor can carry it to the backward pass, so that the layer holds no state in between."""
+        """The choice as bytes, which a tensor can carry to the backward pass, so that the layer holds no
+        state in between.
+        """
         return pickle.dumps(self._made)
 
 

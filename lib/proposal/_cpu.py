@@ -35,7 +35,7 @@ def _library() -> ctypes.CDLL:
 
 
 def instruction_sets() -> list[str]:
-    """Those that this processor has, slowest first."""
+    """The instruction sets that this processor has, slowest first."""
     return [name for number, name in enumerate(INSTRUCTION_SETS) if _library().proposal_cpu_supports(number)]
 
 

@@ -76,7 +76,7 @@ def nms_on_device(
 
 
 def _view(name: str, array: Any, dtype: str, stream: int) -> _View:
-    """Where `array` lies, once its contents are ready for `stream`."""
+    """A view of `array` on the device, once its contents are ready for `stream`."""
     interface = getattr(array, "__cuda_array_interface__", None)
     has_dlpack = hasattr(array, "__dlpack__") and array.__dlpack_device__()[0] in _DLPACK_GPUS
     view = None

@@ -18,7 +18,7 @@ class Inputs(NamedTuple):
     level_sizes: tf.Tensor  # int32 (L,)
 
     def at(self, index: tf.Tensor) -> "Inputs":
-        """Only the anchors `index` (B, N) of each image, as one level."""
+        """The inputs of only the anchors `index` (B, N) of each image, as one level."""
         logits, deltas = (tf.gather(x, index, batch_dims=1) for x in (self.logits, self.deltas))
         anchors = tf.gather(self.anchors, index, batch_dims=int(self.anchors.shape.rank == 3))
         return Inputs(logits, deltas, anchors, self.image_sizes, tf.shape(index)[1:])

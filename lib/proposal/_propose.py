@@ -41,7 +41,7 @@ class ProposalConfig:
 
 
 def with_limits(config: ProposalConfig) -> ProposalConfig:
-    """With a number that is never reached in place of -1."""
+    """The config with a number that is never reached in place of -1."""
     unlimited = [name for name in ("pre_nms_top_n", "post_nms_top_n") if getattr(config, name) == -1]
     return replace(config, **dict.fromkeys(unlimited, 2**31 - 1)) if unlimited else config  # type: ignore[arg-type]
 

@@ -8,8 +8,9 @@ from pathlib import Path
 import pytest
 
 from frcnn import InputError, Run, ablate
-from frcnn.ablation import report, schedule
+from frcnn.ablation import pooling, report, schedule
 from frcnn.ablation.launch import Ended
+from frcnn.data.manifest import load_manifest
 from frcnn.runs.checkpoints import Checkpoint, Checkpoints
 from study_folders import data_of, make_up, make_up_study
 
@@ -39,7 +40,9 @@ def trained(tmp_path, scenes, monkeypatch):
 
     def run_trials(trials, out, launch):
         for trial in trials:
-            make_up(trial.folder(out), trial.config, 0.5, data_of(trial.config))
+            file, code = launch.handovers[trial.arm][None]
+            manifest = load_manifest(file) if file else data_of(trial.config)
+            make_up(trial.folder(out), trial.config, 0.5, manifest, code)
             made.append((trial.arm, trial.seed))
             yield Ended(trial, None)
 
@@ -126,7 +129,7 @@ def test_code_that_crashed_before_saving_anything_can_be_mended(trained):
     assert {run["status"] for run in study()["runs"]} == {"finished"} and ("mine", 0) in trained
 
 
-def test_results_are_saved_as_they_arrive_and_an_edit_meanwhile_stops_the_study(monkeypatch, trained):
+def test_results_are_saved_as_they_arrive_and_an_edit_meanwhile_changes_no_run(monkeypatch, trained):
     honest = schedule.run_trials
 
     def with_an_edit(*arguments):
@@ -134,12 +137,20 @@ def test_results_are_saved_as_they_arrive_and_an_edit_meanwhile_stops_the_study(
             if len(trained) == 2:
                 assert (OUT / "results.csv").read_text().count("finished") == 1
                 Path("ideas/scale.py").write_text("SCALE = 2\n")
+                move_a_box("data")
             yield ended
 
     monkeypatch.setattr(schedule, "run_trials", with_an_edit)
-    with pytest.raises(InputError, match=r"ideas\.mine:rule changed: \w+ in out/runs/mine/seed0"):
+    assert [run["status"] for run in study()["runs"]] == ["finished"] * 4
+    assert (OUT / "runs/mine/seed1/code/ideas/scale.py").read_text() == "SCALE = 1\n"
+
+
+@pytest.mark.parametrize(("package", "name"), [("tensorflow", "TensorFlow"), ("keras", "Keras")])
+def test_another_version_of_tensorflow_or_keras_is_noticed(package, name, trained):
+    make_up_study("s.yaml", OUT, HALF, packages=pooling.installed_versions() | {package: "0.1"})
+    with pytest.raises(InputError, match=rf"{name} changed: 0\.1 in out/runs/stop/seed0, \S+ now"):
         study()
-    assert len(trained) == 2
+    assert not trained
 
 
 @pytest.mark.parametrize("name", ["report.md", "table.tex", "results.csv"])

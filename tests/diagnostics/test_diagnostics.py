@@ -31,7 +31,7 @@ def read(path):
 def probed(trained_run):
     run = opened(trained_run, ["train.box_loss_beta=1"])
     probe = Probe(load_method(run))
-    return probe, next(probe.looks(load_for_scoring(run, None).examples[1:2]))
+    return probe, next(probe.run(load_for_scoring(run, None).examples[1:2]))
 
 
 def test_the_saved_proposals_are_the_detectors_and_their_recall_is_the_evaluations(
@@ -69,10 +69,10 @@ def test_the_whole_push_is_the_slope_of_the_loss(probed):
 
 def test_the_objectness_map_is_bright_on_the_objects(probed):
     _, look = probed
-    bright, inside = objectness(look), np.zeros(look.seen.batch.sizes[0], bool)
+    bright, inside = objectness(look), np.zeros(look.outputs.batch.sizes[0], bool)
     for x1, y1, x2, y2 in (look.example.boxes * look.scale).astype(int):
         inside[y1:y2, x1:x2] = True
-    assert bright.max() == pytest.approx(look.in_pixels(look.seen.proposals).scores[0], abs=1e-6)
+    assert bright.max() == pytest.approx(look.in_pixels(look.outputs.proposals).scores[0], abs=1e-6)
     assert bright[inside].mean() > 3 * bright[~inside].mean()
 
 
@@ -114,7 +114,7 @@ def test_a_method_of_ones_own_is_probed(trained_run, monkeypatch, name, own):
     method = create_method(run.settings, 4, seed=0)
     method.detector.assign(Checkpoints(trained_run).weights())
     probe = Probe(method)
-    pushes = probe.pushes(next(probe.looks(load_for_scoring(run, None).examples[:1])))
+    pushes = probe.pushes(next(probe.run(load_for_scoring(run, None).examples[:1])))
     assert set(pushes) == {*BUILT_IN, own} and pushes[own].any()
     assert own != ("size", "direct") or (pushes[own] == -1).all()
 

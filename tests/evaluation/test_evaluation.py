@@ -150,8 +150,9 @@ def test_perfect_detections_on_real_exports(real_data, score_json, name):
 
 
 def test_real_detections_get_their_published_score(real_data):
-    metrics = score_files(real_data / "coco_results/truth.json", real_data / "coco_results/results.json")
-    assert (metrics["AP"], metrics["AR100"]) == pytest.approx((0.3957, 0.5210), abs=5e-5)
+    files = real_data / "coco_results/truth.json", real_data / "coco_results/results.json"
+    metrics = score_files(*files)
+    assert metrics["AP"] == pytest.approx(0.3957, abs=5e-5) and twelve(metrics) == plain_pycocotools(*files)
 
 
 @pytest.mark.parametrize("change", [{"id": 0}, {"id": 4}, {"id": "x"}, {"area": None}, {"iscrowd": None}])

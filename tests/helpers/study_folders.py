@@ -30,10 +30,10 @@ planned: [up]
 """
 
 
-def make_up(folder, config, score=None, data=None, **start):
+def make_up(folder, config, score=None, data=None, custom_code=None, **start):
     """A run that has finished with every score at `score`, or has diverged."""
     inputs = Inputs(data.fingerprints if data else {}, identity_at_hand(config), config.model.precision)
-    job = Job(config, data or Manifest(NO_SPLIT, NO_SPLIT, ""), capture(config.code_paths()))
+    job = Job(config, data or Manifest(NO_SPLIT, NO_SPLIT, ""), custom_code or capture(config.code_paths()))
     Run.start(folder, job, inputs, {"step": 0, "code": code_fingerprint()} | start)
     metrics = {"AP": score, "AP50": score, "AP75": score, "proposal_recall": {"100": 0.9}}
     (folder.path / ("divergence.npz" if score is None else "metrics.json")).write_text(json.dumps(metrics))

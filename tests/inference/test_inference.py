@@ -7,7 +7,7 @@ import pytest
 import tensorflow as tf
 
 from detector_cases import plain_method
-from frcnn.inference.graph import NOTHING_KNOWN, find, see
+from frcnn.inference.graph import NO_INFO, find, first_stage_of
 from frcnn.method.create import create_method
 from frcnn.model.features import Features
 from frcnn.model.first_stage import FirstStage
@@ -85,6 +85,6 @@ def test_the_mirrored_image_has_half_a_say_if_training_flipped(trained_on_flips,
 def test_the_mirrored_features_are_those_of_the_mirrored_image():
     method = create_method(configured("demo", ["test.flip=true"]), 4, seed=0)
     image = np.random.default_rng(0).integers(0, 256, (128, 150, 3), np.uint8)  # which needs padding
-    mirrored = see(method, tf.constant(image), NOTHING_KNOWN, ()).mirrored
-    expected = see(method, tf.constant(image[:, ::-1]), NOTHING_KNOWN, ()).rpn.features
+    mirrored = first_stage_of(method, tf.constant(image), NO_INFO, ()).mirrored
+    expected = first_stage_of(method, tf.constant(image[:, ::-1]), NO_INFO, ()).rpn.features
     np.testing.assert_allclose(mirrored.maps[0], expected.maps[0], atol=1e-5)

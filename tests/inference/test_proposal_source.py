@@ -10,7 +10,7 @@ import pytest
 import frcnn as package
 from dataset_files import load_training, write_json
 from frcnn import InputError, Run
-from frcnn.batches.batch import Given, make_batch
+from frcnn.batches.batch import SourceProposals, make_batch
 from frcnn.batches.plan import StepPlan, View
 from frcnn.data.manifest import load_manifest
 from frcnn.data.records import Trained
@@ -46,7 +46,9 @@ def test_they_are_flipped_scaled_and_cropped_with_the_image(scenes, splits, tmp_
         tmp_path / "p.json", [{"image_id": example.id, "bbox": bbox, "score": s} for bbox, s in rows]
     )
     plan = StepPlan([View(0, True, (64, 256), (0, 0), (48, 256))], (64, 256))
-    batch = make_batch([example], plan, range(1), 0, 0, given=Given(ProposalFile(file).of_example, 3))
+    batch = make_batch(
+        [example], plan, range(1), 0, 0, given=SourceProposals(ProposalFile(file).of_example, 3)
+    )
     np.testing.assert_allclose(
         batch.proposals, [[[0, 0, 56, 8, np.log(3)], [176, 10, 236, 30, 0], [0] * 5]], 1e-6
     )

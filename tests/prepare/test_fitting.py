@@ -86,7 +86,7 @@ def test_a_tile_grows_until_the_objects_fit():
 
 
 def test_a_length_in_epochs_wins_over_steps_that_were_left_to_the_data():
-    train = validate(stated_settings("r18_small_cpu", {"train.epochs": 30})).train
+    train = validate(stated_settings("r18_small_cpu", {"train.epochs": 30}).values).train
     assert train.steps_for(200) == 6000
 
 

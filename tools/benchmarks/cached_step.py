@@ -42,7 +42,7 @@ def command(data: str | None, turns: int) -> None:
 
 
 def _turn(config: Config, examples: list[Example], classes: int) -> Callable[[], object]:
-    from frcnn.batches.batch import show_pixels
+    from frcnn.batches.batch import load_pixels
     from frcnn.features.frozen import frozen_features
     from frcnn.method.create import create_method
     from frcnn.method.objective import Objective
@@ -54,7 +54,7 @@ def _turn(config: Config, examples: list[Example], classes: int) -> Callable[[],
     method, cluster, steps = create_method(config, classes, seed=0), Cluster(1), itertools.count()
     initialize(method.detector, [], config)
     features = frozen_features(method.detector, config.train)
-    show, specs = (features.of_view, features.specs) if features else (show_pixels, ())
+    show, specs = (features.of_view, features.specs) if features else (load_pixels, ())
     trainer = Trainer(Objective(method), config.train, cluster, specs)
     feed = Feed(examples, config.train, cluster, trainer.pass_size, 0, show)
     return lambda: [trainer.step(feed.next_step(), next(steps)) for _ in range(STEPS_A_TURN)]

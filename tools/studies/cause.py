@@ -67,15 +67,15 @@ def _diagnose(paths: list[Path], images: int) -> Iterator[tuple[str, str, Row]]:
         examples = spread([example for example in split.examples if not example.crowd.all()], images)
         for step in run.checkpoints.steps():
             probe.method.detector.assign(run.checkpoints.weights(step))
-            for row in directions(pushed(probe, look) for look in probe.looks(examples)):
+            for row in directions(pushed(probe, probed) for probed in probe.run(examples)):
                 yield "pushes", arm, {"step": step} | row | {"iou": "{} to {}".format(*row["iou"])}
         moves = Moves()
-        for look in probe.looks(examples):
-            moves.add(probe, look, pushed(probe, look))
+        for probed in probe.run(examples):
+            moves.add(probe, probed, pushed(probe, probed))
         yield from (("moves", arm, row) for row in moves.rows())
         yield "ends", arm, ends(run)
         probes[arm] = probe
-        proposals[arm] = [look.in_pixels(look.seen.proposals) for look in probe.looks(split.examples)]
+        proposals[arm] = [probed.in_pixels(probed.outputs.proposals) for probed in probe.run(split.examples)]
         yield "proposals", arm, coverage(split, [boxes for boxes, _ in proposals[arm]])
     for arm, probe in probes.items():
         others = {other: found for other, found in proposals.items() if other != arm}

@@ -80,7 +80,7 @@ def at_the_rpn(
 
 
 def _batches(config: Config, count: int) -> list[Any]:
-    from frcnn.batches.batch import make_batch, show_pixels
+    from frcnn.batches.batch import load_pixels, make_batch
     from frcnn.batches.plan import Planner
     from frcnn.features.frozen import frozen_features
     from frcnn.model.detector import Detector
@@ -90,7 +90,7 @@ def _batches(config: Config, count: int) -> list[Any]:
     detector, plan = Detector(config.model, len(split.classes), train.seed), Planner(split.examples, train)
     initialize(detector, split.classes, config)
     features = frozen_features(detector, train)
-    show, slots = features.of_view if features else show_pixels, range(train.batch_size)
+    show, slots = features.of_view if features else load_pixels, range(train.batch_size)
     return [make_batch(split.examples, plan(step), slots, train.seed, step, show) for step in range(count)]
 
 

@@ -38,7 +38,7 @@ def read_source(source: Source, siblings: Callable[[], Iterable[Source]] = tuple
 
 
 def _folders(source: Source, located: Annotations) -> set[Path]:
-    """Those of a split's annotation files, its lists of images and its images."""
+    """The folders of a split's annotation files, its lists of images and its images."""
     files = [source.annotations, *source.without, *filter(None, [source.only])]
     if source.part and Path(source.part).is_file():
         files.append(Path(source.part))

@@ -77,7 +77,7 @@ class _File(TypedDict):
 
 
 class IdIndex:
-    """From the user's ids to positions, whether an id is written 7, "7" or "007"."""
+    """A map from the user's ids to positions, whether an id is written 7, "7" or "007"."""
 
     def __init__(self, positions: Iterable[tuple[Id, int]]) -> None:
         self._exact = {str(id_): position for id_, position in positions}
@@ -275,7 +275,10 @@ def _check_convention(annotations: Annotations) -> Annotations:
 def _check_complete(
     annotations: Annotations, rows: list[_Image], image_index: IdIndex, class_index: IdIndex
 ) -> None:
-    """In LVIS, an image is labelled only for the classes that it has, or that it lists as absent."""
+    """Look for federated labels.
+
+    In LVIS, an image is labelled only for the classes that it has, or that it lists as absent.
+    """
     if not any("neg_category_ids" in row or "not_exhaustive_category_ids" in row for row in rows):
         return
     present = defaultdict(set)

@@ -32,7 +32,7 @@ ANY_CLASS = ""  # the name of a region in which nothing was labelled
 
 
 class Source(NamedTuple):
-    """Where one split lies, and how it is read."""
+    """The place of one split, and how it is read."""
 
     read: Callable[["Source"], "Draft"]
     annotations: Path  # a file, or a folder with a file for each image

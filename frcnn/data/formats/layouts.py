@@ -86,7 +86,7 @@ def explicit_source(annotations: Path, root: Path | None = None, split: str | No
 
 
 def _reader(path: Path) -> Reader:
-    """By the contents of a file, or of the files in a folder."""
+    """The reader that suits the contents of a file, or of the files in a folder."""
     if path.is_dir():
         for suffix, module in ((".xml", voc), (".json", labelme), (".txt", yolo)):
             if any(map(module.recognises, walk(path, {suffix}))):

@@ -25,7 +25,7 @@ def refuse_other_kinds(path: Path) -> None:
 
 
 def files_seen(root: Path) -> list[str]:
-    """For a folder in which no annotations were found: a line on one file of each kind that it holds."""
+    """A line on one file of each kind in a folder where no annotations were found."""
     first_of_kind: dict[str, Path] = {}
     for path in islice(walk(root), _MOST_SEEN):
         if path.suffix.lower() not in SUFFIXES:

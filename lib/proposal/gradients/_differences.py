@@ -11,7 +11,7 @@ RATIO = 3  # between one step and the next. Unlike 2, it makes their rounding er
 
 
 class Claim(NamedTuple):
-    """For one input, as a vector of N reals, and W weighted sums of the M outputs."""
+    """A claimed gradient for one input, as a vector of N reals, and W weighted sums of the M outputs."""
 
     outputs: Callable[[np.ndarray], np.ndarray]  # from (N,) to float64 (M,)
     x: np.ndarray  # (N,)
@@ -38,7 +38,7 @@ class Claim(NamedTuple):
 
 
 class Comparison(NamedTuple):
-    """At one step, along D directions."""
+    """A claim beside finite differences at one step, along D directions."""
 
     rung: int
     claimed: np.ndarray  # (D, W)
@@ -107,7 +107,7 @@ def compare(claim: Claim, directions: np.ndarray, rtol: float) -> list[Compariso
 
 
 def likeliest_entry(claim: Claim, direction: np.ndarray, rung: int) -> int:
-    """Where the claim is furthest from the differences along `direction`, by halving."""
+    """The entry where the claim is furthest from the differences along `direction`, found by halving."""
 
     def excess(part: range) -> float:
         along = np.zeros_like(direction)

@@ -165,7 +165,10 @@ class Sampled(_Estimator):
         return keras.KerasTensor(tuple(shape), x.dtype)
 
     def _place_in_the_graph(self) -> int:
-        """Among the layers with this seed. Those of one model must not share their noise."""
+        """This layer's position among the layers with its seed.
+
+        Those of one model must not share their noise.
+        """
         if tf.executing_eagerly():
             return 0
         layers = tf.compat.v1.get_collection_ref(f"proposal.sampled.{self._options['seed']}")
@@ -203,7 +206,10 @@ class Sampled(_Estimator):
         return of_draws
 
     def _shape(self, *inputs: Any) -> list[int | None] | None:
-        """Of the output, from trials on made-up arrays. A function that refuses those leaves it unknown."""
+        """The output's shape, from trials on made-up arrays.
+
+        A function that refuses those leaves it unknown.
+        """
         of_draws = self._of_draws()
         once = NumpyOp.declare(lambda x, *others: of_draws(x[None], *others)[0], inputs[0].dtype, None)
         try:

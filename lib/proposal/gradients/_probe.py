@@ -36,7 +36,7 @@ def custom_gradient_name(op: tf.Operation) -> bytes | None:
 
 
 def blocked_inputs(op: tf.Operation) -> list[str | None]:
-    """For each input, why `op` gives it no gradient, or None if it does.
+    """The reason that `op` gives each input no gradient, or None where it gives one.
 
     The registry cannot say: Round, for one, has a gradient function, which returns None. So the function is
     called, as `tf.gradients` would call it, but in a scratch graph that leaves the user's own unchanged.

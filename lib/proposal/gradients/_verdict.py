@@ -24,7 +24,7 @@ class Undecided(NamedTuple):
 
 
 def judge(claim: Claim, rtol: float, max_entries: int) -> Refuted | Undecided | None:
-    """None means that the claim holds."""
+    """Test a claimed gradient. None means that it holds."""
     for row, entry in np.argwhere(~np.isfinite(claim.gradient))[:1]:
         measured = claim.slopes(_along(claim, entry, np.ones(1))[0], 0)[0][row] / _unit(claim)[entry]
         return Refuted(int(entry), claim.gradient[row, entry], measured)
@@ -82,7 +82,10 @@ def _along(claim: Claim, entry: int, lengths: np.ndarray) -> np.ndarray:
 
 
 def _allowed(claim: Claim, entry: int, rtol: float) -> float:
-    """For one entry. The largest slope counts too, since a small one may be a difference of large ones."""
+    """The error allowed in one entry.
+
+    The largest slope counts too, since a small one may be a difference of large ones.
+    """
     slopes = np.abs(claim.gradient).max(axis=0)
     return float(rtol * (slopes[entry] + 0.1 * slopes.max()) * max(abs(float(claim.x[entry])), 1))
 
