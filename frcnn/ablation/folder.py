@@ -46,7 +46,8 @@ class StudyFolder:
         self, study: Study, out: Path, pool_versions: bool, has_a_name: bool, baseline: str | None
     ) -> None:
         self.study, self.out = study.against(baseline or study.baseline), out
-        self.runs = pooling.Runs(self.study, out)
+        self._memo = Memo(out)
+        self.runs = pooling.Runs(self.study, out, self._memo)
         self._pool_versions = pool_versions
         self._known_by = has_a_name, self.study.baseline != study.baseline
         self.runs.started()
@@ -73,18 +74,16 @@ class StudyFolder:
     def save_results(self) -> None:
         """Write results.csv as far as it goes, for whoever is watching."""
         with self.locked():
-            memo = Memo(self.out)
-            write_rows([result.row() for result in self._results(memo)], self._marked() / "results.csv")
-            memo.save()
+            write_rows([result.row() for result in self._results()], self._marked() / "results.csv")
+            self._memo.save()
 
     def report(self) -> Tables:
         with self.locked():  # shards may end together; the last to write has seen every run
-            memo = Memo(self.out)
-            results = self._results(memo)
+            results = self._results()
             pooled = self.check() + mixed_seeds(self.runs.started())
             comparisons, folder = compare(self.study, results, self.out), self._marked()
-            text = write_report(self.study, results, comparisons, pooled, folder, memo)
-            memo.save()
+            text = write_report(self.study, results, comparisons, pooled, folder, self._memo)
+            self._memo.save()
             tables = Tables(
                 runs=[each.row() for each in results], effects=[each.row() for each in comparisons]
             )
@@ -97,18 +96,21 @@ class StudyFolder:
         return FileLock(self.out / ".lock")
 
     def plan(self, jobs: int) -> Tables:
-        results = self._results(Memo(self.out))
+        results = self._results()
         rows = plan(self.study, results, compare(self.study, results, self.out), jobs)
+        with suppress(OSError):  # a folder that can only be read can be planned from too
+            self._memo.save()
         tables = Tables(plan=rows)
         text = format_plan(self.study, rows)
         tables.markdown = textwrap.indent(text, "    ")
         print(text)
         return tables
 
-    def _results(self, memo: Memo) -> list[Result]:
+    def _results(self) -> list[Result]:
+        self._memo.refresh()
         trials = self.study.trials
         with ThreadPoolExecutor(min(cores(), _MOST_READERS)) as pool:
-            results = pool.map(lambda trial: read_result(self.study, trial, self.out, memo), trials)
+            results = pool.map(lambda trial: read_result(self.study, trial, self.out, self._memo), trials)
             return list(tqdm(results, "Reading the runs", len(trials), leave=False, disable=None, delay=2))
 
     def _report_folder(self) -> Path:

@@ -8,6 +8,7 @@ from typing import Any
 
 from frcnn.ablation.datasets import Datasets
 from frcnn.ablation.handover import Paths, code_named
+from frcnn.ablation.memo import Memo, MemoizedRun
 from frcnn.ablation.metrics import check_defined
 from frcnn.ablation.results import evaluation_record
 from frcnn.ablation.study import Study
@@ -32,8 +33,8 @@ Started = Sequence[tuple[Trial, Run]]
 class Runs:
     """A study's runs on the disk. Reading one is slow, so one that has ended is read once."""
 
-    def __init__(self, study: Study, out: Path) -> None:
-        self._study, self._out = study, out
+    def __init__(self, study: Study, out: Path, memo: Memo) -> None:
+        self._study, self._out, self._memo = study, out, memo
         self._ended: dict[Path, Run] = {}
 
     def started(self) -> Started:
@@ -47,7 +48,7 @@ class Runs:
             run = self._ended.get(folder.path)
             if run is None:
                 has_ended = folder.status != "incomplete"
-                run = Run(folder)
+                run = MemoizedRun(folder, self._memo)
                 # Another arm's run moves with the study's folder. Whether it is the same is asked later.
                 linked = replace(run.inputs, data={}) if trial.links else Inputs()
                 check_continuation(run, trial.config, replace(linked, precision=trial.config.model.precision))

@@ -14,6 +14,7 @@ from frcnn.ablation.datasets import Datasets
 from frcnn.ablation.fitted import fitted_as_run, fitted_to_the_data
 from frcnn.ablation.grid import crossed
 from frcnn.ablation.links import Links, in_order, links_in, resolved
+from frcnn.ablation.memo import Memo, MemoizedRun
 from frcnn.ablation.metrics import EVALUATION_NAME, Metric, parse_metric
 from frcnn.ablation.trials import Evaluation, Trial, run_folder
 from frcnn.disk.yaml_files import read_yaml
@@ -203,11 +204,12 @@ def _trials(arm: str, settings: Flat, file: _StudyFile, arms: list[str], out: Pa
 
 
 def _a_run_of_each(arms: Iterable[str], seeds: list[int], out: Path) -> dict[str, Run]:
-    begun = {}
+    begun: dict[str, Run] = {}
+    memo = Memo(out)
     for arm in arms:
         folders = (run_folder(out, arm, seed) for seed in seeds)
         if folder := next((folder for folder in folders if folder.has_begun), None):
-            begun[arm] = Run(folder)
+            begun[arm] = MemoizedRun(folder, memo)
     return begun
 
 

@@ -5,7 +5,6 @@ import re
 from collections.abc import Collection, Iterable, Mapping
 from pathlib import Path
 
-import ml_dtypes  # noqa: F401  (teaches NumPy bfloat16)
 import numpy as np
 from safetensors import SafetensorError
 from safetensors.numpy import load_file
@@ -126,6 +125,8 @@ def dinov2_weights(state: Arrays, blocks: int) -> dict[str, np.ndarray]:
 
 
 def read_safetensors(path: Path) -> dict[str, np.ndarray]:
+    import ml_dtypes  # noqa: F401  (teaches NumPy bfloat16, which takes half a second)
+
     try:
         return {name: value.astype(np.float32, copy=False) for name, value in load_file(path).items()}
     except SafetensorError as error:

@@ -10,6 +10,7 @@ from typing import Any
 from frcnn.custom_code.code import Code
 from frcnn.data.records import Category
 from frcnn.disk.files import write_text
+from frcnn.disk.yaml_files import read_yaml
 from frcnn.errors import InputError
 from frcnn.runs.consent import SHIPPED_VARIANT, signature
 from frcnn.runs.folder import CODE, MANIFEST, RECORD, SETTINGS, RunFolder
@@ -46,7 +47,8 @@ class Run(RunFolder):
             lacking = f"is not a run folder: it lacks {RECORD} or {SETTINGS}"
             raise InputError(f"{self} {lacking if self.path.exists() else 'does not exist'}")
         try:
-            record, values = upgrade(json.loads((self.path / RECORD).read_bytes()), self.settings_file)
+            stored = json.loads((self.path / RECORD).read_bytes())
+            record, values = upgrade(stored, self.settings_file, self._read_settings)
             self.classes = tuple(Category(row["id"], row["name"]) for row in record["classes"])
             self.settings = self.trained_with = validate(values)
             self.inputs = Inputs.of_record(record, self.settings)
@@ -57,6 +59,9 @@ class Run(RunFolder):
         self.changes: Flat = {}
         self.ended_at: int | None = record.get("ended_at")  # the step at which a callback ended it
         self.record = record
+
+    def _read_settings(self) -> dict[str, Any]:
+        return read_yaml(self.settings_file)
 
     def __repr__(self) -> str:
         return f"frcnn.Run({str(self)!r})"

@@ -2,12 +2,11 @@
 
 import csv
 import re
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import Any
 
 from frcnn.custom_code.modules import SHIPPED
-from frcnn.disk.yaml_files import read_yaml
 from frcnn.errors import InputError
 from frcnn.settings.config import Flat, known_settings, shipped_recipes
 from frcnn.settings.fit import left_open
@@ -23,8 +22,8 @@ _NEEDS_NO_PATH = {"Joint": "head_class", "Worth": "ranking", "Charge": "charge"}
 _RESNET50_NOW_AND_THEN = ("timm/resnet50.tv_in1k", "timm/resnet50.a1_in1k")
 
 
-def upgrade(record: Record, settings_file: Path) -> tuple[Record, Flat]:
-    """A run's record and its settings, as today's format has them.
+def upgrade(record: Record, settings_file: Path, read: Callable[[], dict[str, Any]]) -> tuple[Record, Flat]:
+    """A run's record, and the settings that `read` gives, as today's format has them.
 
     Until the run is trained again, its record has `upgraded`, with what is needed to find its images.
     """
@@ -33,7 +32,7 @@ def upgrade(record: Record, settings_file: Path) -> tuple[Record, Flat]:
             f"{settings_file.parent} has format {record['format']}, and this frcnn reads up to {FORMAT}: "
             "upgrade it"
         )
-    settings = known_settings(read_yaml(settings_file), str(settings_file))
+    settings = known_settings(read(), str(settings_file))
     if record["format"] == FORMAT:
         return record, settings
     by_id = record["format"] == 1 or settings.get("data.split_by") == "id"

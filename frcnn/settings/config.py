@@ -192,10 +192,12 @@ def _leaves(tree: Mapping[str, Any], prefix: str = "") -> Iterator[tuple[str, An
             yield f"{prefix}{key}", value
 
 
+_DEFAULTS = flatten(Config())
+
+
 def known_settings(tree: Mapping[str, Any], source: str) -> Flat:
     """`tree` by dotted key, refusing a key that is no setting."""
-    valid = flatten(Config())
-    valid |= {FIT + key: valid[key] for key in FITTABLE}
+    valid = _DEFAULTS | {FIT + key: _DEFAULTS[key] for key in FITTABLE}
     values = {}
     for key, value in _leaves(tree):
         if key in values:
@@ -210,19 +212,20 @@ def known_settings(tree: Mapping[str, Any], source: str) -> Flat:
             valid |= {f"{group}.{setting}": default for setting, default in _leaves(asdict(CutSettings()))}
         if isinstance(value, bool) and key in valid and not isinstance(valid[key], bool):
             raise InputError(f"{source}: {key} cannot be {value}")  # pydantic would take it for a number
-        examples = ("method.options.NAME", "gradient.options.NAME", "cuts.STAGE.rule", f"cuts.{name}.rule")
-        members = [member for member in (*valid, *examples) if member.startswith(f"{key}.")]
         if key in valid:
             values[key] = _plain(value)
-        elif not members:
+            continue
+        examples = ("method.options.NAME", "gradient.options.NAME", "cuts.STAGE.rule", f"cuts.{name}.rule")
+        members = [member for member in (*valid, *examples) if member.startswith(f"{key}.")]
+        if not members:
             raise InputError(f"{source}: {_no_such_setting(key, valid)}")
-        elif value is not None:  # None is a group whose lines are all commented out
+        if value is not None:  # None is a group whose lines are all commented out
             raise InputError(f"{source}: {key} is a group; name one of its settings, such as {members[0]}")
     return values
 
 
 def _no_such_setting(key: str, valid: Iterable[str] = ()) -> str:
-    names = list(valid or flatten(Config()))
+    names = list(valid or _DEFAULTS)
     # The right name in the wrong group is likelier than a similar name in the given group.
     names = [name for name in names if name.startswith(FIT) == key.startswith(FIT)]
     moved = [name for name in names if name.rpartition(".")[2] == key.rpartition(".")[2]]

@@ -1,6 +1,7 @@
 """`frcnn.Run`, and what a run knows of its inputs."""
 
 import json
+import os
 import random
 import shutil
 import subprocess
@@ -16,6 +17,7 @@ from frcnn.prepare.datasets import load_for_scoring, manifest_for
 from frcnn.runs.checkpoints import Checkpoint
 from frcnn.runs.folder import RunFolder
 from frcnn.runs.log import Log
+from frcnn.runs.provenance import without_prose
 from frcnn.settings.config import with_settings
 from small_runs import CATEGORY_IDS, frcnn, train_arguments
 
@@ -215,3 +217,22 @@ def test_another_keras_back_end_is_named(trained_run, monkeypatch):
     monkeypatch.setenv("KERAS_BACKEND", "jax")
     ended = subprocess.run([sys.executable, "-c", code, trained_run], capture_output=True, text=True)
     assert "InputError: Keras's back end is jax" in ended.stderr
+
+
+@pytest.mark.skipif(not Path("/dev/full").exists(), reason="needs /dev/full")
+def test_a_log_that_cannot_be_written_is_named(tmp_path):
+    log = Log(tmp_path, 0)
+    with Path("/dev/full").open("wb") as full:
+        os.dup2(full.fileno(), log._file.fileno())
+    for action in (lambda: log.write({"step": 1}), log.close):
+        with pytest.raises(OSError, match=r"No space left on device.*log\.jsonl"):
+            action()
+
+
+def test_a_comment_or_a_docstring_in_our_source_is_no_new_version_but_a_string_is():
+    plain = b'def f(x):\n    return x + "# a"\n'
+    commented = (
+        b'"""A module."""\n\n# why\ndef f(x):\n    """More\n    lines."""\n    return x + "# a"  # so\n'
+    )
+    assert without_prose(commented) == without_prose(plain) == plain.rstrip()
+    assert without_prose(plain.replace(b"# a", b"# b")) != without_prose(plain)

@@ -145,11 +145,12 @@ def test_the_loss_term_that_is_not_finite_is_the_one_named(weight, term):
     ]
 
 
-def test_fine_tuning_keeps_the_rows_of_classes_whose_names_match(trained_run):
+@pytest.mark.parametrize("spelling", ["triangle", "Triangle"])
+def test_fine_tuning_keeps_the_rows_of_classes_whose_names_match(trained_run, spelling):
     config = configured("demo", [f"train.init_from={trained_run}"])
     detector = Detector(config.model, 2)
     fresh = detector.head.logits.kernel.numpy()
-    notes = initialize(detector, [Category(1, "moon"), Category(2, "triangle")], config)
+    notes = initialize(detector, [Category(1, "moon"), Category(2, spelling)], config)
     assert "1 of 2 classes" in notes[0] and notes[1:] == ["Classes not loaded: moon"]
     old, new = (
         Checkpoints(trained_run).weights(),

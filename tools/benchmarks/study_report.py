@@ -29,46 +29,49 @@ CLASSES, OBJECTS, DETECTIONS, STEPS = 80, 7, 100, 4500  # in an image; and logge
 
 @click.command("study-report")
 @click.option("--images", type=click.IntRange(10), default=5000, show_default=True)
+@click.option("--arms", type=click.IntRange(2), default=5, show_default=True)
 @click.option("--keep", type=click.Path(path_type=Path), help="A folder for the study, to use again.")
-def command(images: int, keep: Path | None) -> None:
-    """Five arms of five seeds, with 100 detections in each image."""
+def command(images: int, arms: int, keep: Path | None) -> None:
+    """Five seeds of each arm, with 100 detections in each image."""
     with tempfile.TemporaryDirectory() as scratch:
         folder = keep or Path(scratch)
         if not (folder / "study.yaml").exists():
-            _make_up(folder, images)
+            _make_up(folder, images, arms)
         (folder / "out/.report_memo.json").unlink(missing_ok=True)
-        rows = [[name, *_timed_report(folder)] for name in ("First", "Repeated")]
-    click.echo(table(["Report", "Seconds", "Peak GB"], rows, "pipe"))
+        tasks = {"First report": "--report-only", "Repeated": "--report-only", "Plan": "--plan"}
+        rows = [[name, *_timed(folder, flag)] for name, flag in tasks.items()]
+    click.echo(table(["Task", "Seconds", "Peak GB"], rows, "pipe"))
 
 
-def _timed_report(folder: Path) -> tuple[str, str]:
+def _timed(folder: Path, flag: str) -> tuple[str, str]:
     started = time.perf_counter()
-    arguments = ["ablate", "study.yaml", "--out", "out", "--report-only"]
+    arguments = ["ablate", "study.yaml", "--out", "out", flag]
     with subprocess.Popen(
         [sys.executable, "-m", "frcnn", *arguments], cwd=folder, stdout=subprocess.DEVNULL
     ) as child:
         _, status, usage = os.wait4(child.pid, 0)
     if status or "seeds, images" not in (folder / "out/report.md").read_text():
-        raise click.ClickException("The report failed, or does not cover the images")
+        raise click.ClickException("The command failed, or the report does not cover the images")
     return f"{time.perf_counter() - started:.1f}", f"{usage.ru_maxrss / 1e6:.2f}"
 
 
-def _make_up(folder: Path, images: int) -> None:
-    """The arms of a seed share their files, which costs the report the same and saves the disk."""
+def _make_up(folder: Path, images: int, arm_count: int) -> None:
+    """Five sets of files are shared among the runs, which costs the report the same and saves the disk."""
     folder.mkdir(exist_ok=True)
-    arms = {f"arm{number}": {"train.sampling_stream": number} for number in range(5)}
+    arms = {f"arm{number}": {"train.sampling_stream": number} for number in range(arm_count)}
     study = {"recipe": "demo", "settings": {"train.steps": STEPS}, "seeds": list(range(5)), "arms": arms}
     truth, made = _truth(images), dict[int, Path]()
     manifest = Manifest(Split("train", truth.classes, ()), NO_SPLIT, "")
     for trial in load_study(study, {}).trials:
         run = trial.folder(folder / "out")
         Run.start(run, Job(trial.config, manifest, Code()), Inputs(), {"step": 0})
-        if trial.seed in made:
+        which = (trial.seed + trial.config.train.sampling_stream) % 5
+        if which in made:
             for name in ("truth.json", "detections.json", "metrics.json", "log.jsonl"):
-                (run.path / name).hardlink_to(made[trial.seed] / name)
+                (run.path / name).hardlink_to(made[which] / name)
         else:
-            _write_run(run, truth, _detections(truth, trial.seed))
-            made[trial.seed] = run.path
+            _write_run(run, truth, _detections(truth, which))
+            made[which] = run.path
     (folder / "study.yaml").write_text(json.dumps(study))
 
 

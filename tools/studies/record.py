@@ -64,12 +64,12 @@ def command(name: str, out: Path, runs: Path | None, record: Path | None) -> Non
 def add_seeds(as_written: Study, study: Study, runs: Path, record: Path) -> None:
     """A seed that is in the record stays as it is. `study` has the settings that its runs chose."""
     settings = {trial.arm: _settings(trial) for trial in as_written.trials}
-    started = pooling.Runs(study, runs).started()
+    memo = Memo(runs)
+    started = pooling.Runs(study, runs, memo).started()
     pooling.check_agreement(pooling.recorded(started, runs), pool_versions=False)
     made_from = {(trial.arm, trial.seed): _inputs(trial, run, runs) for trial, run in started}
     inputs = [seen for own in made_from.values() for seen in own]
     pooling.check_agreement([*_recorded_inputs(study, record), *inputs], pool_versions=False)
-    memo = Memo(runs)
     for seed in study.seeds:
         trials = [trial for trial in study.trials if trial.seed == seed]
         if _file(record, seed).exists() or any(status_of(trial, runs) == "incomplete" for trial in trials):
