@@ -6,11 +6,12 @@ The names in `__all__`, here and in `frcnn.method`, the command line and the set
 from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
-from frcnn.detections import Detections, Proposed
+from frcnn.detections import Described, Detections, Proposed, TrainingSample
 from frcnn.errors import InputError, TrainingError
 
 if TYPE_CHECKING:
     from frcnn.ablation.ablate import ablate
+    from frcnn.evaluation.own_metrics import ScoredImage
     from frcnn.inference.evaluate import evaluate
     from frcnn.inference.load import load
     from frcnn.method import Method
@@ -20,12 +21,15 @@ if TYPE_CHECKING:
 
 __all__ = [
     "Callback",
+    "Described",
     "Detections",
     "InputError",
     "Method",
     "Proposed",
     "Run",
+    "ScoredImage",
     "TrainingError",
+    "TrainingSample",
     "ablate",
     "evaluate",
     "load",
@@ -37,6 +41,7 @@ _LAZY = {
     "Callback": "frcnn.training.callbacks",
     "Method": "frcnn.method",
     "Run": "frcnn.runs.run",
+    "ScoredImage": "frcnn.evaluation.own_metrics",
     "ablate": "frcnn.ablation.ablate",
     "evaluate": "frcnn.inference.evaluate",
     "load": "frcnn.inference.load",

@@ -114,6 +114,6 @@ def _redrawn(runs: Sequence[Result], metric: Metric) -> Redrawn | None:
     known = list(filter(None, drawn))
     if len(known) < len(drawn) or len({each.split for each in known}) != 1:
         return None
-    worst = np.full_like(known[0].scores, metric.worst)
+    worst = np.full_like(known[0].scores, metric.worst or 0.0)  # without one, no diverged run is here
     scores = np.array([worst if run.status == "diverged" else run.drawn[metric].scores for run in runs])
     return Redrawn(scores[::2] - scores[1::2], known[0].images)

@@ -7,7 +7,8 @@ from collections.abc import Sequence
 import numpy as np
 
 from frcnn.ablation.comparisons import Comparison
-from frcnn.ablation.results import Result, scores_by_seed
+from frcnn.ablation.metrics import Metric
+from frcnn.ablation.results import Result, cost_columns, scores_by_seed
 from frcnn.ablation.study import Study
 from frcnn.display.tables import table
 
@@ -29,24 +30,35 @@ _ACCENTS = dict(
 
 
 def latex_table(study: Study, results: Sequence[Result], comparisons: Sequence[Comparison]) -> str:
-    """A block of rows for each metric, which begins with the baseline."""
-    effects, rows = {(each.arm, each.metric): each for each in comparisons}, []
-    for metric in study.metrics:
-        for arm in study.arms:
-            scores = list(scores_by_seed(results, arm, metric).values())
-            row = [escape(metric.name) * (arm == study.baseline), escape(arm), len(scores), _spread(scores)]
-            if comparison := effects.get((arm, metric)):
-                _, mean, low, high, *_ = effect = comparison.effect
-                if comparison.verdict:  # the interval on which that rests
-                    low, high = effect.joint_low, effect.joint_high
-                interval = "" if math.isnan(low) else f"$[{low:+.3f}, {high:+.3f}]$"
-                said = comparison.verdict or ""
-                if comparison.kind == "exploratory":
-                    said += " (exploratory)"
-                row += ["" if math.isnan(mean) else f"${mean:+.3f}$", interval, said]
-            rows.append(row + [""] * (7 - len(row)))
-    titles = ["Metric", "Arm", "Seeds", r"Mean $\pm$ s.d.", "Difference", r"95\% interval", "Verdict"]
-    return f"% The study {escape(study.name)}\n{table(titles, rows, 'latex_raw')}\n"
+    """A row for each arm, and a column for each metric. The primary one has its difference and verdict too."""
+    primary, *others = study.metrics
+    effects = {each.arm: each for each in comparisons if each.metric == primary}
+    cost_titles, costs = cost_columns(study, results)
+    rows = []
+    for arm in study.arms:
+        scores = [list(scores_by_seed(results, arm, metric).values()) for metric in study.metrics]
+        first, *rest = map(_spread, scores, study.metrics)
+        name = escape(study.labels.get(arm, arm))
+        rows.append([name, len(scores[0]), first, *_effect(effects.get(arm)), *rest, *costs[arm]])
+    first, *rest = (escape(study.labels.get(metric.name, metric.name)) for metric in (primary, *others))
+    titles = ["", "Seeds", first, r"$\Delta$ [95\% interval]", "Verdict", *rest, *cost_titles]
+    notes = [
+        f"The study {escape(study.name)}",
+        "Each score is the mean and the standard deviation over seeds. Built-in metrics are in points.",
+        "The intervals hold together over all the arms. A dagger marks an exploratory comparison.",
+    ]
+    return "".join(f"% {note}\n" for note in notes) + f"{table(titles, rows, 'latex_raw')}\n"
+
+
+def _effect(comparison: Comparison | None) -> list[str]:
+    """The difference from the baseline with its joint interval, and the verdict."""
+    if comparison is None or math.isnan(comparison.effect.mean):
+        return ["", ""]
+    effect, metric = comparison.effect, comparison.metric
+    mean, low, high = (_number(x, metric, "+") for x in (effect.mean, effect.joint_low, effect.joint_high))
+    difference = f"${mean}$" if math.isnan(effect.joint_low) else f"${mean}$ $[{low}, {high}]$"
+    dagger = r"$^\dagger$" if comparison.kind == "exploratory" else ""
+    return [difference, f"{comparison.verdict or ''}{dagger}"]
 
 
 def escape(text: str) -> str:
@@ -63,7 +75,12 @@ def _escaped(letter: str) -> str:
     return f"{{[}}U+{ord(letter):04X}{{]}}"
 
 
-def _spread(scores: list[float]) -> str:
+def _spread(scores: list[float], metric: Metric) -> str:
     if len(scores) < 2:
-        return f"${scores[0]:.3f}$" if scores else ""
-    return f"${np.mean(scores):.3f} \\pm {np.std(scores, ddof=1):.3f}$"
+        return f"${_number(scores[0], metric)}$" if scores else ""
+    mean, deviation = (_number(float(x), metric) for x in (np.mean(scores), np.std(scores, ddof=1)))
+    return f"${mean} \\pm {deviation}$"
+
+
+def _number(value: float, metric: Metric, sign: str = "") -> str:
+    return f"{value:{sign}.3f}" if metric.own else f"{100 * value:{sign}.1f}"

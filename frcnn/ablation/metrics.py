@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Collection, Sequence
+from functools import cache
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -11,6 +12,7 @@ from frcnn.detections import Detections
 from frcnn.errors import InputError
 from frcnn.evaluation.evidence import Evidence
 from frcnn.evaluation.mistakes import ERRORS
+from frcnn.evaluation.own_metrics import OwnMetric, scored_images, try_out
 from frcnn.evaluation.proposal_recall import LIMITS, proposal_coverage
 from frcnn.evaluation.records import results_of, truth_of
 from frcnn.evaluation.report import Metrics, score
@@ -28,10 +30,11 @@ _PARTS = {
 
 
 class Metric(NamedTuple):
-    """Written [EVALUATION:]KEY, where KEY leads through metrics.json with dots."""
+    """Written [EVALUATION:]KEY, where KEY leads through metrics.json with dots, or is module:function."""
 
     evaluation: str | None  # None for the one that ends training
     path: tuple[str, ...]
+    own: OwnMetric | None = None
 
     @property
     def name(self) -> str:
@@ -39,19 +42,24 @@ class Metric(NamedTuple):
 
     @property
     def lower_is_better(self) -> bool:
-        return self.path[0] == "errors"
+        return self.own.lower_is_better if self.own else self.path[0] == "errors"
 
     @property
-    def worst(self) -> float:
-        return float(self.lower_is_better)
+    def worst(self) -> float | None:
+        """What a diverged run counts as. Of a metric of one's own, that is not known."""
+        return None if self.own else float(self.lower_is_better)
 
 
 def parse_metric(name: str, evaluations: Collection[str]) -> Metric:
     prefix = re.match(f"({EVALUATION_NAME}):", name)
     evaluation, key = (prefix[1], name[prefix.end() :]) if prefix else (None, name)
-    if evaluation and evaluation not in evaluations:
-        raise InputError(f"the metric {name} names {evaluation}, which is not under evaluations")
     first, _, rest = key.partition(".")
+    if evaluation and evaluation not in evaluations:
+        if first in (*_BY_CLASS, *_PARTS, "per_class") or ":" in key:
+            raise InputError(f"the metric {name} names {evaluation}, which is not under evaluations")
+        evaluation, key = None, name
+    if first != "per_class" and ":" in key:
+        return Metric(evaluation, (key,), OwnMetric(key))
     class_name, _, last = rest.rpartition(".")  # a class's name may hold dots
     if key in _BY_CLASS:
         return Metric(evaluation, (key,))
@@ -62,7 +70,7 @@ def parse_metric(name: str, evaluations: Collection[str]) -> Metric:
     parted = ", ".join(f"{group}.{'|'.join(parts)}" for group, parts in _PARTS.items())
     raise InputError(
         f"there is no metric {name}. There are {', '.join(_BY_CLASS)}; "
-        f"any of those for one class, as in per_class.cat.AP; and {parted}"
+        f"any of those for one class, as in per_class.cat.AP; {parted}; and your own, as module:function"
     )
 
 
@@ -74,15 +82,22 @@ def stated_value(metric: Metric, metrics: Metrics) -> float | None:
 
 
 def can_be_resampled(metric: Metric) -> bool:
-    return metric.path[-1] in COCO_METRICS or metric.path[0] in ("proposal_recall", "proposal_AR")
+    return (
+        bool(metric.own)
+        or metric.path[-1] in COCO_METRICS
+        or metric.path[0] in ("proposal_recall", "proposal_AR")
+    )
 
 
 def resampled(metrics: Sequence[Metric], evidence: Evidence, weights: Weights) -> list[Scores | None]:
     """Each metric on each draw of the images; None if it cannot be had from this evidence."""
     scorer, found = CocoDraws(evidence, weights), []
+    images = cache(lambda: np.array(scored_images(evidence.truth, evidence.results), object))
     for metric in metrics:
         first, last, scores = metric.path[0], metric.path[-1], None
-        if last in COCO_METRICS:
+        if metric.own:
+            scores = np.array(metric.own.of_each(images().repeat(counts) for counts in weights.T))
+        elif last in COCO_METRICS:
             scores = scorer.scores(last, metric.path[1] if first == "per_class" else None)
         elif can_be_resampled(metric) and evidence.coverage:
             scores = proposal_scores(evidence.coverage, first, int(last), weights)
@@ -92,6 +107,8 @@ def resampled(metrics: Sequence[Metric], evidence: Evidence, weights: Weights) -
 
 def check_defined(metrics: Sequence[Metric], split: Split) -> None:
     """Refuse, before anything is trained, a metric that no detector would get on this split."""
+    try_out([metric.own for metric in metrics if metric.own], truth_of(split))
+    metrics = [metric for metric in metrics if not metric.own]
     boxes = [np.zeros((0, 4), np.float32)] * len(split.examples)
     nothing = [Detections(none, np.zeros(0, np.float32), np.zeros(0, np.int64), []) for none in boxes]
     stated = score(split, nothing, boxes)

@@ -1,7 +1,7 @@
 """Each run's metrics on other draws of its scored images. All runs share the draws."""
 
 import hashlib
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from functools import lru_cache
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -37,12 +37,31 @@ def redrawn_metrics(folder: Path, metrics: Sequence[Metric], memo: Memo) -> dict
         found = resampled(metrics, evidence, _weights(len(images)))
         return [None if each is None else [split, len(images), each.tolist()] for each in found]
 
-    rows = memo.get(str([each.path for each in metrics]), evidence_files(folder), compute) if metrics else []
+    rows = memo.get(_question(metrics), evidence_files(folder), compute) if metrics else []
     return {
         metric: Drawn(row[0], row[1], row[2][0], np.array(row[2][1:]))
         for metric, row in zip(metrics, rows, strict=True)
         if row
     }
+
+
+def own_value_without(folder: Path, metric: Metric, left_out: Collection[str], memo: Memo) -> float | None:
+    """A metric of one's own, on the images that are not among the named."""
+
+    def compute() -> float | None:
+        evidence, names = read_evidence(folder), set(left_out)
+        if evidence is None:
+            return None
+        kept = np.array([[image.file_name not in names] for image in evidence.truth.images], np.int32)
+        (scores,) = resampled([metric], evidence, kept)
+        return None if scores is None or np.isnan(scores[0]) else float(scores[0])
+
+    return memo.get(f"without {_question([metric])}", evidence_files(folder), compute)
+
+
+def _question(metrics: Sequence[Metric]) -> str:
+    """It changes with the code of a metric of one's own."""
+    return str([(each.path, each.own and each.own.code.digests()) for each in metrics])
 
 
 @lru_cache(maxsize=2)

@@ -17,7 +17,7 @@ from frcnn.ablation.latex import latex_table
 from frcnn.ablation.links import as_written
 from frcnn.ablation.memo import Memo
 from frcnn.ablation.plots import effects_figure, save_figure, secondary_figure
-from frcnn.ablation.results import Result, scores_by_seed
+from frcnn.ablation.results import Result, cost_columns, scores_by_seed
 from frcnn.ablation.statistics import MIN_SEEDS, POWER
 from frcnn.ablation.study import Study
 from frcnn.disk.files import write_text
@@ -100,6 +100,12 @@ def _markdown(
             "**Several versions of the code, or kinds of machine, are pooled:**",
             listed(map(code, pooled)),
         ]
+    if without := {each.trial.arm: each.not_applied for each in results if each.not_applied}:
+        paragraphs += [
+            "**These arms' heads hand on more than logits and deltas, and so did without settings that the "
+            "other arms may gain from.** Turn those off in the study's `settings` to compare like with like.",
+            listed(f"{code(arm)}: {', '.join(map(code, keys))}" for arm, keys in without.items()),
+        ]
     paragraphs += _primary(study, [each for each in comparisons if each.kind != "secondary"])
     paragraphs += _without_near_copies(study, results)
     paragraphs += _secondary([each for each in comparisons if each.kind == "secondary"])
@@ -144,7 +150,13 @@ def _primary(study: Study, comparisons: Sequence[Comparison]) -> list[str]:
         method += f"An arm is equivalent if its joint interval lies within ±{study.margin:g}. "
     if metric.lower_is_better:
         method += "Lower is better. "
-    method += f"A diverged run counts as {metric.worst:g}."
+    elif metric.own:
+        method += "Higher is better, since the function does not have `lower_is_better = True`. "
+    method += (
+        "A diverged run has no score."
+        if metric.worst is None
+        else f"A diverged run counts as {metric.worst:g}."
+    )
     return [f"## {code(metric.name)} against {code(study.baseline)}", table(titles, rows, "pipe"), method]
 
 
@@ -173,7 +185,7 @@ def _secondary(comparisons: Sequence[Comparison]) -> list[str]:
 
 
 def _arms(study: Study, results: Sequence[Result]) -> list[str]:
-    rows = []
+    rows, (cost_titles, costs) = [], cost_columns(study, results)
     for arm in study.arms:
         runs = [result for result in results if result.trial.arm == arm]
         finished = [run for run in runs if run.status == "finished"]
@@ -185,11 +197,11 @@ def _arms(study: Study, results: Sequence[Result]) -> list[str]:
         )
         times = _spread([1000 * run.step_seconds for run in finished if run.step_seconds], ".0f")
         diverged = sum(run.status == "diverged" for run in runs)
-        rows.append([cell(arm), len(finished), diverged, *scores, clipped, times])
+        rows.append([cell(arm), len(finished), diverged, *scores, clipped, times, *costs.get(arm, ())])
     metrics = [cell(metric.name) for metric in study.metrics]
     return [
         "## Arms",
-        table(["Arm", "Finished", "Diverged", *metrics, "Clipped", "Step, ms"], rows, "pipe"),
+        table(["Arm", "Finished", "Diverged", *metrics, "Clipped", "Step, ms", *cost_titles], rows, "pipe"),
         "Each is the mean ± the standard deviation over seeds. "
         "Clipped is the share of steps on which `train.clip_norm` acted. "
         "Step times leave out runs that shared the machine.",

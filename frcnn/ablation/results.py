@@ -2,19 +2,21 @@
 
 import json
 import math
-from collections.abc import Iterable
+import statistics
+from collections.abc import Iterable, Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
 
 from frcnn.ablation.logs import LogSummary, summary_of
 from frcnn.ablation.memo import Memo
 from frcnn.ablation.metrics import Metric, stated_value
-from frcnn.ablation.redraws import Drawn, redrawn_metrics
+from frcnn.ablation.redraws import Drawn, own_value_without, redrawn_metrics
 from frcnn.ablation.study import Study
 from frcnn.ablation.trials import Evaluation, Trial
 from frcnn.errors import InputError
-from frcnn.evaluation.report import WITHOUT_NEAR_COPIES, Metrics
+from frcnn.evaluation.report import NOT_APPLIED, WITHOUT_NEAR_COPIES, Metrics
 from frcnn.prepare.continuation import FREE_SETTINGS
+from frcnn.runs.folder import Cost
 from frcnn.settings.config import Flat
 
 # The columns that every results.csv has, from the evaluation that ends training.
@@ -34,6 +36,8 @@ class Result(NamedTuple):
     log: LogSummary
     step_seconds: float | None  # unless it shared its machine
     without_near_copies: float | None = None  # the primary metric, if any scored image has a near copy
+    cost: Cost = Cost()  # without its time, if it shared its machine
+    not_applied: Sequence[str] = ()  # the settings that its head did without, in the primary metric
 
     def row(self) -> dict[str, Any]:
         """The result's line of results.csv."""
@@ -46,6 +50,7 @@ class Result(NamedTuple):
                 "steps": self.log.steps,
             }
             | {metric.name: score for metric, score in self.scores.items() if metric not in COLUMNS.values()}
+            | self.cost._asdict()
         )
 
 
@@ -73,7 +78,7 @@ def read_result(study: Study, trial: Trial, out: Path, memo: Memo) -> Result:
     status, folder = status_of(trial, out), trial.folder(out)
     scores: dict[Metric, float | None] = dict.fromkeys([*COLUMNS.values(), *study.metrics])
     drawn: dict[Metric, Drawn] = {}
-    by_evaluation, rest = {}, None
+    by_evaluation, rest, not_applied = {}, None, []
     if status == "finished":
         for name in dict.fromkeys(metric.evaluation for metric in scores):
             evaluation = trial.evaluation(out, name)
@@ -85,17 +90,30 @@ def read_result(study: Study, trial: Trial, out: Path, memo: Memo) -> Result:
         if scores[study.metrics[0]] is None:
             raise InputError(
                 f"{trial.folder(out)} has no {study.metrics[0].name}. "
-                "Its split has no objects of that kind, or it was scored before frcnn had that metric"
+                + (
+                    "The function gave no number, or the detections are gone"
+                    if study.metrics[0].own
+                    else "Its split has no objects of that kind, or it was scored before frcnn had that metric"
+                )
             )
         primary = study.metrics[0]
-        rest = stated_value(primary, by_evaluation[primary.evaluation].get(WITHOUT_NEAR_COPIES, {}))
+        stated = by_evaluation[primary.evaluation]
+        rest, not_applied = (
+            stated_value(primary, stated.get(WITHOUT_NEAR_COPIES, {})),
+            stated.get(NOT_APPLIED, []),
+        )
+        if primary.own and WITHOUT_NEAR_COPIES in stated:
+            left_out = stated[WITHOUT_NEAR_COPIES]["left_out"]
+            rest = own_value_without(trial.evaluation(out, primary.evaluation).path, primary, left_out, memo)
     log = summary_of(folder, trial.config.train.steps, memo)
-    step_seconds = None if folder.shared_its_machine else log.step_seconds
-    return Result(trial, status, scores, drawn, log, step_seconds, rest)
+    step_seconds, cost = log.step_seconds, folder.cost()
+    if folder.shared_its_machine:
+        step_seconds, cost = None, cost._replace(image_seconds=None)
+    return Result(trial, status, scores, drawn, log, step_seconds, rest, cost, not_applied)
 
 
 def scores_by_seed(results: Iterable[Result], arm: str, metric: Metric) -> dict[int, float]:
-    """A diverged run gets the worst score: leaving it out would flatter an unstable arm."""
+    """A diverged run gets the worst score, if there is one: leaving it out would flatter an unstable arm."""
     scores = {
         result.trial.seed: metric.worst if result.status == "diverged" else result.scores[metric]
         for result in results
@@ -104,9 +122,22 @@ def scores_by_seed(results: Iterable[Result], arm: str, metric: Metric) -> dict[
     return {seed: score for seed, score in scores.items() if score is not None}
 
 
+def cost_columns(study: Study, results: Sequence[Result]) -> tuple[list[str], dict[str, list[str]]]:
+    """The titles, and each arm's cells, of its parameters and its time for an image, where any are known."""
+    titles, cells = [], {arm: list[str]() for arm in study.arms}
+    for title, field, unit in (("Parameters, M", "parameters", 1e6), ("Image, ms", "image_seconds", 1e-3)):
+        known = [(each.trial.arm, value / unit) for each in results if (value := getattr(each.cost, field))]
+        if known:
+            titles.append(title)
+            for arm, row in cells.items():
+                values = [value for of_arm, value in known if of_arm == arm]
+                row.append(f"{statistics.median(values):.{2 if unit > 1 else 1}f}" if values else "-")
+    return titles, cells
+
+
 def _score(metric: Metric, metrics: Metrics, drawn: Drawn | None) -> float | None:
     """metrics.json leaves some out, such as one size of one class."""
-    stated = stated_value(metric, metrics)
+    stated = None if metric.own else stated_value(metric, metrics)
     return drawn.whole if stated is None and drawn and not math.isnan(drawn.whole) else stated
 
 

@@ -17,6 +17,7 @@ from frcnn.ablation.links import Links, in_order, links_in, resolved
 from frcnn.ablation.memo import Memo, MemoizedRun
 from frcnn.ablation.metrics import EVALUATION_NAME, Metric, parse_metric
 from frcnn.ablation.trials import Evaluation, Trial, run_folder
+from frcnn.custom_code.import_paths import import_path
 from frcnn.disk.yaml_files import read_yaml
 from frcnn.errors import InputError
 from frcnn.prepare.recipes import stated_settings
@@ -39,6 +40,7 @@ _TRAINING_GROUPS = ("train", "gradient", "cuts", "model")
 _ArmName = Annotated[str, Field(pattern=r"^[A-Za-z0-9][A-Za-z0-9_.-]*$", max_length=100)]  # it names a folder
 _EvaluationName = Annotated[str, Field(pattern=f"^{EVALUATION_NAME}$", max_length=100)]
 _Grid = dict[str, Annotated[list[Any], Field(min_length=1)]]
+_MetricName = Annotated[str, BeforeValidator(lambda given: import_path(given) if callable(given) else given)]
 _MAY_BE_EMPTY = BeforeValidator(lambda given: {} if given is None else given)
 
 
@@ -73,9 +75,10 @@ class _StudyFile(BaseModel):
     grid: _Grid = {}
     planned: list[str] = []
     evaluations: dict[_EvaluationName, Annotated[_Evaluation, _MAY_BE_EMPTY]] = {}
-    metric: str = "AP"
-    secondary: list[str] | None = None
-    margin: Annotated[float, Field(gt=0, lt=1)] | None = None
+    metric: _MetricName = "AP"
+    secondary: list[_MetricName] | None = None
+    margin: Annotated[float, Field(gt=0, allow_inf_nan=False)] | None = None
+    labels: dict[str, Annotated[str, Field(max_length=200)]] = {}
 
 
 class Study(NamedTuple):
@@ -86,6 +89,7 @@ class Study(NamedTuple):
     metrics: tuple[Metric, ...]  # the primary one comes first
     margin: float | None  # a difference in the primary metric that is too small to matter
     recipes: tuple[Path, ...]  # the runs whose config.yaml is its recipe, or a base of that
+    labels: Mapping[str, str] = {}  # for the paper's table, by the name of an arm or a metric
 
     @property
     def baseline(self) -> str:
@@ -165,6 +169,12 @@ def _study(
         of_arms[arm] = stated.values
         changes |= stated.reread
     metrics = _metrics(file)
+    if unknown := file.labels.keys() - arms.keys() - {metric.name for metric in metrics}:
+        raise InputError(f"labels: {min(unknown)} is none of the study's arms or metrics")
+    if file.margin and file.margin >= 1 and not metrics[0].own:
+        raise InputError(
+            f"margin: {file.margin:g} is more than {metrics[0].name} can change. A point is 0.01"
+        )
     fitted = fitted_to_the_data(of_arms, datasets) if datasets else fitted_as_run(of_arms, begun)
     for arm, settled in fitted.items():
         if settled != of_arms[arm]:
@@ -172,7 +182,14 @@ def _study(
     order = in_order({arm: own[0].links for arm, own in by_arm.items()})
     trials = [by_arm[arm][number] for number in range(len(file.seeds)) for arm in order]
     return Study(
-        path.stem, arms, planned, trials, metrics, file.margin, tuple(run.path for run in stated.runs)
+        path.stem,
+        arms,
+        planned,
+        trials,
+        metrics,
+        file.margin,
+        tuple(run.path for run in stated.runs),
+        file.labels,
     )
 
 

@@ -11,9 +11,9 @@ import numpy as np
 import tensorflow as tf
 
 from frcnn.batches.plan import Size, StepPlan, View
-from frcnn.batches.transforms import MIN_VISIBLE_SHARE, view_boxes, view_image
+from frcnn.batches.transforms import view_boxes, view_image
 from frcnn.data.images import pixels
-from frcnn.data.records import Example, Image
+from frcnn.data.records import MIN_VISIBLE_SHARE, Example, Image
 from frcnn.randomness import stream
 
 Loaded = TypeVar("Loaded")
@@ -89,8 +89,9 @@ def make_batch(
 ) -> Batch:
     """Load the images at `slots` of a step's plan."""
     views = [plan.views[slot] for slot in slots]
-    shape = (len(views), max(1, *(len(examples[view.example].boxes) for view in views)))
-    images, maps = zip(*(show(examples[view.example], view) for view in views), strict=True)
+    shown = [plan.augmented[slot] if plan.augmented else examples[plan.views[slot].example] for slot in slots]
+    shape = (len(views), max(1, *(len(example.boxes) for example in shown)))
+    images, maps = zip(*map(show, shown, views), strict=True)
     batch = Batch(
         images=_stacked(images, plan.canvas),
         maps=tuple(
@@ -108,15 +109,14 @@ def make_batch(
             [stream(seed, "step", step, slot).integers(2**31, size=2) for slot in slots], np.int32
         ),
     )
-    for row, view in enumerate(views):
-        example = examples[view.example]
+    for row, (example, view) in enumerate(zip(shown, views, strict=True)):
         count = len(example.boxes)
         batch.boxes[row, :count], visible = view_boxes(example.boxes, example.size, view)
         batch.labels[row, :count] = example.labels
         batch.is_object[row, :count] = ~example.crowd & (visible >= MIN_VISIBLE_SHARE)
         batch.is_crowd[row, :count] = ~batch.is_object[row, :count] & (visible > 0)
         if given:
-            found = given.of(example)
+            found = given.of(examples[view.example])
             boxes, visible = view_boxes(found[:, :4], example.size, view)
             kept = np.column_stack([boxes, found[:, 4]])[visible >= MIN_VISIBLE_SHARE][: given.rows]
             batch.proposals[row, : len(kept)] = kept

@@ -2,6 +2,7 @@
 
 A step's plan follows from the seed and the annotations alone. Any process can work it out without reading
 an image, so the result does not depend on how a batch is shared between devices, or on where a run resumed.
+With `train.augment`, whose functions may change an image's size, it follows from all of the step's images.
 """
 
 import itertools
@@ -37,6 +38,7 @@ class View(NamedTuple):
 class StepPlan(NamedTuple):
     views: list[View]
     canvas: Size  # what every image of the step is padded to
+    augmented: Sequence[Example] = ()  # under `train.augment`, what each view shows
 
 
 class Planner:
@@ -48,22 +50,30 @@ class Planner:
         if not has_objects.any():
             raise InputError("The training split has no objects to learn from")
         self._filled, self._empty = np.flatnonzero(has_objects), np.flatnonzero(~has_objects)
-        self._upright = np.array([example.size[0] > example.size[1] for example in examples])
+        upright = np.array([example.size[0] > example.size[1] for example in examples])
         ratios = np.array([example.size[0] / example.size[1] for example in examples])
-        self._shape = np.rint(SHAPES_PER_OCTAVE * np.log2(ratios)) if settings.like_shapes else self._upright
+        self._shape = np.rint(SHAPES_PER_OCTAVE * np.log2(ratios)) if settings.like_shapes else upright
         self._empty_per_epoch = settings.empty_per_epoch(len(self._filled), len(self._empty))
         self._steps_per_epoch = math.ceil((len(self._filled) + self._empty_per_epoch) / settings.batch_size)
         self._epoch = lru_cache(maxsize=2)(self._draw_epoch)
 
-    def __call__(self, step: int) -> StepPlan:
-        """The plan of the step that follows `step` finished ones."""
+    def __call__(self, step: int, augmented: Sequence[Example] = ()) -> StepPlan:
+        """The plan of the step that follows `step` finished ones. `augmented` replace its images."""
+        return self.plan_of(self.chosen(step), step, augmented)
+
+    def chosen(self, step: int) -> list[int]:
+        """The positions in the split of a step's images."""
         epoch, row = divmod(step, self._steps_per_epoch)
-        views = [self._view(int(index), step, slot) for slot, index in enumerate(self._epoch(epoch)[row])]
+        return self._epoch(epoch)[row].tolist()
+
+    def plan_of(self, indices: Sequence[int], step: int, augmented: Sequence[Example] = ()) -> StepPlan:
+        shown = augmented or [self._examples[index] for index in indices]
+        views = [self._view(index, shown[slot], step, slot) for slot, index in enumerate(indices)]
         pad_to = self._settings.pad_to
         height, width = (
             math.ceil(max(view.size[axis] for view in views) / pad_to) * pad_to for axis in (0, 1)
         )
-        return StepPlan(views, (height, width))
+        return StepPlan(views, (height, width), augmented)
 
     def _draw_epoch(self, epoch: int) -> NDArray[np.int64]:
         """Every image once, as (steps, batch size). A few come twice, to fill the last batch."""
@@ -75,8 +85,8 @@ class Planner:
         order = order[np.argsort(self._shape[order], kind="stable")]
         return random.permutation(order.reshape(self._steps_per_epoch, -1))
 
-    def _view(self, index: int, step: int, slot: int) -> View:
-        settings, example = self._settings, self._examples[index]
+    def _view(self, index: int, example: Example, step: int, slot: int) -> View:
+        settings, is_upright = self._settings, example.size[0] > example.size[1]
         random = stream(settings.seed, "view", step, slot)
         flip = random.random() < 0.5 and settings.flip
         of_side = stream(settings.seed, "side", step) if settings.like_shapes else random
@@ -89,7 +99,7 @@ class Planner:
                 corner[1] = scaled[1] - size[1] - corner[1]
         else:
             if settings.crop:
-                size = np.minimum(scaled, settings.crop[::-1] if self._upright[index] else settings.crop)
+                size = np.minimum(scaled, settings.crop[::-1] if is_upright else settings.crop)
             corner = random.integers(scaled - size, endpoint=True)
         return View(index, flip, *(tuple(pair.tolist()) for pair in (scaled, corner, size)))
 

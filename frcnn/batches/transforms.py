@@ -7,9 +7,6 @@ from numpy.typing import NDArray
 from frcnn.batches.plan import Size, View
 from frcnn.data.records import Image
 
-# Less of an object than this, left at the edge of a crop, is neither an object nor background.
-MIN_VISIBLE_SHARE = 0.3
-
 
 def view_image(image: Image, view: View) -> Image:
     (top, left), (height, width) = view.corner, view.size

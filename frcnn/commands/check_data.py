@@ -18,8 +18,9 @@ from frcnn.settings.config import parse_overrides
 @click.option("--recipe", help="Whose settings to use.  [default: the one that training would choose]")
 @options.overrides
 @click.option(
-    "--sheet", type=click.Path(dir_okay=False, path_type=Path), help="Save labelled samples as a picture."
+    "--sheet", type=click.Path(dir_okay=False, path_type=Path), help="Draw samples, after any train.augment."
 )
+@options.trust_code
 @options.as_json
 def command(
     path: Path,
@@ -27,8 +28,9 @@ def command(
     recipe: str | None,
     overrides: tuple[str, ...],
     sheet: Path | None,
+    trust_code: bool,
     as_json: bool,
 ) -> None:
     """Check a dataset's folder or data.yaml, or one annotation file without its images."""
-    report, text = check_data(path, split, recipe, parse_overrides(overrides), sheet)
+    report, text = check_data(path, split, recipe, parse_overrides(overrides), sheet, trust_code)
     click.echo(json.dumps(report, indent=2) if as_json else text)

@@ -20,6 +20,13 @@ from frcnn.settings.config import parse_overrides
 @click.option(
     "--out", type=options.PATH, metavar="DIR", help="Where to save.  [default: RUN/evaluations/SPLIT]"
 )
+@click.option(
+    "--metric",
+    "own",
+    multiple=True,
+    metavar="MODULE:FUNCTION",
+    help="Add a metric of your own. May be repeated.",
+)
 @options.checkpoint
 @options.overrides
 @options.trust_code
@@ -31,6 +38,7 @@ def command(
     annotations: Path | None,
     detections: Path | None,
     out: Path | None,
+    own: tuple[str, ...],
     checkpoint: str,
     overrides: tuple[str, ...],
     trust_code: bool,
@@ -48,5 +56,6 @@ def command(
         annotations=annotations,
         detections=detections,
         trust_code=trust_code,
+        metrics=own,
     )
     click.echo(json.dumps(metrics) if as_json else format_metrics(metrics))

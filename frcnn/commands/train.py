@@ -26,6 +26,7 @@ from frcnn.training.train import train
 @click.option(
     "--accept-changes", is_flag=True, help="Go on from the checkpoint, though your code has changed."
 )
+@click.option("--eager", is_flag=True, help="Run your hooks on real tensors, for print and breakpoint().")
 @options.trust_code
 @click.option("--trust-network", is_flag=True, help="Let the workers of TF_CONFIG listen on the network.")
 def command(
@@ -40,6 +41,7 @@ def command(
     overrides: tuple[str, ...],
     overwrite: bool,
     accept_changes: bool,
+    eager: bool,
     trust_code: bool,
     trust_network: bool,
 ) -> None:
@@ -68,4 +70,5 @@ def command(
         trust_network=trust_network,
         overwrite=overwrite,
         accept_changes=accept_changes,
+        eager=eager,
     )

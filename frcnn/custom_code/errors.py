@@ -21,6 +21,7 @@ def custom_code_errors(custom_code: Mapping[str, tuple[str, ...]]) -> Iterator[N
     except Exception as raised:
         error = _unwrapped(raised)
         own = {path.partition(":")[0].partition(".")[0] for paths in custom_code.values() for path in paths}
+        own.discard("keras")  # of a named optimizer
         frames = [
             (public_name(frame.f_globals.get("__name__", "")).partition(".")[0], frame, line)
             for frame, line in traceback.walk_tb(raised.__traceback__)
@@ -33,7 +34,9 @@ def custom_code_errors(custom_code: Mapping[str, tuple[str, ...]]) -> Iterator[N
             if package in own or package not in _NOT_THE_USERS
         ]
         lines = traceback.StackSummary.extract(shown).format() + traceback.format_exception_only(error)
-        raise InputError("".join(["Your own code failed:\n", *lines]).rstrip()) from None
+        message = "".join(["Your own code failed:\n", *lines]).rstrip()
+        # With the same traceback, a post-mortem debugger lands in the user's code.
+        raise InputError(message).with_traceback(raised.__traceback__) from error
 
 
 def _unwrapped(error: BaseException) -> BaseException:

@@ -14,6 +14,9 @@ PixelRange = tuple[int, int]  # the 16-bit values that are shown as black and as
 # How 16 bits become 8. Without a range, each image goes by its brightest value, or else by its robust range.
 Scale = PixelRange | Literal["brightest"] | None
 
+# Less of an object than this, left at the edge of a crop, is neither an object nor background.
+MIN_VISIBLE_SHARE = 0.3
+
 # One annotated object as its file states it. Scores are computed from these, in COCO's own form and
 # precision, because a clipped or rounded box could fall on the other side of an IoU threshold.
 OBJECT = np.dtype(
@@ -73,6 +76,7 @@ class Example:
     identity: Identity | None = None  # None for a generated scene, and until the file has been decoded
     group: int = -1  # among a split's scored images, near copies of one another share a number
     is_near_copy: bool = False  # of an image that the run was trained on
+    is_augmented: bool = False  # `train.augment` has changed its pixels, for one step
 
     @property
     def digest(self) -> bytes | None:

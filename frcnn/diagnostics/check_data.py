@@ -6,6 +6,8 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any, NamedTuple
 
+from frcnn.batches.augment import Augmentation
+from frcnn.custom_code.errors import custom_code_errors
 from frcnn.data import survey
 from frcnn.data.formats import stands_for_dataset
 from frcnn.data.images import pixels
@@ -19,7 +21,7 @@ from frcnn.disk.outputs import check_writable, claim_file
 from frcnn.display.drawing import draw_boxes, is_sheet, save_sheet
 from frcnn.errors import InputError
 from frcnn.prepare.fit import describe, with_steps
-from frcnn.prepare.prepare import Request, fitted, prepare
+from frcnn.prepare.prepare import Request, code_for, fitted, prepare
 from frcnn.settings.config import Config, Flat, validate
 from frcnn.settings.fit import Decision
 
@@ -36,10 +38,15 @@ class _Checked(NamedTuple):
 
 
 def check_data(
-    path: Path, split: str | None, recipe: str | None, changes: Flat, sheet: Path | None
+    path: Path,
+    split: str | None,
+    recipe: str | None,
+    changes: Flat,
+    sheet: Path | None,
+    trust_code: bool = False,
 ) -> tuple[dict[str, Any], str]:
     """The report, and the same for the screen."""
-    request = Request(recipe, path, changes, trust_code=True)  # no code is run
+    request = Request(recipe, path, changes, trust_code=True)  # only the sheet runs any code
     is_dataset = stands_for_dataset(path)
     if not is_dataset and (sheet or split):
         raise InputError(f"{path} is one annotation file; --split and --sheet need the dataset's folder")
@@ -48,8 +55,11 @@ def check_data(
     checked = _as_trained(request) if is_dataset and split is None else _as_stored(request, split)
     splits, inventories, notes, config, decisions = checked
     if sheet:
-        _draw_sheet(splits, sheet, path if path.is_dir() else path.parent)
-        notes.append(f"Samples of {splits[0].name} are drawn in {sheet}")
+        with custom_code_errors(config.custom_code):
+            augmentation = _augmentation(request, config, splits[0], trust_code)
+            _draw_sheet(splits, augmentation, sheet, path if path.is_dir() else path.parent)
+        after = ", after train.augment," if augmentation else ""
+        notes.append(f"Samples of {splits[0].name}{after} are drawn in {sheet}")
     recipe = str(request.named_recipe() or decisions[0].values["recipe"])
     model, train = config.model, config.train
     anchors = survey.AnchorPlan(
@@ -119,14 +129,26 @@ def _remarks(split: Split) -> list[str]:
     return [note for note in split.notes if not note.endswith(tuple(map(str, split.repairs)))]
 
 
-def _draw_sheet(splits: list[Split], path: Path, dataset: Path) -> None:
+def _augmentation(request: Request, config: Config, split: Split, trust_code: bool) -> Augmentation | None:
+    paths, recipes = config.code_paths(["train.augment"]), request.stated().runs
+    if not paths:
+        return None
+    for run in recipes if "train.augment" not in request.changes else ():
+        run.require_consent(paths, trust_code)
+    augmentation = Augmentation(split, config, code_for(paths, None, recipes, trust_code).import_callable)
+    augmentation.check()
+    return augmentation
+
+
+def _draw_sheet(splits: list[Split], augmentation: Augmentation | None, path: Path, dataset: Path) -> None:
     """Samples of the first split. Of the dataset's files, only an earlier sheet is replaced."""
     images = [Path(str(example.source)) for split in splits for example in split.examples]
     claim_file(path, inputs=images, inside=None if is_sheet(path) else dataset)
     split = splits[0]
     examples = [example for example in split.examples if len(example.boxes)] or split.examples
     drawn = []
-    for example in examples[:: max(len(examples) // _SHEET_IMAGES, 1)][:_SHEET_IMAGES]:
+    for slot, stored in enumerate(examples[:: max(len(examples) // _SHEET_IMAGES, 1)][:_SHEET_IMAGES]):
+        example = augmentation(stored, 0, slot) if augmentation else stored
         captions = [
             split.classes[label].name + (" (crowd)" if crowd else "")
             for label, crowd in zip(example.labels, example.crowd, strict=True)

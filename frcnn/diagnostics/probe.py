@@ -12,7 +12,8 @@ from numpy.typing import NDArray
 from frcnn.batches.batch import Batch
 from frcnn.data.records import Example, Image
 from frcnn.detections import Detections, Proposed
-from frcnn.inference.graph import IMAGE_SPEC, INFO_SPEC, ImageInfo, detections_of, first_stage_of
+from frcnn.inference.graph import IMAGE_SPEC, INFO_SPEC, ImageInfo, first_stage_of
+from frcnn.inference.heads import detections_of
 from frcnn.inference.split import features_for_scoring, load_inputs
 from frcnn.method.cuts import cut_before, detached
 from frcnn.method.forward import refined, sample_anchors, train_stage

@@ -39,3 +39,15 @@ def evaluator(
     matched = hotcoco.COCOeval(truth, truth.load_res(rows), "bbox")
     matched.params.max_dets = [1, 10, limit]
     return matched
+
+
+def matches_at_half(matched: hotcoco.COCOeval, detections: int) -> tuple[NDArray[np.bool_], NDArray[np.intp]]:
+    """From an evaluator that has run, for each detection at IoU 0.5: whether it counts, and its object or -1."""
+    # Doubts about the labels are not wanted, and no score reaches this threshold for them.
+    diagnostics = matched.image_diagnostics(iou_thr=0.5, score_thr=np.inf)
+    counted = np.zeros(detections, bool)
+    counted[np.fromiter(diagnostics["dt_status"], int) - 1] = True
+    object_of = np.full(detections, -1)
+    pairs = np.array(list(diagnostics["dt_match"].items()), int).reshape(-1, 2) - 1
+    object_of[pairs[:, 0]] = pairs[:, 1]
+    return counted, object_of

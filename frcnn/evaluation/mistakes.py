@@ -8,7 +8,7 @@ from numpy.typing import NDArray
 from pycocotools.mask import iou
 
 from frcnn.data.annotations import Annotations
-from frcnn.evaluation.matching import evaluator, image_ranks
+from frcnn.evaluation.matching import evaluator, image_ranks, matches_at_half
 from frcnn.evaluation.records import Results, rows_by_image
 
 # By the names that the TIDE paper gives them (Bolya et al., 2020).
@@ -37,13 +37,7 @@ class Mistakes(NamedTuple):
 def find_mistakes(truth: Annotations, results: Results, matched: hotcoco.COCOeval) -> Mistakes:
     """`matched` is their `evaluator`, evaluated."""
     tide = matched.tide_errors()
-    # Doubts about the labels are not wanted, and no score reaches this threshold for them.
-    diagnostics = matched.image_diagnostics(iou_thr=0.5, score_thr=np.inf)
-    counted = np.zeros(len(results), bool)
-    counted[np.fromiter(diagnostics["dt_status"], int) - 1] = True
-    object_of = np.full(len(results), -1)
-    pairs = np.array(list(diagnostics["dt_match"].items()), int).reshape(-1, 2) - 1
-    object_of[pairs[:, 0]] = pairs[:, 1]
+    counted, object_of = matches_at_half(matched, len(results))
 
     lost = dict(tide["delta_ap"])
     if wholly_missed := _wholly_missed(truth, results[counted & (object_of < 0)], results["label"]):

@@ -107,6 +107,10 @@ def to_bbox(boxes: NDArray[np.float32]) -> NDArray[np.float64]:
     return np.concatenate([exact[:, :2], exact[:, 2:] - exact[:, :2]], axis=1)
 
 
+def to_corners(bbox: NDArray[np.float64]) -> NDArray[np.float64]:
+    return np.hstack([bbox[:, :2], bbox[:, :2] + bbox[:, 2:]])
+
+
 def rows_by_image(rows: NDArray[np.void]) -> dict[int, list[int]]:
     groups = defaultdict(list)
     for position, image in enumerate(rows["image"].tolist()):

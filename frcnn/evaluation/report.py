@@ -26,6 +26,7 @@ from frcnn.evaluation.coco_metrics import (
 )
 from frcnn.evaluation.matching import evaluator, image_ranks
 from frcnn.evaluation.mistakes import ERRORS, Mistakes, describe_mistakes, find_mistakes
+from frcnn.evaluation.own_metrics import OwnMetric, own_scores
 from frcnn.evaluation.proposal_recall import LIMITS, proposal_coverage, proposal_recall
 from frcnn.evaluation.records import Results, results_json, results_of, truth_json, truth_of
 from frcnn.evaluation.sheets import save_detection_sheet, save_worst_sheet
@@ -37,6 +38,7 @@ Proposals = Sequence[NDArray[np.float32]]  # (R, 4) for each example, best first
 
 METRICS = "metrics.json"
 WITHOUT_NEAR_COPIES = "without_near_copies"  # a key in the metrics
+NOT_APPLIED = "not_applied"  # likewise
 COVERAGE = "proposal_coverage.json"
 SCORE_FILES = (METRICS, "truth.json", "precision_recall.png", "confusion.png")  # of `save_scores`
 EVALUATION_FILES = (*SCORE_FILES, "detections.json", COVERAGE, "detections.png", "worst.png")  # of `evaluate`
@@ -56,9 +58,10 @@ def score(
     detections: Sequence[Detections],
     proposals: Proposals | None = None,
     scorer: Scorer = "hotcoco",
+    own: Sequence[OwnMetric] = (),
 ) -> Metrics:
     """The metrics for one entry of `detections` an example, in the example's own pixels. Writes nothing."""
-    metrics = score_results(truth_of(split), results_of(split, detections), scorer).metrics
+    metrics = score_results(truth_of(split), results_of(split, detections), scorer, own).metrics
     return metrics | (
         {} if proposals is None else proposal_recall(proposal_coverage(split.examples, proposals))
     )
@@ -70,13 +73,20 @@ def evaluate(
     proposals: Proposals | None,
     out: Path,
     scorer: Scorer = "hotcoco",
+    own: Sequence[OwnMetric] = (),
+    not_applied: Sequence[str] = (),
 ) -> Metrics:
-    """`score`, with the detections, the metrics, their evidence and pictures saved in the folder `out`."""
+    """`score`, with the detections, the metrics, their evidence and pictures saved in the folder `out`.
+
+    `not_applied` are the settings that the detector had to do without.
+    """
     truth, results = truth_of(split), results_of(split, detections)
     _remove(EVALUATION_FILES, out)
     # First, so that hours of inference outlive anything that goes wrong in scoring.
     write_json(out / "detections.json", results_json(truth, results))
-    scored = score_results(truth, results, scorer)
+    scored = score_results(truth, results, scorer, own)
+    if not_applied:
+        scored.metrics[NOT_APPLIED] = list(not_applied)
     if proposals is not None:
         coverage = proposal_coverage(split.examples, proposals)
         scored.metrics.update(proposal_recall(coverage))
@@ -84,7 +94,7 @@ def evaluate(
             counts = {name: array.tolist() for name, array in coverage._asdict().items()}
             write_json(out / COVERAGE, {"limits": LIMITS} | counts)
     if any(example.is_near_copy for example in split.examples):
-        scored.metrics[WITHOUT_NEAR_COPIES] = _without_near_copies(split, detections, proposals, scorer)
+        scored.metrics[WITHOUT_NEAR_COPIES] = _without_near_copies(split, detections, proposals, scorer, own)
     save_scores(scored, out)
     save_detection_sheet(
         split, results, scored.mistakes.threshold if scored.mistakes else None, out / "detections.png"
@@ -95,17 +105,23 @@ def evaluate(
 
 
 def _without_near_copies(
-    split: Split, detections: Sequence[Detections], proposals: Proposals | None, scorer: Scorer
+    split: Split,
+    detections: Sequence[Detections],
+    proposals: Proposals | None,
+    scorer: Scorer,
+    own: Sequence[OwnMetric],
 ) -> Metrics:
     """The metrics of the images that have no near copy in training, with the names of the others."""
     keep = [not example.is_near_copy for example in split.examples]
     kept_proposals = None if proposals is None else list(compress(proposals, keep))
-    metrics = score(split.where(keep), list(compress(detections, keep)), kept_proposals, scorer)
+    metrics = score(split.where(keep), list(compress(detections, keep)), kept_proposals, scorer, own)
     return metrics | {"left_out": [example.name for example in split.examples if example.is_near_copy]}
 
 
-def score_results(truth: Annotations, results: Results, scorer: Scorer = "hotcoco") -> Scored:
-    """COCO's metrics, the mistakes, and VOC's metrics for truth that came from VOC files."""
+def score_results(
+    truth: Annotations, results: Results, scorer: Scorer = "hotcoco", own: Sequence[OwnMetric] = ()
+) -> Scored:
+    """COCO's metrics, one's `own`, the mistakes, and VOC's metrics for truth that came from VOC files."""
     matched = evaluator(truth.objects, results, image_ranks(truth), len(truth.classes))
     matched.evaluate()
     curves = hotcoco_curves(matched) if scorer == "hotcoco" else pycocotools_curves(truth, results)
@@ -115,7 +131,7 @@ def score_results(truth: Annotations, results: Results, scorer: Scorer = "hotcoc
         {"boxes": count, "AP": defined_mean(precision[..., 0]), "AP50": defined_mean(precision[AT_50, :, 0])}
         for count, precision in zip(counts, curves.precision, strict=True)
     ]
-    metrics: Metrics = summarize(curves)
+    metrics: Metrics = summarize(curves) | own_scores(own, truth, results)
     if truth.marks_difficult:
         voc = np.full((len(truth.classes), 2), np.nan)
         for label in range(len(truth.classes)):
@@ -176,7 +192,9 @@ def format_metrics(metrics: Metrics) -> str:
     for keys in ("AP AP50 AP75 APsmall APmedium APlarge", "AR1 AR10 AR100 ARsmall ARmedium ARlarge"):
         lines += ["", table(keys.split(), [[format_score(metrics[key]) for key in keys.split()]])]
     if rest := metrics.get(WITHOUT_NEAR_COPIES):
-        scores = ", ".join(f"{key} {format_score(rest[key])}" for key in ("AP", "AP50", "AP75"))
+        scores = ", ".join(
+            f"{key} {format_score(rest[key])}" for key in rest if key in ("AP", "AP50", "AP75") or ":" in key
+        )
         lines += ["", f"On the {rest['images']:,} images without a near copy in training: {scores}"]
     titles = [f"{meaning} ({kind})" for kind, meaning in ERRORS.items()]
     lines += [
@@ -200,6 +218,13 @@ def format_metrics(metrics: Metrics) -> str:
             f"{format_score(value)} in {limit}" for limit, value in metrics["proposal_recall"].items()
         )
         lines.append(f"Proposal recall at IoU 0.5: {recalls}")
+    lines += [
+        f"{key}: {'-' if value is None else f'{value:.4g}'}" for key, value in metrics.items() if ":" in key
+    ]
+    if NOT_APPLIED in metrics:
+        lines.append(
+            f"The head hands on more than logits and deltas, so it did without {', '.join(metrics[NOT_APPLIED])}"
+        )
 
     rows = [
         [name, f"{row['boxes']:,}", format_score(row["AP"]), format_score(row["AP50"])]

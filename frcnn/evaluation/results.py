@@ -19,6 +19,7 @@ from frcnn.disk.outputs import claim_folder
 from frcnn.errors import InputError
 from frcnn.evaluation.forms import wrong_form
 from frcnn.evaluation.named import classes_named, images_named
+from frcnn.evaluation.own_metrics import OwnMetric
 from frcnn.evaluation.records import RESULT, Results
 from frcnn.evaluation.report import SCORE_FILES, Metrics, save_scores, score_results
 from frcnn.settings.inference import Scorer
@@ -39,6 +40,7 @@ def score_files(
     out: Path | None = None,
     scorer: Scorer = "hotcoco",
     classes: Sequence[str] | None = None,
+    own: Sequence[OwnMetric] = (),
 ) -> Metrics:
     """The metrics of all the classes, or of some. The boxes are scored as they are written, with no repair.
 
@@ -67,7 +69,7 @@ def score_files(
         truth = with_only(truth, classes)
         results = results[np.isin(results["label"], truth.scored_labels or ())]
 
-    scored = score_results(truth, results, scorer)
+    scored = score_results(truth, results, scorer, own)
     scored.metrics["notes"] += [f"{annotations.name}: {repair}" for repair in truth.repairs]
     if out:
         with writing:

@@ -11,7 +11,7 @@ from frcnn.data.images import pixels
 from frcnn.data.records import Image, Split
 from frcnn.display.drawing import draw_boxes, save_sheet
 from frcnn.evaluation.mistakes import Mistakes, worst_images
-from frcnn.evaluation.records import Results, columns
+from frcnn.evaluation.records import Results, columns, to_corners
 
 CONFIDENT = 0.5  # the score from which a detection is drawn, where there is no truth to choose one by
 SHEET_IMAGES = 12
@@ -34,7 +34,7 @@ def save_detection_sheet(split: Split, results: Results, threshold: float | None
     def drawn(image: int) -> Image:
         rows = confident[confident["image"] == image]
         return draw_boxes(
-            pixels(split.examples[image]), _corners(rows), _captions(split, rows), rows["label"]
+            pixels(split.examples[image]), to_corners(rows["bbox"]), _captions(split, rows), rows["label"]
         )
 
     save_sheet([drawn(image) for image in spread(range(len(split.examples)), SHEET_IMAGES)], path)
@@ -52,16 +52,12 @@ def save_worst_sheet(
         )
         captions = [f"missed {truth.classes[label].name}" for label in missed["label"]]
         captions += [f"wrong {caption}" for caption in _captions(split, wrong)] + [""] * len(right)
-        boxes = np.concatenate([_corners(rows) for rows in (missed, wrong, right)])
+        boxes = np.concatenate([to_corners(rows["bbox"]) for rows in (missed, wrong, right)])
         colours = np.repeat([_MISSED, _WRONG, _RIGHT], [len(missed), len(wrong), len(right)])
         return draw_boxes(pixels(split.examples[image]), boxes, captions, colours)
 
     if worst := worst_images(truth, results, mistakes):
         save_sheet([drawn(image) for image in worst], path)
-
-
-def _corners(rows: np.ndarray) -> np.ndarray:
-    return np.hstack([rows["bbox"][:, :2], rows["bbox"][:, :2] + rows["bbox"][:, 2:]])
 
 
 def _captions(split: Split, rows: Results) -> list[str]:

@@ -57,10 +57,14 @@ class FrozenFeatures:
         how = "test", test.short_side, test.max_side, test.stretch, test.tile
         return self._remembered(example, how, lambda: self._maps(*scale(pixels(example)), test.tile))
 
+    def of_new_image(self, canvas: Any, size: Size, tile: int | None) -> list[np.ndarray]:
+        """The maps of a scaled test image, without the cache."""
+        return self._maps(canvas, size, tile)
+
     def _remembered(
         self, example: Example, how: tuple[Any, ...], compute: Callable[[], list[np.ndarray]]
     ) -> list[np.ndarray]:
-        if self.store is None:
+        if self.store is None or example.is_augmented:
             return compute()
         content = example.identity.digest.hex() if example.identity else array_digest(pixels(example))
         key = (self._identity, content, example.upright, example.scale, how)

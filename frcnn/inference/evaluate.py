@@ -2,7 +2,7 @@
 
 import os
 import sys
-from collections.abc import Mapping
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -13,6 +13,8 @@ from frcnn.data.records import Split
 from frcnn.disk.outputs import check_writable, claim_folder
 from frcnn.errors import InputError, input_errors
 from frcnn.evaluation import report
+from frcnn.evaluation.own_metrics import OwnMetric, try_out
+from frcnn.evaluation.records import truth_of
 from frcnn.evaluation.report import Metrics
 from frcnn.evaluation.results import score_files
 from frcnn.inference.load import NETWORK, as_run, check_source, load_method
@@ -38,6 +40,7 @@ def evaluate(
     annotations: str | os.PathLike[str] | None = None,
     detections: str | os.PathLike[str] | None = None,
     trust_code: bool = False,
+    metrics: Iterable[str | Callable[..., Any]] = (),
 ) -> Metrics:
     """Score a run on a split, or a COCO results file against its annotations, and return the metrics.
 
@@ -53,6 +56,7 @@ def evaluate(
         annotations: In place of a run, the ground truth to score `detections` against.
         detections: A COCO results file.
         trust_code: Import the custom code that the run names, although somebody else made the run.
+        metrics: Metrics of your own, as functions or as "module:function", which is also the key of each.
 
     Examples:
         >>> frcnn.evaluate("runs/demo", settings={"test.post_nms_top_n": 10})["AP"]  # doctest: +SKIP
@@ -64,11 +68,12 @@ def evaluate(
                 f"--out {folder} is a run folder, whose own evaluation would be lost. Choose another"
             )
         changes = known_settings(settings or {}, "settings")
+        own = list(map(OwnMetric, [metrics] if isinstance(metrics, str) or callable(metrics) else metrics))
         for_a_run = run or data is not None or split or checkpoint != "last" or changes.keys() - _FOR_FILES
         if annotations and detections and not for_a_run:
             config = with_settings(Config(), changes)
             return score_files(
-                Path(annotations), Path(detections), folder, config.test.scorer, config.data.classes
+                Path(annotations), Path(detections), folder, config.test.scorer, config.data.classes, own
             )
         if not run or annotations or detections:
             raise InputError(
@@ -81,11 +86,17 @@ def evaluate(
         usual = opened.evaluation(scored.name if checkpoint == "last" else f"{scored.name}-{checkpoint}")
         code = capture(opened.settings.code_paths(opened.changes.keys() & NETWORK))
         asked = {"split": split, "checkpoint": checkpoint, "settings": changes}
-        return evaluate_split(opened, scored, asked, folder or usual.path, code, trust_code)
+        return evaluate_split(opened, scored, asked, folder or usual.path, code, trust_code, own)
 
 
 def evaluate_split(
-    run: Run, split: Split, asked: Mapping[str, Any], out: Path, named_code: Code, trust_code: bool
+    run: Run,
+    split: Split,
+    asked: Mapping[str, Any],
+    out: Path,
+    named_code: Code,
+    trust_code: bool,
+    own: Sequence[OwnMetric] = (),
 ) -> Metrics:
     """Detect, score and save. `asked` has the `split`, `checkpoint` and `settings`, for the record."""
     folder, data = EvaluationFolder(out), fingerprint(split)
@@ -99,6 +110,7 @@ def evaluate_split(
     )
     for note in split.notes:
         print(note, file=sys.stderr)
+    try_out(own, truth_of(split))
     method = load_method(run, asked["checkpoint"], trust_code=trust_code, named_code=named_code)
     check_source(method, run, split)
     from frcnn.inference.predictor import Predictor
@@ -108,6 +120,14 @@ def evaluate_split(
     outputs = detect_all(Predictor(method, run.classes), split.examples, features_for_scoring(method))
     heading = f"The checkpoint {asked['checkpoint']}, on the split {split.name!r}."
     with writing, folder.recording(heading, run.settings, named_code, made):
-        metrics = report.evaluate(split, outputs.detections, outputs.proposals, out, run.settings.test.scorer)
+        metrics = report.evaluate(
+            split,
+            outputs.detections,
+            outputs.proposals,
+            out,
+            run.settings.test.scorer,
+            own,
+            method._not_applied,
+        )
     print(f"Saved in {out}", file=sys.stderr)
     return metrics

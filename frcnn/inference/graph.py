@@ -6,11 +6,10 @@ from typing import Any, NamedTuple
 import numpy as np
 import tensorflow as tf
 
-from frcnn.method.detection import ScoredBoxes
+from frcnn.inference.heads import detections_of, has_new_tensors, tensors_on
 from frcnn.method.hooks import Method
 from frcnn.method.proposals import as_proposals, choose_among, chooses_for_itself, testing_layer
-from frcnn.method.records import Prediction
-from frcnn.method.second_stage import Regions, predict
+from frcnn.method.second_stage import predict_at
 from frcnn.model.features import Features
 from frcnn.model.first_stage import FirstStage
 from frcnn.model.tiles import maps_by_tiles
@@ -73,6 +72,23 @@ def propose(
     return to_original(boxes[valid], proposed.size, image), logits[valid]
 
 
+def describe(method: Method, image: tf.Tensor, boxes: tf.Tensor) -> tuple[tf.Tensor, tf.Tensor]:
+    """The features and the class scores of boxes (N, 4), which are in the image's pixels."""
+    test, detector = method.settings.test, method.detector
+    canvas, size = scale_and_pad(image, test)
+    maps = maps_by_tiles(detector.backbone_maps, canvas, size, test.tile)
+    rpn = detector.first_stage(canvas, size[None], method.score_anchors, maps)
+    regions = boxes[None] * tf.gather(tf.cast(size / tf.shape(image)[:2], tf.float32), [1, 0, 1, 0])
+    prediction = predict_at(method, rpn.features, regions)
+    if "features" in prediction.extras:
+        features = prediction.extras["features"][0]
+    elif type(method).predict is Method.predict:
+        features = detector.head.features(detector.pool(rpn.features, regions).grid)
+    else:
+        features = tf.reduce_mean(detector.pool(rpn.features, regions).grid[0], axis=(1, 2))
+    return tf.cast(features, tf.float32), tf.nn.softmax(prediction.logits[0])
+
+
 def first_stage_of(
     method: Method, image: tf.Tensor, info: ImageInfo, maps: Sequence[tf.Tensor] = ()
 ) -> ProposedImage:
@@ -80,7 +96,10 @@ def first_stage_of(
     canvas, size = scale_and_pad(image, settings.test)
     ids = tf.reshape(info.image_id, [1])
     maps = maps or maps_by_tiles(method.detector.backbone_maps, canvas, size, settings.test.tile)
+    held = tensors_on(method)
     rpn = method.detector.first_stage(canvas, size[None], method.score_anchors, maps, ids)
+    # What `score_anchors` has left on the method is of this image, and not of its mirror image.
+    can_be_mirrored = not has_new_tensors(method, held)
     count = settings.test.post_nms_top_n
     most = count if method.detector.portable else max(count, RECALL_PROPOSALS)
     layer, known = testing_layer(method, most), {"seeds": tf.reshape(info.seeds, [1, 2]), "image_ids": ids}
@@ -94,9 +113,8 @@ def first_stage_of(
     else:
         many = layer(rpn.logits, rpn.deltas, rpn.anchors, size[None], rpn.level_sizes, **known)
     proposals = PaddedProposals(*(field[:, :count] for field in many))
-    return ProposedImage(
-        canvas, size, rpn, proposals, many, _mirrored_features(method, canvas, size, maps, ids)
-    )
+    mirrored = _mirrored_features(method, canvas, size, maps, ids) if can_be_mirrored else None
+    return ProposedImage(canvas, size, rpn, proposals, many, mirrored)
 
 
 def _mirrored_features(
@@ -117,34 +135,6 @@ def _mirrored_features(
     canvas = tf.concat([tf.reverse(image, [2]), padding], axis=2)
     maps = maps_by_tiles(detector.backbone_maps, canvas, size, test.tile)
     return detector.features(canvas, size[None], maps, ids)
-
-
-def detections_of(
-    method: Method, features: Features, mirrored: Features | None, proposals: PaddedProposals, size: tf.Tensor
-) -> ScoredBoxes:
-    """Each stage looks at the boxes of the one before, and the last is repeated for `test.head_passes`."""
-    boxes, predictions = proposals.boxes, {}
-    for stage in method.stages + method.stages[-1:] * (method.settings.test.head_passes - 1):
-        prediction = predict(method, stage, features, Regions.at(boxes, proposals.valid))
-        if mirrored is not None:
-            prediction = _averaged_with_mirror(method, stage, prediction, mirrored, size)
-        predictions[stage] = prediction
-        boxes = clip(prediction.boxes(), size[None])
-    return method.detections(predictions, proposals, size)
-
-
-def _averaged_with_mirror(
-    method: Method, stage: str, prediction: Prediction, mirrored: Features, size: tf.Tensor
-) -> Prediction:
-    """The head looks at the same regions in the mirrored image, where right is left."""
-    x1, y1, x2, y2 = tf.unstack(prediction.regions, 4, axis=-1)
-    width = tf.cast(size[1], tf.float32)
-    regions = tf.stack([width - x2, y1, width - x1, y2], axis=-1)
-    other = predict(method, stage, mirrored, Regions.at(regions, prediction.valid))
-    return prediction._replace(
-        logits=(prediction.logits + other.logits) / 2,
-        deltas=(prediction.deltas + other.deltas * [-1.0, 1.0, 1.0, 1.0]) / 2,
-    )
 
 
 def scale_and_pad(image: tf.Tensor, test: InferenceSettings) -> tuple[tf.Tensor, tf.Tensor]:

@@ -40,7 +40,7 @@ def load(
     trust_code: bool = False,
     settings: Mapping[str, Any] | None = None,
 ) -> "Predictor":
-    """A trained detector, with `.detect` and `.propose`.
+    """A trained detector, with `.detect`, `.propose` and `.describe`. Its weights are frozen.
 
     Args:
         run: A `Run`, or its folder.
@@ -53,10 +53,18 @@ def load(
     """
     with input_errors():
         opened = as_run(run).changed(known_settings(settings or {}, "settings"))
-        method = load_method(opened, checkpoint, trust_code=trust_code)
+        opened.require_consent(opened.settings.code_paths(set(NETWORK) - opened.changes.keys()), trust_code)
+        start_tensorflow()
+        import tensorflow as tf
+
         from frcnn.inference.predictor import Predictor
 
-        return Predictor(method, opened.classes)
+        with tf.init_scope():  # a hook may load a teacher while it is being traced
+            method = load_method(opened, checkpoint, trust_code=trust_code)
+            predictor = Predictor(method, opened.classes)
+        for weight in method.detector.named_weights().values():
+            weight.trainable = False
+        return predictor
 
 
 def load_method(

@@ -9,45 +9,45 @@ from typing import Any, overload
 
 import numpy as np
 import tensorflow as tf
-from numpy.typing import NDArray
+from numpy.typing import ArrayLike, NDArray
 
+from frcnn.batches.batch import Batch
 from frcnn.custom_code.errors import custom_code_errors
 from frcnn.custom_code.tracing import run_or_explain
 from frcnn.data.bit_depth import scale_of
 from frcnn.data.headers import read_header
 from frcnn.data.images import read_image
 from frcnn.data.records import Category, Example, Image, Scale
-from frcnn.detections import Detections, Proposed
+from frcnn.detections import Described, Detections, Proposed
 from frcnn.errors import InputError, input_errors
-from frcnn.inference.graph import IMAGE_SPEC, INFO_SPEC, NO_INFO, ImageInfo, find, propose
+from frcnn.inference.graph import IMAGE_SPEC, INFO_SPEC, NO_INFO, ImageInfo, describe, find, propose
 from frcnn.method.hooks import Method
 from frcnn.method.proposals import chooses_for_itself
+from frcnn.method.records import Prediction
+from frcnn.method.second_stage import predict_at
+from frcnn.method.state import PassState, restored
 from proposal import resolve_backend
 
 Picture = Image | str | os.PathLike[str]
 
 
 class Predictor:
-    """What `frcnn.load` returns. `detect`, `propose` and `class_names` are its public members.
+    """What `frcnn.load` returns. `class_names` lists the names of the labels.
 
     An image is a uint8 RGB array of shape (height, width, 3), or the path of a file, which is turned as its
     EXIF data says. A list of them gives a list.
     """
 
-    def __init__(self, method: Method, classes: Sequence[Category]) -> None:
+    def __init__(self, method: Method, classes: Sequence[Category], eager: bool = False) -> None:
         resolve_backend(method.settings.proposals.backend)  # to raise here, and not inside a PyFunc
         self.class_names = [category.name for category in classes]
         self._method = method
         self._scale = scale_of(method.settings.data.bit_depth, method.settings.data.pixel_range)
-        signature = [IMAGE_SPEC, INFO_SPEC]
-        self._find = tf.function(lambda image, info: find(method, image, info), signature, autograph=False)
-        self._propose = tf.function(
-            lambda image, info: propose(method, image, info), signature, autograph=False
-        )
-        weights = method.detector.named_weights()
-        self._state = [
-            w.value for name, w in weights.items() if name.startswith("method.") and not w.trainable
-        ]
+        self._eager, self._state = eager, PassState(method.detector).variables
+        self._find = self._graph(find, INFO_SPEC)
+        self._find_in_maps: Any = None
+        self._propose = self._graph(propose, INFO_SPEC)
+        self._describe = self._graph(describe, tf.TensorSpec((None, 4)))
 
     @overload
     def detect(self, rgb_image: Picture) -> Detections: ...
@@ -70,25 +70,66 @@ class Predictor:
 
         return _for_each(rgb_image, of_one, self._scale)
 
+    def describe(self, rgb_image: Picture, boxes: ArrayLike) -> Described:
+        """The features and the class scores of any boxes (N, 4), such as the detections, in the image's pixels.
+
+        The features are the head's last hidden layer. A custom `predict` may give its own, as the extra
+        "features". Without that they are the mean of the pooled grid.
+        """
+        rows = np.asarray(boxes, np.float32)
+        rows = rows if rows.size else rows.reshape(0, 4)
+        if rows.shape[1:] != (4,) or not np.isfinite(rows).all() or (rows[:, 2:] < rows[:, :2]).any():
+            raise InputError(
+                f"describe takes finite boxes (N, 4) as (x1, y1, x2, y2), and these {rows.shape} are not"
+            )
+
+        def of_one(image: Image, path: str | None) -> Described:
+            padded = rows if len(rows) else np.zeros((1, 4), np.float32)  # RoIAlign needs a box
+            return Described(*(x[: len(rows)] for x in self._run(self._describe, image, padded)))
+
+        return _for_each(rgb_image, of_one, self._scale)
+
+    def predict(self, batch: Batch, regions: tf.Tensor) -> Prediction:
+        """In a hook, as a frozen teacher: the prediction for regions (B, R, 4) of a training batch's images.
+
+        Its `pyramid.maps` are the teacher's. No gradient reaches the teacher's weights, or the regions.
+        """
+        method = self._method
+        rpn = method.detector.first_stage(
+            batch.images, batch.sizes, method.score_anchors, (), batch.image_ids
+        )
+        return predict_at(method, rpn.features, tf.stop_gradient(regions))
+
+    def _graph(self, function: Callable[..., Any], *specs: Any) -> Any:
+        """`function` of the method, an image and further inputs."""
+
+        def of_inputs(image: tf.Tensor, *others: Any) -> Any:
+            return function(self._method, image, *others)
+
+        return tf.function(of_inputs, [IMAGE_SPEC, *specs], autograph=False)
+
     def _detect_in(self, image: Image, path: str | None) -> Detections:
         return self._detect_and_propose(image, image_info(self._method, image, path))[0]
 
     def _detect_and_propose(
-        self, rgb_image: Image, info: ImageInfo, graph: Any = None, *maps: np.ndarray
+        self, rgb_image: Image, info: ImageInfo, *maps: np.ndarray
     ) -> tuple[Detections, NDArray[np.float32]]:
-        boxes, scores, labels, proposals = self._run(graph or self._find, rgb_image, info, *maps)
+        """`maps` are the backbone's, where those are already known."""
+        if maps and self._find_in_maps is None:
+            specs = [tf.TensorSpec((1, None, None, x.shape[3]), x.dtype) for x in maps]
+            self._find_in_maps = self._graph(find, INFO_SPEC, specs)
+        graph, *more = (self._find_in_maps, list(maps)) if maps else (self._find,)
+        boxes, scores, labels, proposals = self._run(graph, rgb_image, info, *more)
         return Detections(boxes, scores, labels, [self.class_names[label] for label in labels]), proposals
 
     def _run(self, graph: Any, *inputs: Any) -> list[np.ndarray]:
         """Any state of the method is put back, so that a result depends on its image alone."""
-        before = [variable.read_value() for variable in self._state]
-        with input_errors(), custom_code_errors(self._method.settings.custom_code):
-            found = run_or_explain(
-                lambda: graph(*inputs),
-                lambda: graph.python_function(*tf.nest.map_structure(tf.constant, inputs)),
-            )
-        for variable, value in zip(self._state, before, strict=True):
-            variable.assign(value)
+
+        def eagerly() -> Any:
+            return graph.python_function(*tf.nest.map_structure(tf.constant, inputs))
+
+        with input_errors(), custom_code_errors(self._method.settings.custom_code), restored(self._state):
+            found = eagerly() if self._eager else run_or_explain(lambda: graph(*inputs), eagerly)
         return [tensor.numpy() for tensor in found]
 
 

@@ -1,5 +1,6 @@
 """Running a detector over a whole split."""
 
+import time
 from collections.abc import Iterator, Sequence
 from contextlib import closing
 from typing import Any, NamedTuple
@@ -14,11 +15,14 @@ from frcnn.data.images import pixels
 from frcnn.data.records import Example, Image
 from frcnn.detections import Detections
 from frcnn.display.drawing import draw_boxes
+from frcnn.evaluation.sheets import spread
 from frcnn.features.frozen import FrozenFeatures, frozen_features
 from frcnn.features.store import cache_folder, is_store
-from frcnn.inference.graph import IMAGE_SPEC, INFO_SPEC, find, scale_and_pad
+from frcnn.inference.graph import scale_and_pad
 from frcnn.inference.predictor import Predictor, image_info
 from frcnn.method.hooks import Method
+
+_TIMED_IMAGES = 5
 
 
 class Outputs(NamedTuple):
@@ -42,15 +46,23 @@ def detect_all(
     features: FrozenFeatures | None = None,
     progress: bool = True,
 ) -> Outputs:
-    method, graph = predictor._method, None
-    if features:
-        signature = [IMAGE_SPEC, INFO_SPEC, *features.specs]
-        graph = tf.function(
-            lambda image, info, *maps: find(method, image, info, maps), signature, autograph=False
-        )
-    inputs = load_inputs(method, examples, features, "Detecting" if progress else None)
-    found = [predictor._detect_and_propose(image, info, graph, *maps) for image, info, *maps in inputs]
+    inputs = load_inputs(predictor._method, examples, features, "Detecting" if progress else None)
+    found = [predictor._detect_and_propose(*each) for each in inputs]
     return Outputs([detections for detections, _ in found], [proposals for _, proposals in found])
+
+
+def seconds_per_image(
+    predictor: Predictor, examples: Sequence[Example], features: FrozenFeatures | None
+) -> float:
+    """The median time from decoded pixels to detections, on a few images, with the backbone never cached."""
+    method, times = predictor._method, []
+    for example in spread(examples, _TIMED_IMAGES):
+        image, test = pixels(example), method.settings.test
+        started = time.perf_counter()
+        maps = features.of_new_image(*scale_and_pad(tf.constant(image), test), test.tile) if features else []
+        predictor._detect_and_propose(image, image_info(method, image, example), *(x[None] for x in maps))
+        times.append(time.perf_counter() - started)
+    return float(np.median(times))
 
 
 def load_inputs(

@@ -7,7 +7,17 @@ from frcnn.batches.batch import Batch
 from frcnn.method.detection import ScoredBoxes, score_boxes, suppress
 from frcnn.method.hooks import Method
 from frcnn.method.losses import mean_over_sample, smooth_l1
-from frcnn.method.records import BACKGROUND, IGNORED, Forward, Labels, Prediction, Pyramid, Sample, Stage
+from frcnn.method.records import (
+    BACKGROUND,
+    IGNORED,
+    Forward,
+    HeadOutputs,
+    Labels,
+    Prediction,
+    Pyramid,
+    Sample,
+    Stage,
+)
 from frcnn.method.targets import label_by_iou, sample
 from frcnn.model.features import Features
 from frcnn.model.first_stage import FirstStage, RPNOutputs
@@ -20,6 +30,7 @@ __all__ = [
     "Features",
     "FirstStage",
     "Forward",
+    "HeadOutputs",
     "Labels",
     "Method",
     "Pooled",

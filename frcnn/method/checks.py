@@ -16,6 +16,7 @@ from frcnn.batches.batch import Batch
 from frcnn.errors import InputError
 from frcnn.method.backward import Recording
 from frcnn.method.hooks import Method
+from frcnn.method.state import PassState
 from frcnn.settings.train import CutSettings, GradientSettings
 
 _STATEFUL_RANDOM = re.compile(r"Random\w+|Multinomial|\w*(?<!Stateless)TruncatedNormal|SampleDistorted\w+")
@@ -23,7 +24,7 @@ _WRITING = re.compile(r"Assign\w*VariableOp|ResourceScatter\w+|RngReadAndSkip")
 _READING = ("ReadVariableOp", "ResourceGather")
 
 
-def check_method(method: Method, spec: Batch, replicas: int) -> None:
+def check_method(method: Method, spec: Batch) -> None:
     """Check the hooks on a traced pass of their own, with every cut open: what a closed cut stops is stopped
     on purpose.
     """
@@ -41,7 +42,7 @@ def check_method(method: Method, spec: Batch, replicas: int) -> None:
         _check_freezing(method, recording)
 
     graph = tf.function(trace, autograph=False).get_concrete_function(spec, tf.TensorSpec((), tf.int32)).graph
-    _check_state(method, graph, replicas)
+    _check_state(method, graph)
 
 
 def _check_losses(method: Method, recording: Recording) -> None:
@@ -106,8 +107,10 @@ def _gradients(recording: Recording, targets: list[tf.Tensor], sources: list[Any
     return recording.tape.gradient(targets, differentiable)
 
 
-def _check_state(method: Method, graph: Any, replicas: int) -> None:
+def _check_state(method: Method, graph: Any) -> None:
     definition, name = graph.as_graph_def(), type(method).__name__
+    backbone = method.settings.custom_code.get("model.backbone", ())
+    culprits = " or ".join([*([name] if method.settings.method.name else []), *backbone]) or name
     nodes = [
         *definition.node,
         *(node for function in definition.library.function for node in function.node_def),
@@ -115,20 +118,16 @@ def _check_state(method: Method, graph: Any, replicas: int) -> None:
     ops = {node.op for node in nodes}
     if drawing := sorted(filter(_STATEFUL_RANDOM.fullmatch, ops)):
         raise InputError(
-            f"{name} draws from tf.random ({drawing[0]}), whose state cannot be saved, so a run would not "
+            f"{culprits} draws from tf.random ({drawing[0]}), whose state cannot be saved, so a run would not "
             "repeat or resume. Use self.random, or a Keras layer or SeedGenerator that is made in build"
         )
     if not any(map(_WRITING.fullmatch, ops)):
         return
-    if _writes_another(graph, [weight.value.handle for weight in method.detector.named_weights().values()]):
+    known = [*method.detector.named_weights().values(), *PassState(method.detector).variables]
+    if _writes_another(graph, [variable.value.handle for variable in known]):
         raise InputError(
-            f"{name} changes a variable that would not be saved, such as a running mean or a random "
+            f"{culprits} changes a variable that would not be saved, such as a running mean or a random "
             f"generator's. Make it, or its layer, in {name}.build, as an attribute of the method itself"
-        )
-    if replicas > 1:
-        raise InputError(
-            f"{name} changes a variable in each pass, and only one device's would be saved. Train it on one "
-            "device. For random numbers, self.random works on any number"
         )
 
 

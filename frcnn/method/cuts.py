@@ -38,6 +38,7 @@ class Cut(NamedTuple):
             tf.stop_gradient(sample.boxes) if "targets" in closed else sample.boxes,
             sample.valid,
             sample.pick(self.proposals.logits, 0) if "objectness" in self.settings.paths else None,
+            sample.index,
         )
 
 

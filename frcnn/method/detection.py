@@ -41,7 +41,7 @@ def score_boxes(prediction: Prediction, size: tf.Tensor, min_score: float) -> Sc
         ...         scored = score_boxes(predictions["head"], size, 0.5)
         ...         return suppress(scored, self.settings, self.detector.portable)
     """
-    regions, valid, logits, deltas = (field[0] for field in prediction)
+    regions, valid, logits, deltas = (field[0] for field in prediction[:4])
     scores = tf.nn.softmax(logits)[:, :-1]
     pairs = tf.where((scores > min_score) & valid[:, None])
     boxes = clip(decode(tf.gather_nd(deltas, pairs) / DELTA_WEIGHTS, tf.gather(regions, pairs[:, 0])), size)

@@ -10,7 +10,7 @@ from frcnn.errors import InputError
 from frcnn.method.cuts import Cut, cut_before
 from frcnn.method.hooks import Method
 from frcnn.method.proposals import propose
-from frcnn.method.records import Forward, Labels, Sample, Stage
+from frcnn.method.records import Forward, Labels, Prediction, Sample, Stage
 from frcnn.method.second_stage import predict
 from frcnn.method.targets import sample, sample_of_many
 from frcnn.model import detector
@@ -44,12 +44,12 @@ def forward(
 
     # Each head, on a sample of the boxes that come before it.
     stages: dict[str, Stage] = {}
-    cuts = []
+    cuts, previous = [], None
     for name in method.stages:
         cut = cut_before(name, proposals, None if stages else rpn, method.settings, tape)
         cuts.append(cut)
-        stages[name] = train_stage(method, cut, rpn.features, batch)
-        proposals = refined(stages[name], batch)
+        stages[name] = train_stage(method, cut, rpn.features, batch, previous)
+        proposals, previous = refined(stages[name], batch), stages[name].prediction
     return Forward(batch, step, rpn, anchors, cuts[0].proposals, stages), cuts
 
 
@@ -60,10 +60,12 @@ def _reversed_maps(method: Method, batch: Batch) -> tf.Tensor | None:
     return None
 
 
-def train_stage(method: Method, cut: Cut, features: Features, batch: Batch) -> Stage:
+def train_stage(
+    method: Method, cut: Cut, features: Features, batch: Batch, previous: Prediction | None = None
+) -> Stage:
     sampled = method.sample_regions(cut.proposals, batch, cut.name)
     regions = cut.regions(sampled)
-    prediction = predict(method, cut.name, features, regions)
+    prediction = predict(method, cut.name, features, regions, previous)
     return Stage(cut.proposals, sampled._replace(boxes=regions.measured_from), prediction)
 
 

@@ -10,7 +10,7 @@ from frcnn.batches.batch import Batch
 from frcnn.custom_code.import_paths import Importer, import_callable
 from frcnn.method.detection import ScoredBoxes, score_boxes, suppress
 from frcnn.method.losses import head_losses, rpn_losses
-from frcnn.method.records import IGNORED, Forward, Labels, Prediction, Pyramid, Sample
+from frcnn.method.records import IGNORED, Forward, HeadOutputs, Labels, Prediction, Pyramid, Sample
 from frcnn.method.targets import label_by_iou, sample
 from frcnn.model.detector import Detector
 from frcnn.model.features import Features
@@ -28,7 +28,7 @@ class Method:
     """Plain Faster R-CNN. To try an idea, subclass it and override a hook.
 
     Name the subclass in `method.name`. Its constructor is given `method.options`. `choose_proposals` runs in
-    NumPy. The other hooks run once, on symbolic tensors, when a graph is traced.
+    NumPy. The other hooks run once, on symbolic tensors, when a graph is traced, unless `--eager` is given.
 
     Attributes:
         stages: The names of the heads, in order. Each refines the boxes of the one before.
@@ -40,6 +40,7 @@ class Method:
     settings: Config
     detector: Detector
     _source: Any = None  # what `proposals.source` names, once it has been opened
+    _not_applied: tuple[str, ...] = ()  # the `test` settings that its head cannot have, once it has detected
     _importer: Importer = staticmethod(import_callable)  # which finds a custom backward rule
 
     def build(self) -> None:
@@ -158,7 +159,9 @@ class Method:
         keys, train = self.random(batch, tf.shape(boxes)[1], f"{stage} regions"), self.settings.train
         return sample(boxes, labels, keys, batch, train.regions_per_image, train.region_positive_share)
 
-    def predict(self, pyramid: Pyramid, regions: tf.Tensor, stage: str) -> tuple[tf.Tensor, tf.Tensor]:
+    def predict(
+        self, pyramid: Pyramid, regions: tf.Tensor, stage: str
+    ) -> tuple[tf.Tensor, tf.Tensor] | HeadOutputs:
         """The head: pool each region's features, classify it and regress its box.
 
         Args:
@@ -167,7 +170,8 @@ class Method:
             stage: Which of `stages` this is.
 
         Returns:
-            Class logits (B, R, C + 1), with the background last, and deltas (B, R, C, 4).
+            Class logits (B, R, C + 1), with the background last, and deltas (B, R, C, 4). Or
+            `HeadOutputs`, to hand on more.
 
         Examples:
             >>> class WithContext(frcnn.Method):

@@ -14,6 +14,7 @@ from frcnn.method.checks import python_state, refuse_changes
 from frcnn.method.cuts import Carried, Cut, gradient_at
 from frcnn.method.hooks import Method
 from frcnn.method.proposals import rows_from_source
+from frcnn.method.state import PassState
 from proposal.tf_boxes import area, iou
 
 # Sums over images, by group and name, so that those of several passes or devices can simply be added.
@@ -37,6 +38,7 @@ class Objective:
                 "gradient.rule would train nothing, since all that comes before the proposals is frozen. "
                 "See train.freeze"
             )
+        self.state, self.importer = PassState(method.detector), method._importer
         self.given = rows_from_source(method)
         # The log's keys for each live cut start with this.
         self.carried = {

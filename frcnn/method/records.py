@@ -1,6 +1,6 @@
 """What passes between the steps of the method. Boxes are in the pixels of the scaled image."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from typing import NamedTuple
 
 import tensorflow as tf
@@ -84,6 +84,29 @@ class Pyramid(NamedTuple):
     image_sizes: tf.Tensor | None = None  # (B, 2)
     image_ids: tf.Tensor | None = None  # (B,)
     training: bool = False  # a Python bool
+    previous: Mapping[str, tf.Tensor] = {}  # the extras of the stage before, for its own regions
+    rows: tf.Tensor | None = None  # int64 (B, R): which proposal each region is, as in `Sample.index`
+
+
+class HeadOutputs(NamedTuple):
+    """What `Method.predict` may return in place of (logits, deltas), to hand on more.
+
+    Examples:
+        >>> class WithEnergy(frcnn.Method):
+        ...     def predict(self, pyramid, regions, stage):
+        ...         pooled = pyramid.pool(regions)
+        ...         energy = tf.reduce_mean(pooled.grid**2, axis=[2, 3, 4])
+        ...         return HeadOutputs(*self.detector.head(pooled), extras={"energy": energy})
+        ...
+        ...     def losses(self, forward):
+        ...         _, drawn, prediction = forward.stages["head"]
+        ...         energy = mean_over_sample(prediction.extras["energy"], drawn)
+        ...         return super().losses(forward) | {"energy": energy}
+    """
+
+    logits: tf.Tensor  # (B, R, C + 1), with the background last
+    deltas: tf.Tensor  # (B, R, C, 4), times (10, 10, 5, 5)
+    extras: Mapping[str, tf.Tensor] = {}  # for `losses`, `detections` and the next stage
 
 
 class Prediction(NamedTuple):
@@ -102,6 +125,8 @@ class Prediction(NamedTuple):
     valid: tf.Tensor  # (B, R)
     logits: tf.Tensor  # (B, R, C + 1), with the background last
     deltas: tf.Tensor  # (B, R, C, 4), times (10, 10, 5, 5)
+    extras: Mapping[str, tf.Tensor] = {}  # from `HeadOutputs`
+    pyramid: Pyramid | None = None  # what the head read, with which a loss or `detections` can pool more
 
     def deltas_for(self, label: tf.Tensor | None = None) -> tf.Tensor:
         """(B, R, 4) for the classes `label` (B, R), or for each region's likeliest."""

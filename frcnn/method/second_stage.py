@@ -4,8 +4,9 @@ from typing import NamedTuple
 
 import tensorflow as tf
 
+from frcnn.errors import InputError
 from frcnn.method.hooks import Method
-from frcnn.method.records import Prediction, Pyramid
+from frcnn.method.records import HeadOutputs, Prediction, Pyramid
 from frcnn.model.features import Features
 from frcnn.model.roi_align import Pooled
 
@@ -20,22 +21,49 @@ class Regions(NamedTuple):
     measured_from: tf.Tensor  # (B, R, 4) the same boxes, as the origin of the deltas and their targets
     valid: tf.Tensor  # (B, R)
     objectness: tf.Tensor | None = None  # (B, R) logits, for which the pooled features get a gradient
+    rows: tf.Tensor | None = None  # (B, R) among the proposals, unless they are the proposals in order
 
     @classmethod
     def at(cls, boxes: tf.Tensor, valid: tf.Tensor) -> "Regions":
         return cls(boxes, boxes, valid)
 
 
-def predict(method: Method, stage: str, features: Features, regions: Regions) -> Prediction:
-    """RoIAlign, and then the head of `stage`."""
+def predict(
+    method: Method, stage: str, features: Features, regions: Regions, previous: Prediction | None = None
+) -> Prediction:
+    """RoIAlign, and then the head of `stage`. `previous` is from the stage before."""
+    rows = regions.rows
+    if rows is None:
+        rows = tf.cumsum(tf.ones_like(regions.valid, tf.int64), axis=1, exclusive=True)
+    given = pyramid = Pyramid(
+        features.maps,
+        lambda boxes: method.detector.pool(features, boxes),
+        features.image_sizes,
+        features.image_ids,
+        bool(features.training),
+        previous.extras if previous else {},
+        rows,
+    )
+    if regions.objectness is not None:
+        given = pyramid._replace(pool=lambda boxes: _gated(pyramid.pool(boxes), regions.objectness))
+    outputs = method.predict(given, regions.sampled_at, stage)
+    if not isinstance(outputs, HeadOutputs):
+        if not (isinstance(outputs, tuple | list) and len(outputs) == 2):
+            raise InputError(
+                f"{type(method).__name__}.predict must return (logits, deltas), or a frcnn.method.HeadOutputs"
+            )
+        outputs = HeadOutputs(*outputs)
+    logits, deltas, extras = outputs
+    return Prediction(regions.measured_from, regions.valid, logits, deltas, dict(extras or {}), pyramid)
 
-    def pool(boxes: tf.Tensor) -> Pooled:
-        pooled = method.detector.pool(features, boxes)
-        return pooled if regions.objectness is None else _gated(pooled, regions.objectness)
 
-    pyramid = Pyramid(features.maps, pool, features.image_sizes, features.image_ids, bool(features.training))
-    logits, deltas = method.predict(pyramid, regions.sampled_at, stage)
-    return Prediction(regions.measured_from, regions.valid, logits, deltas)
+def predict_at(method: Method, features: Features, boxes: tf.Tensor) -> Prediction:
+    """The last stage's prediction, where every stage looks at the same boxes (B, R, 4)."""
+    regions, prediction = Regions.at(boxes, tf.ones_like(boxes[..., 0], tf.bool)), None
+    for stage in method.stages:
+        prediction = predict(method, stage, features, regions, prediction)
+    assert prediction is not None
+    return prediction
 
 
 def _gated(pooled: Pooled, logits: tf.Tensor) -> Pooled:

@@ -63,9 +63,15 @@ class Detector(Module):
             self.settings, (self.neck.channels, self.backbone.channels[-1]), self.classes, self._seed, name
         )
 
-    def backbone_maps(self, images: tf.Tensor, sizes: tf.Tensor) -> list[tf.Tensor]:
-        """`images` are RGB from 0 to 255, of `sizes` (B, 2), and padded to a multiple of 32."""
-        return self.backbone(tf.cast(_normalise(images, sizes), self.precision))
+    def backbone_maps(self, images: tf.Tensor, sizes: tf.Tensor, training: bool = False) -> list[tf.Tensor]:
+        """`images` are RGB from 0 to 255, of `sizes` (B, 2), and padded to a multiple of 32.
+
+        A wholly frozen backbone is never in training mode, so that its maps are the same with a cache.
+        """
+        normalised = tf.cast(_normalise(images, sizes), self.precision)
+        if isinstance(self.backbone, OwnBackbone):
+            return self.backbone(normalised, training=training and not self.has_frozen_backbone)
+        return self.backbone(normalised)
 
     def features(
         self,
@@ -81,7 +87,7 @@ class Detector(Module):
         `maps` are `backbone_maps(images, sizes)`, if those are already known. Where `reversed_maps` (B,) is
         true, they are those of the image before it was mirrored, with their columns reversed.
         """
-        maps = [_cast(x, self.precision) for x in maps or self.backbone_maps(images, sizes)]
+        maps = [_cast(x, self.precision) for x in maps or self.backbone_maps(images, sizes, training)]
         levels = self.neck(maps, reversed_maps) if isinstance(self.neck, SimplePyramid) else self.neck(maps)
         features = as_features(levels, maps[-1])
         shapes = features.table().shapes

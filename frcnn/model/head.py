@@ -45,17 +45,21 @@ class Head(Module):
     def call(self, pooled: Pooled) -> tuple[tf.Tensor, tf.Tensor]:
         """Float32 logits (B, R, C + 1) and deltas (B, R, C, 4)."""
         grid, summary = pooled
-        images, x = grid.shape[0], tf.cast(tf.reshape(grid, [-1, *grid.shape[2:]]), self.precision)
-        if self.stage is not None:
-            x = tf.reduce_mean(self.stage(x), axis=(1, 2))
-        else:
-            x = tf.reshape(x, [-1, x.shape[1:].num_elements()])
-        for layer in self.hidden:
-            x = tf.nn.relu(layer(x))
-        x = tf.cast(x, tf.float32)
+        images, x = grid.shape[0], self.features(grid)
         logits, deltas = self.logits(x), tf.reshape(self.deltas(x), [images, -1, self.boxes, 4])
         if self.summary is not None:
             logits += self.summary(tf.reshape(summary, [-1, self.summary.kernel.shape[0]]))
         if self.boxes < self.classes:
             deltas = tf.tile(deltas, [1, 1, self.classes, 1])
         return tf.reshape(logits, [images, -1, self.classes + 1]), deltas
+
+    def features(self, grid: tf.Tensor) -> tf.Tensor:
+        """Float32 (B * R, D): the last hidden layer's output for the pooled grids."""
+        x = tf.cast(tf.reshape(grid, [-1, *grid.shape[2:]]), self.precision)
+        if self.stage is not None:
+            x = tf.reduce_mean(self.stage(x), axis=(1, 2))
+        else:
+            x = tf.reshape(x, [-1, x.shape[1:].num_elements()])
+        for layer in self.hidden:
+            x = tf.nn.relu(layer(x))
+        return tf.cast(x, tf.float32)

@@ -43,6 +43,17 @@ def seeded_initializers(seed: int | None, purpose: str) -> Iterator[None]:
         vars(context()).update(of_tensorflow)
 
 
+@contextmanager
+def default_generator(generator: keras.random.SeedGenerator) -> Iterator[None]:
+    """Have `keras.random` draw from `generator` where it is given no seed, as in ConvNeXt's stochastic depth."""
+    before = global_state.get_global_attribute("global_seed_generator")
+    global_state.set_global_attribute("global_seed_generator", generator)
+    try:
+        yield
+    finally:
+        global_state.set_global_attribute("global_seed_generator", before)
+
+
 class Module(keras.layers.Layer):
     """A Keras layer that makes its weights when constructed, and leaves its inputs' dtypes alone."""
 

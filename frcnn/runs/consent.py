@@ -31,6 +31,8 @@ def signature(settings: Config, digests: Mapping[str, str], create_key: bool = F
         settings.method.options,
         settings.gradient.options,
         *(each.options for each in settings.train.callbacks),
+        *(each.options for each in settings.train.augment),
+        *filter(None, [settings.train.optimizer_options]),
     ]
     signed = json.dumps([settings.custom_code, options, digests], sort_keys=True)
     return hmac.new(key, signed.encode(), "sha256").hexdigest() if key else None

@@ -1,5 +1,6 @@
 """A run's files. docs/runs.md describes them. A study asks about a folder before any run is in it."""
 
+import json
 import os
 import shutil
 from collections.abc import Iterator
@@ -11,6 +12,7 @@ import numpy as np
 from filelock import FileLock, Timeout
 
 from frcnn.disk.array_files import Arrays, read_arrays, write_arrays
+from frcnn.disk.files import write_text
 from frcnn.disk.outputs import refuse_existing
 from frcnn.errors import InputError
 from frcnn.evaluation.report import EVALUATION_FILES, METRICS, Metrics
@@ -25,8 +27,9 @@ CODE = "code"
 _EVALUATIONS = "evaluations"
 _DIVERGENCE = "divergence.npz"
 _CURVES = "losses.png"
+_COST = "cost.json"
 _SHARED_MARK = "shared_machine"
-_RESULTS = (*EVALUATION_FILES, checkpoints.FOLDER, log.STEPS, log.VALIDATION, _CURVES, SETTINGS)
+_RESULTS = (*EVALUATION_FILES, checkpoints.FOLDER, log.STEPS, log.VALIDATION, _CURVES, _COST, SETTINGS)
 _NOT_PLOTTED = ("step", "loss", "seconds", "gradient_clipped", "carried_clipped", "val_AP50", "val_AP75")
 
 Status = Literal["finished", "diverged", "incomplete"]
@@ -39,6 +42,13 @@ class Divergence(NamedTuple):
     weights: Arrays
     batch: Arrays
     maps: list[np.ndarray]
+
+
+class Cost(NamedTuple):
+    """What a trained detector costs. None where that is not known."""
+
+    parameters: int | None = None  # trained or frozen
+    image_seconds: float | None = None  # to detect in one image
 
 
 class RunFolder:
@@ -108,12 +118,24 @@ class RunFolder:
     def open_log(self, step: int) -> Log:
         return Log(self.path, step)
 
+    def cost(self) -> Cost:
+        try:
+            return Cost(**json.loads((self.path / _COST).read_bytes()))
+        except (FileNotFoundError, ValueError, TypeError):
+            return Cost()
+
+    def save_cost(self, cost: Cost) -> None:
+        write_text(self.path / _COST, json.dumps(cost._asdict()) + "\n")
+
     def draw_curves(self) -> None:
         from frcnn.runs.curves import plot_curves  # matplotlib takes half a second to import
 
         lines = self.log() + self.validation_log()
-        keys = dict.fromkeys(key for line in lines for key in line if key not in _NOT_PLOTTED)
-        plot_curves(lines, list(keys), self.path / _CURVES)
+        logged = dict.fromkeys(key for line in lines for key in line)
+        # A validation loss shares the panel of its training loss.
+        keys = [key for key in logged if key not in _NOT_PLOTTED]
+        keys = [key for key in keys if not (key.startswith("val_") and key.removeprefix("val_") in logged)]
+        plot_curves(lines, keys, self.path / _CURVES)
 
     def figures(self) -> list[Path]:
         """The training curves and the sample of detections, once they have been drawn."""

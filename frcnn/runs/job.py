@@ -24,3 +24,4 @@ class Permissions(NamedTuple):
     trust_code: bool = False  # to import the code of somebody else's run, which `proposals.source` names
     overwrite: bool = False  # to replace the run in the folder
     accept_changes: bool = False  # to go on from its checkpoint with edited code
+    eager: bool = False  # to run the hooks on real tensors, slowly, and without the checks that need a graph

@@ -24,6 +24,7 @@ from frcnn.settings.model import ModelSettings, ProposalSettings
 from frcnn.settings.train import BUILT_IN_LOSSES, CutSettings, GradientSettings, TrainSettings
 
 Flat = dict[str, Any]  # values by dotted key, such as "train.steps"
+_OPTION_GROUPS = ("method.options", "gradient.options", "train.optimizer_options")
 
 
 @with_config(ConfigDict(allow_inf_nan=False, coerce_numbers_to_str=True))
@@ -99,6 +100,9 @@ class Config:
             "model.backbone": (self.model.backbone,),
             "method.name": (self.method.name or "",),
             "gradient.rule": (self.gradient.rule,),
+            "train.augment": tuple(each.name for each in self.train.augment),
+            "train.optimizer": (self.train.optimizer,),
+            "train.decay": (self.train.decay,),
             "train.callbacks": tuple(callback.name for callback in self.train.callbacks),
         }
         return {setting: paths for setting, paths in named.items() if any(":" in path for path in paths)}
@@ -206,7 +210,7 @@ def known_settings(tree: Mapping[str, Any], source: str) -> Flat:
         group, _, name = key.rpartition(".")
         if group == "train.loss_weights":
             valid[key] = 1.0
-        elif group in ("method.options", "gradient.options"):
+        elif group in _OPTION_GROUPS:
             valid[key] = value
         elif group.rpartition(".")[0] == "cuts":
             valid |= {f"{group}.{setting}": default for setting, default in _leaves(asdict(CutSettings()))}
@@ -215,7 +219,7 @@ def known_settings(tree: Mapping[str, Any], source: str) -> Flat:
         if key in valid:
             values[key] = _plain(value)
             continue
-        examples = ("method.options.NAME", "gradient.options.NAME", "cuts.STAGE.rule", f"cuts.{name}.rule")
+        examples = (*(f"{each}.NAME" for each in _OPTION_GROUPS), "cuts.STAGE.rule", f"cuts.{name}.rule")
         members = [member for member in (*valid, *examples) if member.startswith(f"{key}.")]
         if not members:
             raise InputError(f"{source}: {_no_such_setting(key, valid)}")

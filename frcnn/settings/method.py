@@ -8,7 +8,7 @@ from pydantic import AfterValidator, BeforeValidator, ConfigDict, JsonValue
 
 def _import_path(text: str) -> str:
     if ":" not in text:
-        raise ValueError(f"{text!r} must be of the form package.module:Class")
+        raise ValueError(f"{text!r} must be of the form package.module:name")
     return text
 
 
@@ -16,8 +16,8 @@ ImportPath = Annotated[str, AfterValidator(_import_path)]
 
 
 @dataclass(frozen=True)
-class CallbackSettings:
-    """A subclass of `frcnn.Callback`, and the arguments of its constructor."""
+class CodeSettings:
+    """A class or a function by name, and its keyword arguments."""
 
     __pydantic_config__ = ConfigDict(extra="forbid")
 
@@ -29,7 +29,7 @@ def _with_options(entry: object) -> object:
     return {"name": entry} if isinstance(entry, str) else entry
 
 
-NamedCallback = Annotated[CallbackSettings, BeforeValidator(_with_options)]
+NamedCode = Annotated[CodeSettings, BeforeValidator(_with_options)]
 
 
 @dataclass(frozen=True)

@@ -43,6 +43,9 @@ class ModelSettings:
     """How many of the stem and the four stages are frozen. It must be 0 without `model.weights`. A stage of
     DINOv2 is three blocks, and each of VGG16's five blocks counts as one. A ResNet's batch norm is always
     frozen. A custom backbone keeps its `trainable` flags, unless this is 5."""
+    train_batch_norm: bool = False
+    """Let a [custom backbone's](training.md#your-own-backbone) batch norm use and update the statistics of
+    each pass. Otherwise it keeps those that it has."""
     dinov2_layers: Annotated[
         tuple[Annotated[int, Field(ge=1, le=DINOV2_BLOCKS)], ...], Field(min_length=1)
     ] = (6, 12)
@@ -103,6 +106,8 @@ class ModelSettings:
             raise ValueError(
                 f"weights are for pretrained backbones; set model.weights=null for backbone {self.backbone}"
             )
+        if self.train_batch_norm and (":" not in self.backbone or self.frozen_stages == 5):
+            raise ValueError("train_batch_norm is for a custom backbone that is not frozen")
         if self.backbone in DINOV2_WIDTHS and self.neck == "fpn":
             raise ValueError(f"{self.backbone} gives a single map, so it needs neck simple or single")
         if self.neck == "simple" and self.sided_channels > 2 * self.channels:

@@ -6,11 +6,13 @@ from typing import Annotated, Literal
 
 from pydantic import Field, JsonValue, NonNegativeFloat, NonNegativeInt, PositiveFloat, PositiveInt
 
-from frcnn.settings.method import NamedCallback
+from frcnn.settings.method import NamedCode
 from frcnn.settings.model import Fraction
 from frcnn.settings.ranges import Count, CountOrZero, Processes, Rows, Side, Tile
 
 BUILT_IN_RULES = ("stop", "exact", "straight_through")
+BUILT_IN_OPTIMIZERS = ("sgd", "adamw", "muon")
+BUILT_IN_DECAYS = ("steps", "cosine")
 BUILT_IN_LOSSES = ("rpn_objectness", "rpn_box", "head_class", "head_box")
 FEWEST_IMAGES = 100
 
@@ -42,6 +44,9 @@ class InputSettings:
     padding."""
     flip: bool = True
     """Mirror half of the images, left to right."""
+    augment: tuple[NamedCode, ...] = ()
+    """[Functions that change each training image](ideas.md#an-augmentation) and its boxes, in order, before it
+    is scaled. Each is `package.module:function` or `{name, options}`."""
     empty_share: Annotated[float, Field(ge=0, le=1)] = 1.0
     """The largest share of an epoch that images without objects may take. They are drawn afresh each epoch.
     It limits empty tiles too."""
@@ -97,10 +102,13 @@ class TrainSettings(InputSettings):
     """A weight for each loss, by name: `rpn_objectness`, `rpn_box`, `head_class`, `head_box`, and any custom
     ones. Each defaults to 1. A loss of weight 0 is still logged."""
 
-    optimizer: Literal["sgd", "adamw", "muon"] = "sgd"
+    optimizer: str = "sgd"
     """`sgd` follows PyTorch's rule, with L2 decay inside the momentum. `muon` (Jordan et al., 2024)
     orthogonalises the updates of the hidden kernels in the neck, the RPN and the heads. AdamW takes the
-    rest, with any Keras layers of your own."""
+    rest, with any Keras layers of your own. It may also be [any Keras optimizer](ideas.md#an-optimizer), as in
+    `keras.optimizers:Lion`, or a function of yours."""
+    optimizer_options: dict[str, JsonValue] = field(default_factory=dict)
+    """Further keyword arguments of such an optimizer or function."""
     learning_rate: PositiveFloat = 0.02
     """The peak learning rate."""
     backbone_rate: PositiveFloat = 1.0
@@ -113,8 +121,9 @@ class TrainSettings(InputSettings):
     """A limit on the norm of the whole batch's gradient."""
     warmup_steps: CountOrZero = 1000
     """The learning rate rises linearly from 0.001 of its peak over this many steps."""
-    decay: Literal["steps", "cosine"] = "steps"
-    """The learning rate falls in `steps`, or along a `cosine` to 0."""
+    decay: str = "steps"
+    """The learning rate falls in `steps`, along a `cosine` to 0, or by
+    [a function of yours](ideas.md#an-optimizer)."""
     decay_at: tuple[Fraction, ...] = (2 / 3, 8 / 9)
     """For `steps`, the shares of the run at which the rate falls tenfold."""
 
@@ -143,13 +152,19 @@ class TrainSettings(InputSettings):
     keep_checkpoints: Annotated[int, Field(ge=2)] = 3
     """How many of the latest checkpoints are kept."""
     evaluate_every: PositiveInt | None = None
-    """The steps between two evaluations during training. With it, the best checkpoint is kept too."""
-    callbacks: tuple[NamedCallback, ...] = ()
+    """The steps between two evaluations during training, which give the validation AP and losses. With it, the
+    best checkpoint is kept too."""
+    callbacks: tuple[NamedCode, ...] = ()
     """[Subclasses of `frcnn.Callback`](ideas.md#a-callback), each as `package.module:Class` or as `{name,
     options}`."""
 
     def __post_init__(self) -> None:
         super().__post_init__()
+        for name, built_in in (("optimizer", BUILT_IN_OPTIMIZERS), ("decay", BUILT_IN_DECAYS)):
+            if (value := getattr(self, name)) not in built_in and ":" not in value:
+                raise ValueError(f"{name} is {value!r}; use {', '.join(built_in)} or package.module:name")
+        if self.optimizer_options and self.optimizer in BUILT_IN_OPTIMIZERS:
+            raise ValueError("optimizer_options are for an optimizer that is named as package.module:name")
         if self.anchor_negative_iou > self.anchor_positive_iou:
             raise ValueError("anchor_negative_iou is above anchor_positive_iou")
         if self.mirror_features and not (self.stretch and all(side % 32 == 0 for side in self.crop or ())):

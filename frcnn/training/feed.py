@@ -1,12 +1,16 @@
 """This process's share of every step's images."""
 
+import threading
 from collections.abc import Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from functools import lru_cache
+from itertools import count, repeat
 
 import tensorflow as tf
 
+from frcnn.batches.augment import Augmentation
 from frcnn.batches.batch import Batch, LoadedAhead, SourceProposals, ViewLoader, load_pixels, make_batch
-from frcnn.batches.plan import Planner
+from frcnn.batches.plan import Planner, StepPlan
 from frcnn.data.records import Example
 from frcnn.settings.train import TrainSettings
 from frcnn.training.cluster import Cluster
@@ -24,10 +28,13 @@ class Feed:
         first_step: int,
         show: ViewLoader = load_pixels,
         given: SourceProposals | None = None,
+        augmentation: Augmentation | None = None,
     ) -> None:
         self._show, self._given = show, given
         self._examples, self._settings, self._devices = examples, settings, cluster.devices
-        self._plan = lru_cache(maxsize=8)(Planner(examples, settings))
+        self._planner, self._augmentation = Planner(examples, settings), augmentation
+        self._augmenting = ThreadPoolExecutor(settings.workers)
+        self._planning, self._planned = threading.Lock(), lru_cache(maxsize=4)(self._make_plan)
         shares = [range(first, first + size) for first in range(0, settings.batch_size, size)]
         self._mine = shares[cluster.worker :: cluster.workers]
         numbers = range(first_step * len(self._mine), settings.length * len(self._mine))
@@ -40,12 +47,24 @@ class Feed:
 
     def close(self) -> None:
         self._batches.close()
+        self._augmenting.shutdown()
 
     def whole_batch(self, step: int) -> Batch:
         return self._batch(step, range(self._settings.batch_size))
 
     def image_names(self, step: int) -> list[str]:
-        return [self._examples[view.example].name for view in self._plan(step).views]
+        return [self._examples[index].name for index in self._planner.chosen(step)]
+
+    def _plan(self, step: int) -> StepPlan:
+        with self._planning:  # the shares of a step are loaded at once, and its images are augmented once
+            return self._planned(step)
+
+    def _make_plan(self, step: int) -> StepPlan:
+        if self._augmentation is None:
+            return self._planner(step)
+        chosen = [self._examples[index] for index in self._planner.chosen(step)]
+        augmented = self._augmenting.map(self._augmentation, chosen, repeat(step), count())
+        return self._planner(step, list(augmented))
 
     def _load(self, number: int) -> Batch:
         step, share = divmod(number, len(self._mine))

@@ -36,8 +36,11 @@ class Loop(NamedTuple):
     state: State
 
 
-def run_steps(loop: Loop, last_step: int, validate: Callable[[], Line]) -> None:
-    """Train from `state.step` to `last_step`, validating at intervals, unless a callback stops sooner."""
+def run_steps(loop: Loop, last_step: int, validate: Callable[[], Line]) -> bool:
+    """Train from `state.step` to `last_step`, validating at intervals, unless a callback stops sooner.
+
+    Returns whether the step at which it ended has been validated.
+    """
     state, every = loop.state, loop.settings.evaluate_every or last_step
     watch = DeadArmWatch(loop.trainer.objective.carried, loop.settings.length, state.step, loop.folder)
     with _progress_bar(state.step, last_step, loop.cluster.is_chief) as bar:
@@ -49,12 +52,13 @@ def run_steps(loop: Loop, last_step: int, validate: Callable[[], Line]) -> None:
                 if loop.log:
                     loop.log.write_validation(state.log)
                 if state.stop_requested:
-                    return
+                    return True
             _run_stretch(
                 loop, range(state.step, min((state.step // every + 1) * every, last_step)), watch, bar
             )
             if state.stop_requested:
-                return
+                break
+    return False
 
 
 def _run_stretch(loop: Loop, steps: range, watch: DeadArmWatch, bar: tqdm) -> None:

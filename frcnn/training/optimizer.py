@@ -1,25 +1,41 @@
 """The learning-rate schedule, and the update from a step's gradient."""
 
 import math
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import suppress
 
 import keras
 import tensorflow as tf
 
-from frcnn.settings.train import TrainSettings
+from frcnn.custom_code.import_paths import Importer, check_options, import_callable
+from frcnn.errors import InputError
+from frcnn.settings.train import BUILT_IN_OPTIMIZERS, TrainSettings
 from frcnn.training.muon import Muon, is_hidden_kernel
+from frcnn.training.named_optimizer import Group, named_groups
 
 WARMUP_START = 0.001
 
 
-def learning_rate(step: int, settings: TrainSettings) -> float:
+def learning_rate(step: int, settings: TrainSettings, importer: Importer = import_callable) -> float:
     """The rate of the step that follows `step` finished ones."""
     warmed = min(step / settings.warmup_steps, 1.0) if settings.warmup_steps else 1.0
     if settings.decay == "cosine":
         decayed = 0.5 * (1 + math.cos(math.pi * step / settings.length))
+    elif settings.decay != "steps":
+        decayed = _own_decay(step / settings.length, settings.decay, importer)
     else:
         decayed = 0.1 ** sum(step >= round(share * settings.length) for share in settings.decay_at)
     return settings.learning_rate * (WARMUP_START + (1 - WARMUP_START) * warmed) * decayed
+
+
+def _own_decay(progress: float, path: str, importer: Importer) -> float:
+    function = importer(path, "train.decay")
+    check_options(function, {}, "train.decay: the progress, and no other arguments,", arguments=1)
+    factor = function(progress)
+    with suppress(TypeError, ValueError):
+        if 0 <= float(factor) < math.inf:
+            return float(factor)
+    raise InputError(f"train.decay: {path}({progress:g}) must be a number from 0 up, not {factor!r}")
 
 
 class ReferenceSGD(keras.optimizers.Optimizer):
@@ -48,27 +64,40 @@ class Updater:
     `state` is what a resumed run needs, by name.
     """
 
-    def __init__(self, weights: Mapping[str, keras.Variable], settings: TrainSettings) -> None:
-        self._weights, self._groups = weights, []
-        self.state: dict[str, keras.Variable] = {}
-        for group, rate_factor in (("backbone", settings.backbone_rate), ("hidden", 1.0), ("rest", 1.0)):
-            names = [name for name in weights if _group_of(name, weights[name], settings) == group]
-            if not names:
-                continue
-            optimizer, kinds = _optimizer(settings, group)
-            optimizer.build([weights[name] for name in names])
-            count, _, *slots = optimizer.variables  # the step count, the rate, then each weight's slots
-            self.state[f"{group}.iterations"] = count
-            self.state.update(zip([f"{name}.{kind}" for name in names for kind in kinds], slots, strict=True))
-            self._groups.append((optimizer, names, rate_factor))
+    def __init__(
+        self,
+        weights: Mapping[str, keras.Variable],
+        settings: TrainSettings,
+        importer: Importer = import_callable,
+    ) -> None:
+        """Of the `weights`, only the trainable ones are updated."""
+        self._weights = {name: weight for name, weight in weights.items() if weight.trainable}
+        is_built_in = settings.optimizer in BUILT_IN_OPTIMIZERS
+        self._groups = list(
+            _built_in_groups(self._weights, settings)
+            if is_built_in
+            else named_groups(weights, settings, importer)
+        )
+        self.state = {name: slot for group in self._groups for name, slot in group.state.items()}
         # XLA turns the update into one loop for each weight. Compiling more than this slows a CPU down.
-        self.apply = tf.function(self._apply, jit_compile=True, autograph=False)
+        self.apply = tf.function(self._apply, jit_compile=is_built_in, autograph=False)
 
     def _apply(self, gradients: Sequence[tf.Tensor], factor: tf.Tensor, rate: tf.Tensor) -> None:
         named = dict(zip(self._weights, gradients, strict=True))
-        for optimizer, names, rate_factor in self._groups:
+        for optimizer, names, rate_factor, _ in self._groups:
             optimizer.learning_rate = rate * rate_factor
             optimizer.apply([named[name] * factor for name in names], [self._weights[name] for name in names])
+
+
+def _built_in_groups(weights: Mapping[str, keras.Variable], settings: TrainSettings) -> Iterator[Group]:
+    for group, rate_factor in (("backbone", settings.backbone_rate), ("hidden", 1.0), ("rest", 1.0)):
+        if names := [name for name in weights if _group_of(name, weights[name], settings) == group]:
+            optimizer, kinds = _optimizer(settings, group)
+            optimizer.build([weights[name] for name in names])
+            count, _, *slots = optimizer.variables  # the step count, the rate, then each weight's slots
+            state = {f"{group}.iterations": count}
+            state.update(zip([f"{name}.{kind}" for name in names for kind in kinds], slots, strict=True))
+            yield Group(optimizer, names, rate_factor, state)
 
 
 def _group_of(name: str, weight: keras.Variable, settings: TrainSettings) -> str:

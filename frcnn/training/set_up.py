@@ -6,9 +6,10 @@ from typing import NamedTuple
 
 import tensorflow as tf
 
+from frcnn.batches.augment import Augmentation
 from frcnn.errors import InputError
 from frcnn.features.frozen import FrozenFeatures, frozen_features
-from frcnn.inference.load import open_source
+from frcnn.inference.load import NETWORK, open_source
 from frcnn.inference.predictor import Predictor
 from frcnn.machine.hardware import cores, machine_kind
 from frcnn.method.checks import check_method
@@ -36,6 +37,7 @@ class Ready(NamedTuple):
     trainer: Trainer
     predictor: Predictor
     features: FrozenFeatures | None
+    augmentation: Augmentation | None
     steps: range  # those that are yet to be taken, counted from 0
 
 
@@ -75,13 +77,18 @@ def set_up(job: Job, folder: RunFolder, cluster: Cluster, allowed: Permissions) 
     if features and features.store:
         notes += [features.store.describe(), *_cache_advice(config.train)]
 
+    augmentation = Augmentation(train, config, job.code.import_callable) if config.train.augment else None
+    if augmentation:
+        augmentation.check()
+
     # The graphs.
-    trainer = Trainer(Objective(method), config.train, cluster, features.specs if features else ())
+    specs = features.specs if features else ()
+    trainer = Trainer(Objective(method), config.train, cluster, specs, allowed.eager)
     if checkpoint is not None:
         trainer.restore_optimizer(checkpoint)
-    predictor = Predictor(method, train.classes)
-    if config.method.name:
-        check_method(method, trainer.spec, cluster.replicas)
+    predictor = Predictor(method, train.classes, allowed.eager)
+    if config.code_paths(NETWORK) and not allowed.eager:
+        check_method(method, trainer.spec)
         predictor._find.get_concrete_function()  # a mistake in its detection must not wait for the last step
 
     if cluster.workers > 1:
@@ -106,7 +113,7 @@ def set_up(job: Job, folder: RunFolder, cluster: Cluster, allowed: Permissions) 
         title = f"{config.model.backbone} on {cluster.replicas} {kind}, NMS back end {backend}"
         print(f"{title}, gradient {config.gradient.rule}", *notes, sep="\n", flush=True)
     last_step = (run.ended_at if run else None) or config.train.length
-    return Ready(config, trainer, predictor, features, range(step, last_step))
+    return Ready(config, trainer, predictor, features, augmentation, range(step, last_step))
 
 
 def _accepted_edits(run: Run, job: Job, allowed: Permissions) -> str:
@@ -123,6 +130,8 @@ def _accepted_edits(run: Run, job: Job, allowed: Permissions) -> str:
 
 def _cache_advice(train: TrainSettings) -> list[str]:
     sizes = len(range(train.short_side[0], train.short_side[1] + 1, 32 if train.stretch else 1))
+    if train.augment:
+        return ["An image whose pixels train.augment changes goes through the backbone each time"]
     if (train.crop and not train.tile) or sizes > 8:
         return ["With train.crop or a wide train.short_side, views seldom repeat, so it will not help"]
     return []

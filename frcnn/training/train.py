@@ -16,7 +16,7 @@ from frcnn.runs.folder import RunFolder
 from frcnn.runs.job import Job, Permissions
 from frcnn.runs.run import Run
 from frcnn.settings.config import known_settings
-from frcnn.settings.method import CallbackSettings
+from frcnn.settings.method import CodeSettings
 from frcnn.training.callbacks import Callback
 
 
@@ -31,6 +31,7 @@ def train(
     trust_network: bool = False,
     overwrite: bool = False,
     accept_changes: bool = False,
+    eager: bool = False,
 ) -> Metrics:
     """Train a detector, evaluate it, and return the metrics. Calling it again resumes.
 
@@ -47,6 +48,7 @@ def train(
         trust_network: Start as one of the workers that TF_CONFIG names.
         overwrite: Delete any run in `out`, and begin again.
         accept_changes: Go on from the checkpoint although the custom code has been edited. That is recorded.
+        eager: Run the hooks on real tensors, so that `print` and `breakpoint()` work in them. It is slower.
 
     Examples:
         >>> metrics = frcnn.train(data="pets", out="runs/pets", settings={"train.seed": 1})  # doctest: +SKIP
@@ -62,7 +64,7 @@ def train(
         job = prepare(request, Run(folder) if folder.has_begun and not overwrite else None)
         if recipe == "demo" and not job.settings.data.generated:
             print("The demo recipe is a toy for 128-pixel images. For real data, name no recipe.")
-        return train_job(job, folder, Permissions(trust_code, overwrite, accept_changes), callbacks)
+        return train_job(job, folder, Permissions(trust_code, overwrite, accept_changes, eager), callbacks)
 
 
 def refuse_to_listen(trust_network: bool) -> None:
@@ -95,7 +97,7 @@ def train_job(
         return run_training(job, folder, watchers, allowed)
 
 
-def _named_callback(named: CallbackSettings, importer: Importer) -> Callback:
+def _named_callback(named: CodeSettings, importer: Importer) -> Callback:
     kind = importer(named.name, "train.callbacks")
     if not (isinstance(kind, type) and issubclass(kind, Callback)):
         raise InputError(f"train.callbacks: {named.name} is not a subclass of frcnn.Callback")
