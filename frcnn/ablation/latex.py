@@ -30,7 +30,7 @@ _ACCENTS = dict(
 
 
 def latex_table(study: Study, results: Sequence[Result], comparisons: Sequence[Comparison]) -> str:
-    """A row for each arm, and a column for each metric. The primary one has its difference and verdict too."""
+    """A row for each arm, and a column for each metric, with the primary one's difference and verdict."""
     primary, *others = study.metrics
     effects = {each.arm: each for each in comparisons if each.metric == primary}
     cost_titles, costs = cost_columns(study, results)

@@ -148,6 +148,8 @@ def code_edits(started: Started, out: Path, present: Mapping[Paths, Code]) -> di
             if paths and run.has_work:  # code that failed before it saved anything can be mended
                 code = run.code if name is None else trial.evaluation(out, name).code()
                 copies[paths].setdefault(str(code.digests()), (code, f"in {run}"))
+                if name is None and (altered := run.altered_code()):
+                    edits[f"the copy of the code in {run} has been edited"] = altered
                 if name is None and paths in present and (newer := edits_without_a_copy(run, present[paths])):
                     edits[f"the code of {', '.join(paths)} may have changed"] = newer
     named = {path for paths in (*copies, *present) for path in paths}

@@ -93,7 +93,7 @@ def read_result(study: Study, trial: Trial, out: Path, memo: Memo) -> Result:
                 + (
                     "The function gave no number, or the detections are gone"
                     if study.metrics[0].own
-                    else "Its split has no objects of that kind, or it was scored before frcnn had that metric"
+                    else "Its split has no objects of that kind, or it was scored before that metric existed"
                 )
             )
         primary = study.metrics[0]

@@ -29,12 +29,12 @@ def differences(old: Code, new: Code, unused: Collection[str] = ()) -> str:
     own_modules = {module_name(file).partition(".")[0] for file in new.sources}
     for file in files:
         before, after = (_statements(code.sources[file]) for code in (old, new))
-        others = b" ".join(source for name, source in old.sources.items() if name != file).decode(
-            errors="replace"
+        others = _words(
+            [each for name in old.sources.keys() - {file} for each in _statements(old.sources[name])]
         )
         names = {path.partition(":")[2] for path in unused if path.partition(":")[0] == module_name(file)}
         before, after = (_without_unused(each, names, others) for each in (before, after))
-        if not (_only_adds(before, after, own_modules) or _only_adds(after, before, own_modules)):
+        if not any(_only_adds(*pair, others, own_modules) for pair in ((before, after), (after, before))):
             changed.append((file, old.sources[file], new.sources[file]))
     if old.held and new.held and old.held[DESCRIPTION] != new.held[DESCRIPTION]:
         changed.append((DESCRIPTION, old.held[DESCRIPTION], new.held[DESCRIPTION]))
@@ -68,18 +68,21 @@ def _statements(source: bytes) -> list[ast.stmt]:
     return statements
 
 
-def _without_unused(statements: list[ast.stmt], names: set[str], others: str) -> list[ast.stmt]:
+def _without_unused(statements: list[ast.stmt], names: set[str], others: set[str]) -> list[ast.stmt]:
     """Drop the definitions that nothing uses, from the last to the first, so that an unused class does not
     keep its unused base.
     """
     for statement in reversed(statements):
         rest = [each for each in statements if each is not statement]
-        if isinstance(statement, _DEFINITIONS) and statement.name in names - _words(rest, others):
+        if isinstance(statement, _DEFINITIONS) and statement.name in names - _words(rest) - others:
             statements = rest
     return statements
 
 
-def _only_adds(before: list[ast.stmt], after: list[ast.stmt], own_modules: set[str]) -> bool:
+def _only_adds(
+    before: list[ast.stmt], after: list[ast.stmt], others: set[str], own_modules: set[str]
+) -> bool:
+    """`others` are the words of the other files, which may read a name from this one."""
     waiting, added = list(map(ast.dump, before)), []
     for statement in after:
         if waiting and ast.dump(statement) == waiting[0]:
@@ -91,13 +94,23 @@ def _only_adds(before: list[ast.stmt], after: list[ast.stmt], own_modules: set[s
     mentioned, used = _words(before), _words([each for each in added if each not in imports])
 
     def is_harmless(statement: ast.stmt) -> bool:
-        """One's own decorator may file a definition anywhere, and an unused import may patch anything."""
+        """One's own decorator may file a definition anywhere. An import or a call that no added definition
+        needs is there for its effect.
+        """
         name = _bound_by(statement)
         decorators = {
             ast.unparse(each).split("(")[0].split(".")[0] for each in getattr(statement, "decorator_list", ())
         }
-        is_idle_import = statement in imports and name not in libraries | used
-        return name not in {"", "*", *mentioned} and decorators <= libraries and not is_idle_import
+        if name in {"", "*", *mentioned} or not decorators <= libraries:
+            return False
+        if statement in imports:
+            return name in libraries | used
+        calls = not isinstance(statement, _DEFINITIONS) and any(
+            isinstance(x, ast.Call) for x in ast.walk(statement)
+        )
+        return name not in others and (
+            not calls or name in _words([each for each in added if each is not statement])
+        )
 
     return not waiting and all(map(is_harmless, added))
 
@@ -119,5 +132,5 @@ def _imported_from(statement: ast.Import | ast.ImportFrom) -> str:
     return "" if statement.level else str(statement.module).partition(".")[0]
 
 
-def _words(statements: list[ast.stmt], more: str = "") -> set[str]:
-    return set(re.findall(r"\w+", " ".join([more, *map(ast.unparse, statements)])))
+def _words(statements: list[ast.stmt]) -> set[str]:
+    return set(re.findall(r"\w+", " ".join(map(ast.unparse, statements))))

@@ -33,7 +33,8 @@ def import_callable(
         raise
     except (ImportError, AttributeError, ValueError) as error:
         cause = re.sub(rf"{PREFIX}\w+\.", "", str(error))
-        raise InputError(f"{setting}: cannot import {path}: {cause}. Is its folder on PYTHONPATH?") from None
+        hint = "" if isinstance(error, AttributeError) else ". Is its folder on PYTHONPATH?"
+        raise InputError(f"{setting}: cannot import {path}: {cause}{hint}") from None
     if not callable(found):
         raise InputError(f"{setting}: {path} is not a function")
     if inspect.isroutine(found) or inspect.isclass(found):  # which the named module may merely have imported

@@ -36,7 +36,7 @@ class _Pair(NamedTuple):
 
 
 def near_copy_pairs(
-    examples: Sequence[Example], others: Sequence[Example] | None = None
+    examples: Sequence[Example], others: Sequence[Example] | None = None, by_boxes: bool = True
 ) -> list[tuple[int, int]]:
     """Positions in `examples` and in `others` of near copies. Without `others`, pairs among `examples`."""
     candidates = examples if others is None else others
@@ -58,7 +58,7 @@ def near_copy_pairs(
             similarities = [each[pair.row] @ of_others[pair.other] for each in (plain, mirrored)]
             poses = [(flip, 0) for flip in (False, True) if similarities[flip] >= _LEAST_SIMILARITY_IF_NAMED]
         least = LEAST_CORRELATION_IF_NAMED if pair.is_named else LEAST_CORRELATION
-        return any(_match(first, second, flip, turns, least) for flip, turns in poses)
+        return any(_match(first, second, flip, turns, least, by_boxes) for flip, turns in poses)
 
     pairs = [_Pair(*pair, named) for pair, named in likely.items()]
     found = map_on_threads(is_near_copy, pairs, "Comparing images")
@@ -119,7 +119,9 @@ def _named_alike(examples: Sequence[Example], others: Sequence[Example]) -> Iter
         yield from ((row, other) for other in rows)
 
 
-def _match(first: Example, second: Example, flip: bool, turns: int, least_correlation: float) -> bool:
+def _match(
+    first: Example, second: Example, flip: bool, turns: int, least_correlation: float, by_boxes: bool
+) -> bool:
     """Whether `second`, once it is mirrored, turned by quarters and aligned, is like `first`."""
 
     def posed(image: np.ndarray) -> np.ndarray:
@@ -141,6 +143,8 @@ def _match(first: Example, second: Example, flip: bool, turns: int, least_correl
     norms = np.linalg.norm(edges) * np.linalg.norm(other_edges)
     if shared.mean() < 0.5 or edges @ other_edges <= least_correlation * norms:
         return False
+    if not by_boxes:
+        return True
     other_boxes = aligned(posed(_box_mask(second)))
     covered, other_covered = (_box_mask(first) > 0) & np.isfinite(other_boxes), other_boxes > 0.5
     return bool((covered & other_covered).sum() >= LEAST_BOX_IOU * (covered | other_covered).sum())

@@ -34,13 +34,16 @@ def without_copies_of(val: Split, train: Split) -> Split:
     return train.where(~is_shared, f"images left out, because {val.name} has the same file")
 
 
-def scorable(split: Split, trained: Trained, settings: DataSettings) -> Split:
-    """The split without the images that were trained on, and with their near copies marked."""
+def scorable(split: Split, trained: Trained, settings: DataSettings, same_classes: bool = True) -> Split:
+    """The split without the images that were trained on, and with their near copies marked.
+
+    Unless both have the boxes of the `same_classes`, two images are compared by their pixels alone.
+    """
     is_trained = is_trained_on(split.examples, trained)
     if is_trained.all():
         raise nothing_to_score(split)
     split = split.where(~is_trained, "images left out of the score, because the same file is trained on")
-    is_near = has_near_copy(split.examples, trained, settings)
+    is_near = has_near_copy(split.examples, trained, settings, same_classes)
     examples = [
         replace(example, is_near_copy=True) if near else example
         for example, near in zip(split.examples, is_near, strict=True)
@@ -64,12 +67,14 @@ def nothing_to_score(split: Split) -> InputError:
     )
 
 
-def has_near_copy(examples: Sequence[Example], trained: Trained, settings: DataSettings) -> NDArray[np.bool_]:
+def has_near_copy(
+    examples: Sequence[Example], trained: Trained, settings: DataSettings, by_boxes: bool = True
+) -> NDArray[np.bool_]:
     """Whether each example has a trained image in its stated group, or one that looks nearly the same."""
     groups = {stated_group(example.name, settings.group_by) for example in trained.examples} - {None}
     found = np.array([stated_group(example.name, settings.group_by) in groups for example in examples], bool)
     if settings.split_by == "picture" and not settings.generated:
-        found[[row for row, _ in near_copy_pairs(examples, trained.examples)]] = True
+        found[[row for row, _ in near_copy_pairs(examples, trained.examples, by_boxes)]] = True
     return found
 
 

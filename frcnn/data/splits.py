@@ -112,7 +112,8 @@ def load_split(
     else:
         split = identified(at_most(_listed(layout, name, classes), limit, settings), known)
     if split.annotated:
-        split = grouped(scorable(split, manifest.trained, settings), settings)
+        same_classes = manifest.origin is None or manifest.origin.settings.classes == settings.classes
+        split = grouped(scorable(split, manifest.trained, settings, same_classes), settings)
     return scaled(split, settings)
 
 

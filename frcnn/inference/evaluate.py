@@ -100,13 +100,14 @@ def evaluate_split(
 ) -> Metrics:
     """Detect, score and save. `asked` has the `split`, `checkpoint` and `settings`, for the record."""
     folder, data = EvaluationFolder(out), fingerprint(split)
+    is_in_the_run = out.resolve().parent == run.evaluations.resolve()
     writing = claim_folder(
         out,
         folder.FILES,
         by="evaluate",
-        subject=data,
+        subject=data if is_in_the_run else f"{data} {run.path.resolve()}",
         inputs=input_files(run, split),
-        is_in_a_run=out.resolve().parent == run.evaluations.resolve(),
+        is_in_a_run=is_in_the_run,
     )
     for note in split.notes:
         print(note, file=sys.stderr)

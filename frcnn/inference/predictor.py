@@ -71,7 +71,7 @@ class Predictor:
         return _for_each(rgb_image, of_one, self._scale)
 
     def describe(self, rgb_image: Picture, boxes: ArrayLike) -> Described:
-        """The features and the class scores of any boxes (N, 4), such as the detections, in the image's pixels.
+        """The features and the class scores of any boxes (N, 4), which are in the image's pixels.
 
         The features are the head's last hidden layer. A custom `predict` may give its own, as the extra
         "features". Without that they are the mean of the pooled grid.

@@ -70,7 +70,7 @@ def check_continuation(run: Run, config: Config, inputs: Inputs) -> None:
     if changed:
         advice = "Choose another --out, or add --overwrite to replace it"
         if run.checkpoints.steps():
-            advice += f". To build on its weights, add --init-from {run}"
+            advice += f". To build on its weights, give another --out and --init-from {run}"
         raise InputError("\n  ".join([f"{run} holds a different run:", *changed]) + f"\n{advice}")
 
 
@@ -78,7 +78,7 @@ def edits_since(run: Run, code: Code) -> str:
     """How `code` differs from that which the run's saved work came from. It is empty if it does not."""
     if not run.has_work:  # code that failed before it saved anything can be mended
         return ""
-    return differences(run.code, code) or edits_without_a_copy(run, code)
+    return run.altered_code() or differences(run.code, code) or edits_without_a_copy(run, code)
 
 
 def edits_without_a_copy(run: Run, code: Code) -> str:

@@ -10,6 +10,7 @@ from frcnn.data.records import Category, Split, Trained
 from frcnn.data.separation import scorable
 from frcnn.data.split_names import UNSPLIT, match_split
 from frcnn.data.splits import digests_of, found_again, load_split, read_manifest
+from frcnn.errors import InputError
 from frcnn.prepare.upgrade import open_manifest, refuse_unlisted_images
 from frcnn.runs.run import Run
 from frcnn.settings.config import Config
@@ -68,6 +69,10 @@ def split_to_score(
 def load_for_scoring(run: Run, name: str | None) -> Split:
     """`split_to_score` for a run, with any changes to its settings."""
     settings = run.settings
+    if settings.data.root and "data.root" not in run.changes and not Path(settings.data.root).exists():
+        raise InputError(
+            f"{settings.data.root}: no such file or folder. If the data has moved, give it as --data"
+        )
     manifest = open_manifest(run, settings.data)
     if "proposals.source" in run.changes:
         manifest = building_on(manifest, trained_by(settings.source_runs, settings.data), settings.data)

@@ -11,7 +11,7 @@ from frcnn.runs.log import Line
 
 
 def plot_curves(log: Sequence[Line], keys: Sequence[str], path: Path) -> None:
-    """A panel for each of `keys` that the log has: the values, their running mean, and any validation loss."""
+    """A panel for each of `keys` in the log: the values, their running mean, and any validation loss."""
     series = {key: points for key in keys if len(points := _points(log, key))}
     rows = -(-len(series) // 4)
     figure = Figure(figsize=(13, 3 * rows), layout="constrained")

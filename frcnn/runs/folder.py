@@ -24,12 +24,14 @@ RECORD = "run.json"
 SETTINGS = "config.yaml"
 MANIFEST = "manifest.npz"
 CODE = "code"
+EARLIER_CODE = "earlier_code"
 _EVALUATIONS = "evaluations"
 _DIVERGENCE = "divergence.npz"
 _CURVES = "losses.png"
 _COST = "cost.json"
 _SHARED_MARK = "shared_machine"
 _RESULTS = (*EVALUATION_FILES, checkpoints.FOLDER, log.STEPS, log.VALIDATION, _CURVES, _COST, SETTINGS)
+_OF_A_RUN = (*_RESULTS, _DIVERGENCE, log.TENSORBOARD, _EVALUATIONS, EARLIER_CODE, MANIFEST, CODE, RECORD)
 _NOT_PLOTTED = ("step", "loss", "seconds", "gradient_clipped", "carried_clipped", "val_AP50", "val_AP75")
 
 Status = Literal["finished", "diverged", "incomplete"]
@@ -160,11 +162,11 @@ class RunFolder:
         """Refuse a folder in which a new run would replace the user's files."""
         # A kill in the first moments leaves our own record alone, with what comes before the settings.
         ours = (self.path / RECORD).is_file() and b'"starts"' in (self.path / RECORD).read_bytes()
-        refuse_existing(self.path, _RESULTS if ours else (RECORD, MANIFEST, CODE, *_RESULTS))
+        refuse_existing(self.path, _RESULTS if ours else _OF_A_RUN)
 
     def clear(self) -> None:
         """Delete the run, and nothing else in its folder. What marks it as a run goes last."""
-        for name in (*_RESULTS, _DIVERGENCE, log.TENSORBOARD, _EVALUATIONS, MANIFEST, CODE, RECORD):
+        for name in _OF_A_RUN:
             if (self.path / name).is_dir() and not (self.path / name).is_symlink():
                 shutil.rmtree(self.path / name)
             (self.path / name).unlink(missing_ok=True)

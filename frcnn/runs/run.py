@@ -72,7 +72,20 @@ class Run(RunFolder):
     @cached_property
     def code(self) -> Code:
         """The run's copy of the custom code. Call `require_consent` before any of it is imported."""
-        return Code.read(self.path / CODE, self.record["copied_from"])
+        found = Code.read(self.path / CODE, self.record["copied_from"])
+        own = [
+            {name: files[name] for name in files.keys() & self.record["custom_code"]}
+            for files in (found.sources, found.held)
+        ]
+        return Code(own[0], found.origins, own[1])
+
+    def altered_code(self) -> str:
+        """A line for each file of the run's copy that is no longer as the run saved it."""
+        saved = self.record["custom_code"]
+        altered = [name for name, digest in self.code.digests().items() if digest != saved[name]]
+        return "\n".join(
+            f"{self.path / CODE / name} has been edited since the run saved it" for name in altered
+        )
 
     @property
     def chosen_recipe(self) -> str | None:
@@ -87,10 +100,11 @@ class Run(RunFolder):
             return
         expected = signature(self.trained_with, self.code.digests() or self.record["custom_code"])
         if expected is None or self.record.get("signature") != expected:
-            raise InputError(
+            refusal = (
                 f"{self} would import and run {', '.join(strange)}, and nothing shows that you made it with "
                 "that code. If you trust it, add --trust-code (in Python, trust_code=True)"
             )
+            raise InputError("\n".join(filter(None, [self.altered_code(), refusal])))
 
     def lasting_starts(self) -> list[dict[str, Any]]:
         """The starts that saved at least one checkpoint."""

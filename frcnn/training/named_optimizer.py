@@ -1,4 +1,4 @@
-"""`train.optimizer` as a Keras optimizer's class, or as a function that gives parts of the network their own."""
+"""`train.optimizer` as a Keras class, or as a function that gives parts of the network an optimizer each."""
 
 import inspect
 from collections.abc import Callable, Iterator, Mapping

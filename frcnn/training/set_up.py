@@ -17,7 +17,7 @@ from frcnn.method.create import create_method
 from frcnn.method.objective import Objective
 from frcnn.model.precision import chosen_precision
 from frcnn.prepare.continuation import check_continuation, edits_since
-from frcnn.runs.folder import RunFolder
+from frcnn.runs.folder import EARLIER_CODE, RunFolder
 from frcnn.runs.initial_weights import identity_at_hand, initial_weights, source_digest
 from frcnn.runs.initialize import initialize
 from frcnn.runs.inputs import Inputs
@@ -48,6 +48,8 @@ def set_up(job: Job, folder: RunFolder, cluster: Cluster, allowed: Permissions) 
     run = Run(folder) if folder.has_begun and not allowed.overwrite else None
     if not folder.has_begun:
         folder.check_free()
+    elif allowed.overwrite and folder.path.resolve() in [path.resolve() for path in config.builds_on]:
+        raise InputError(f"--overwrite would delete {folder}, which this run builds on. Choose another --out")
 
     # What it is made from, by content.
     initial = None if run and run.checkpoints.steps() else initial_weights(config)
@@ -104,7 +106,8 @@ def set_up(job: Job, folder: RunFolder, cluster: Cluster, allowed: Permissions) 
             threads=threads,
             hardware=machine_kind(),
         )
-        if edits:
+        if run and edits:
+            run.code.save(folder.path / EARLIER_CODE / f"start{len(run.starts)}")
             start["accepted_changes"] = edits
             folder.evaluation().withdraw()
         if allowed.overwrite and folder.has_begun:
@@ -120,10 +123,13 @@ def _accepted_edits(run: Run, job: Job, allowed: Permissions) -> str:
     """How the custom code differs from the run's, if the user has allowed that."""
     edits = edits_since(run, job.code)
     if edits and not allowed.accept_changes:
+        going_on = f"go on from step {run.checkpoints.last_step()}"
+        if run.status == "finished":
+            going_on = "train no further, and score the same weights"
         raise InputError(
             f"The custom code has changed since {run} was trained:\n{edits}\n"
-            f"Add --overwrite to train it again from the start, or --accept-changes to go on from step "
-            f"{run.checkpoints.last_step()} with the new code. Or choose another --out"
+            f"Add --overwrite to train it again from the start, or --accept-changes to {going_on} "
+            "with the new code. Or choose another --out"
         )
     return edits
 

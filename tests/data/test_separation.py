@@ -33,6 +33,16 @@ def test_a_near_copy_is_marked_and_removes_nothing(tmp_path, monkeypatch, kind, 
     assert not marked(load_training(DataSettings(str(tmp_path), split_by="file"))[1])
 
 
+def test_near_copies_are_found_when_other_classes_are_scored(tmp_path):
+    for seed in range(4):
+        label(tmp_path / f"train/{seed}.jpg", scene(seed), box=(1, 1, 16, 28))
+    for name, seed in (("copy", 1), ("new", 9)):
+        label(tmp_path / f"val/{name}.jpg", scene(seed) + 5, "bird")
+    manifest = read_manifest(DataSettings(str(tmp_path), classes=("cat",)))
+    birds = load_split(DataSettings(str(tmp_path), classes=("bird",)), None, manifest.train.classes, manifest)
+    assert marked(birds) == ["copy.jpg"]
+
+
 def test_a_name_alone_is_no_evidence(tmp_path):
     for seed in range(12):
         label(tmp_path / ("train" if seed < 8 else "val") / roboflow(f"frame{seed % 4}", seed), scene(seed))

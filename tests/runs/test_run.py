@@ -107,11 +107,39 @@ def test_an_edited_idea_is_shown_and_then_replaces_the_run_or_goes_on_with_it(id
     assert frcnn(*command, "--accept-changes").status == 0
     assert Run("run").log()[0]["mine"] == before and Path("run/code/an_idea.py").read_text() == edited
     assert "6 *" in Run("run").starts[-1]["accepted_changes"]
+    assert Path("run/earlier_code/start1/an_idea.py").read_text() == IDEA
 
     Path("run/notes.txt").write_text("mine")
     assert frcnn(*command, "--overwrite").status == 0
     assert Run("run").log()[0]["mine"] == pytest.approx(3 * before) and len(Run("run").starts) == 1
     assert Path("run/notes.txt").read_text() == "mine"
+
+
+def test_an_edit_that_reaches_the_runs_copy_too_is_noticed_and_a_file_beside_it_is_not(idea, scenes):
+    Path("run/code/analysis.py").write_text("raise SystemExit")
+    assert package.load("run").class_names
+    for file in ("an_idea.py", "run/code/an_idea.py"):
+        Path(file).write_text(IDEA.replace("2 *", "6 *"))
+    for command in (
+        train_arguments(scenes, "run", BRIEF | {"method.name": "an_idea:Mine"}),
+        ["evaluate", "run"],
+    ):
+        ended = frcnn(*command)
+        assert ended.status == 2 and "run/code/an_idea.py has been edited" in ended.err
+
+
+def test_overwrite_deletes_neither_what_the_run_builds_on_nor_what_was_there_before_it(idea, scenes):
+    ended = frcnn(*train_arguments(scenes, "run", BRIEF), "--overwrite", "--init-from", "run")
+    assert "which this run builds on" in ended.err and Run("run").status == "finished"
+    Path("mine/evaluations").mkdir(parents=True)
+    assert "mine/evaluations would be lost" in frcnn(*train_arguments(scenes, "mine", BRIEF)).err
+
+
+def test_another_runs_scores_are_set_aside(idea, trained_run):
+    first = package.evaluate(trained_run, out="scores")
+    with pytest.warns(UserWarning, match="earlier-1"):
+        package.evaluate("run", out="scores")
+    assert json.loads(Path("scores/earlier-1/metrics.json").read_text()) == first
 
 
 def test_a_run_is_scored_from_its_copy_by_its_maker_and_by_a_colleague(idea, tmp_path, monkeypatch):
