@@ -4,6 +4,7 @@ import contextlib
 import dataclasses
 import inspect
 from collections.abc import Callable, Mapping, Sequence
+from functools import reduce
 from typing import Any
 
 import keras
@@ -24,7 +25,7 @@ class PyOp(keras.layers.Layer):
 
     Args:
         fn: As for `py_op`.
-        Tout: As for `py_op`. Where it gives no shape, the layer finds that by calling `fn` twice on made-up
+        Tout: As for `py_op`. Where it gives no shape, the layer finds that by calling `fn` on made-up
             arrays, each time that a model is built or traced.
         grad: As for `py_op`.
         arguments: Constant keyword arguments. `fn` gets them all, and `grad` those that it has parameters
@@ -118,11 +119,15 @@ def with_shapes(op: NumpyOp, inputs: Sequence[Any]) -> NumpyOp:
                 f"{[x.shape for x in arrays]}, which raised {type(error).__name__}: {error}\n"
                 "If it needs real data, declare the shape, as in Tout=tf.TensorSpec([None, 4], tf.float32)."
             ) from error
+    # Values of both signs show up a size that depends on them, if the function takes such values.
+    with contextlib.suppress(Exception):
+        signed = [4 * x - 2 if x.dtype.kind == "f" and x.ndim else x for x in arrays]
+        shapes.append([tf.TensorShape(y.shape) for y in run_eagerly(_quietly, op, signed)])
     specs = tuple(
-        tf.TensorSpec(first.most_specific_compatible_shape(second), spec.dtype)
+        tf.TensorSpec(reduce(tf.TensorShape.most_specific_compatible_shape, tried), spec.dtype)
         if spec.shape.rank is None
         else spec
-        for spec, first, second in zip(op.specs, *shapes, strict=True)
+        for spec, *tried in zip(op.specs, *shapes, strict=True)
     )
     return dataclasses.replace(op, specs=specs, guessed=True)
 

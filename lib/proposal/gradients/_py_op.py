@@ -1,13 +1,14 @@
 """`py_op`: a NumPy function and its rule, on TensorFlow's tensors or on Keras's symbolic ones."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import keras
 import tensorflow as tf
+from keras.src.backend.common import global_state
 
 from proposal._tensors import named_after
-from proposal.gradients._layer import PyOp
+from proposal.gradients._layer import PyOp, with_shapes
 from proposal.gradients._numpy_op import Grad, NumpyOp
 
 
@@ -16,6 +17,7 @@ def py_op(fn: Callable, Tout: Any, grad: Grad = None) -> Callable:
 
     Positional arguments are the inputs. Keyword arguments are constants: `fn` gets them all, and `grad`
     those that it has parameters for. Called on Keras's symbolic tensors, the op adds a `PyOp` to the model.
+    Traced inside a Keras layer, model or loss, it finds the shapes that `Tout` lacks as a `PyOp` does.
 
     Args:
         fn: Takes one array per input and returns one per output. It gets copies and its results are copied,
@@ -41,11 +43,22 @@ def py_op(fn: Callable, Tout: Any, grad: Grad = None) -> Callable:
     @tf.autograph.experimental.do_not_convert
     def op(*arguments: Any, **constants: Any) -> Any:
         if not any(isinstance(x, keras.KerasTensor) for x in arguments):
-            return declared.given(constants).apply(arguments)
+            return _shaped_for_keras(declared.given(constants), arguments).apply(arguments)
         inputs = [x if isinstance(x, keras.KerasTensor) else _constant(x) for x in arguments]
         return PyOp(fn, Tout, grad, arguments=constants)(*inputs)
 
     return named_after(fn, op)
+
+
+def _shaped_for_keras(op: NumpyOp, arguments: Sequence[Any]) -> NumpyOp:
+    """Keras's layers and losses need their tensors' shapes, which a graph does not know of a PyFunc."""
+    if tf.executing_eagerly() or not global_state.get_global_attribute("name_scope_stack"):
+        return op
+    inputs = [tf.convert_to_tensor(x) for x in arguments]
+    try:
+        return with_shapes(op, inputs)
+    except ValueError:  # An input has no rank, or the function needs real data. The caller may set the shape.
+        return op
 
 
 def _constant(value: Any) -> tf.Tensor:

@@ -3,10 +3,12 @@
 from collections.abc import Callable, Sequence
 from typing import Any
 
+import keras
 import numpy as np
 import tensorflow as tf
 
 from proposal._tensors import is_differentiable, name_of, named_after, shaped_like
+from proposal.gradients import _saving
 from proposal.gradients._rule import Tensors, attach
 
 
@@ -39,6 +41,7 @@ def straight_through(fn: Callable) -> Callable:
 
     The gradient of the first output goes unchanged to the first tensor argument, which must have its shape;
     likewise the second, and so on. Further arguments, and variables that `fn` reads, get none.
+    Called on Keras's symbolic tensors, it adds a layer to the model.
 
     Examples:
         >>> float(gradients.straight_through(tf.round)(tf.constant(0.3)))
@@ -46,12 +49,33 @@ def straight_through(fn: Callable) -> Callable:
     """
 
     def call(*args: Any, **kwargs: Any) -> Any:
-        value = fn(*args, **kwargs)
         arguments = tf.nest.flatten([args, list(kwargs.values())])
+        if any(isinstance(x, keras.KerasTensor) for x in arguments):
+            return StraightThrough(fn)(*args, **kwargs)
+        value = fn(*args, **kwargs)
         sources = [x for x in arguments if tf.is_tensor(x) or isinstance(x, np.ndarray)]
         return _redirect(value, sources, name_of(fn), "the argument that gets its gradient")
 
     return named_after(fn, call)
+
+
+@keras.saving.register_keras_serializable("proposal")
+class StraightThrough(keras.layers.Layer):
+    def __init__(self, fn: Callable, **kwargs: Any) -> None:
+        super().__init__(**kwargs | {"autocast": False})
+        self.supports_jit = False  # `fn` may be a PyFunc, which XLA refuses
+        self._allow_non_tensor_positional_args = True
+        self.fn = fn
+
+    def call(self, *args: Any, **kwargs: Any) -> Any:
+        return straight_through(self.fn)(*args, **kwargs)
+
+    def get_config(self) -> dict[str, Any]:
+        return {"name": self.name, "fn": _saving.dump_function(self.fn)}
+
+    @classmethod
+    def from_config(cls, config: dict[str, Any]) -> "StraightThrough":
+        return cls(_saving.load_function(config["fn"]), name=config["name"])
 
 
 @tf.autograph.experimental.do_not_convert

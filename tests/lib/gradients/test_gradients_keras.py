@@ -217,3 +217,50 @@ def test_export_refuses_and_writes_no_model(middle, tmp_path):
     with pytest.raises(ValueError, match="A SavedModel cannot carry the NumPy function"):
         functional(middle()).export(tmp_path / "exported", verbose=False)
     assert not [path for path in tmp_path.rglob("*") if path.is_file()]
+
+
+def squared_error(truth, predicted):
+    return ((predicted - truth) ** 2).mean(axis=-1)
+
+
+def squared_error_rule(inputs, outputs, upstream):
+    return None, 2 * (inputs[1] - inputs[0]) * upstream[0][:, None] / inputs[0].shape[1]
+
+
+def weights_after_fit(between, loss):
+    """Of a subclassed model, with `between` after its first layer."""
+
+    class Model(keras.Model):
+        def __init__(self):
+            super().__init__()
+            self.first, self.second = (keras.layers.Dense(n, kernel_initializer="ones") for n in (4, 2))
+
+        def call(self, x):
+            return self.second(between(self.first(x / 4)))
+
+    model = Model()
+    model.compile("sgd", loss, jit_compile=False)
+    model.fit(X, X[:, :2], batch_size=4, shuffle=False, verbose=0)
+    return np.concatenate([weight.ravel() for weight in model.get_weights()])
+
+
+def test_a_py_op_in_a_subclassed_model_and_as_a_loss_trains_as_kerass_own_ops_do():
+    ours = py_op(power, tf.float32, power_rule), py_op(squared_error, tf.float32, squared_error_rule)
+    np.testing.assert_allclose(weights_after_fit(*ours), weights_after_fit(tf.square, "mse"), rtol=1e-4)
+
+
+def test_in_a_layer_a_size_that_depends_on_the_values_stays_unknown():
+    positives = keras.layers.Lambda(py_op(lambda x: x[x > 0], tf.float32))
+    traced = tf.function(positives, [tf.TensorSpec((3,))], autograph=False)
+    assert traced(tf.constant([1.0, -1, 2])).numpy().tolist() == [1, 2]
+
+
+def test_straight_through_on_a_symbolic_tensor_trains_and_is_saved(tmp_path):
+    x = keras.Input((3,))
+    model = keras.Model(x, straight_through(py_op(np.rint, tf.float32))(2 * x))
+    with tf.GradientTape() as tape:
+        tape.watch(inputs := tf.constant(X))
+        outputs = model(inputs)
+    assert model.output_shape == (None, 3) and (tape.gradient(outputs, inputs).numpy() == 2).all()
+    keras.Model(x, straight_through(keras.ops.round)(2 * x)).save(tmp_path / "model.keras")
+    np.testing.assert_array_equal(keras.models.load_model(tmp_path / "model.keras")(X), outputs)
