@@ -1,1 +1,1 @@
-"""One module for each `frcnn` command. They import TensorFlow late, so that mistakes are reported at once."""
+"""One module for each command. Each imports its work only when it runs, so that `--help` is quick."""

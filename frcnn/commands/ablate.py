@@ -6,7 +6,6 @@ import click
 
 from frcnn.commands import options
 from frcnn.errors import InputError
-from frcnn.settings.config import parse_overrides
 
 
 @click.command("ablate")
@@ -54,7 +53,7 @@ def command(
 
     STUDY is a YAML file, or the name of a shipped study, such as demo_gradient.
     """
-    from frcnn.ablation.ablate import ablate  # SciPy and matplotlib are slow to import
+    from frcnn.ablation.ablate import ablate
 
     if sbatch and not slurm:
         raise InputError("--sbatch goes with --slurm")
@@ -65,7 +64,7 @@ def command(
         name,
         out=out,
         data=data,
-        settings=parse_overrides(overrides),
+        settings=options.settings(overrides),
         jobs=jobs,
         shard=shard,
         report_only=report_only,

@@ -6,8 +6,6 @@ from pathlib import Path
 import click
 
 from frcnn.commands import options
-from frcnn.diagnostics.check_data import check_data
-from frcnn.settings.config import parse_overrides
 
 
 @click.command("check-data")
@@ -32,5 +30,7 @@ def command(
     as_json: bool,
 ) -> None:
     """Check a dataset's folder or data.yaml, or one annotation file without its images."""
-    report, text = check_data(path, split, recipe, parse_overrides(overrides), sheet, trust_code)
+    from frcnn.diagnostics.check_data import check_data
+
+    report, text = check_data(path, split, recipe, options.settings(overrides), sheet, trust_code)
     click.echo(json.dumps(report, indent=2) if as_json else text)

@@ -6,9 +6,6 @@ import click
 
 from frcnn.commands import options
 from frcnn.errors import InputError, StoppedError
-from frcnn.inference.detect import best_threshold, detect_files
-from frcnn.runs.run import Run
-from frcnn.settings.config import parse_overrides
 
 
 def _score_or_best(context: click.Context, option: click.Parameter, text: str) -> float | None:
@@ -42,7 +39,10 @@ def command(
     trust_code: bool,
 ) -> None:
     """Find objects in IMAGES, which are images, videos, or folders of them."""
-    opened = Run(run).changed(parse_overrides(overrides))
+    from frcnn.inference.detect import best_threshold, detect_files
+    from frcnn.runs.run import Run
+
+    opened = Run(run).changed(options.settings(overrides))
     best = best_threshold(opened)
     least = best if draw_from is None else draw_from
     if least is None:

@@ -6,9 +6,6 @@ from pathlib import Path
 import click
 
 from frcnn.commands import options
-from frcnn.evaluation.report import format_metrics
-from frcnn.inference.evaluate import evaluate
-from frcnn.settings.config import parse_overrides
 
 
 @click.command("evaluate")
@@ -45,7 +42,10 @@ def command(
     as_json: bool,
 ) -> None:
     """Score a RUN on a split, or a results file against its annotations."""
-    settings = parse_overrides(overrides)
+    from frcnn.evaluation.report import format_metrics
+    from frcnn.inference.evaluate import evaluate
+
+    settings = options.settings(overrides)
     metrics = evaluate(
         run,
         data=data,

@@ -5,9 +5,6 @@ from pathlib import Path
 import click
 
 from frcnn.commands import options
-from frcnn.inference.export import export
-from frcnn.runs.run import Run
-from frcnn.settings.config import parse_overrides
 
 
 @click.command("export")
@@ -23,5 +20,8 @@ def command(
     run: Path, kind: str, out: Path, checkpoint: str, overrides: tuple[str, ...], trust_code: bool
 ) -> None:
     """Write a run as one float32 graph, from an image of any size to its detections."""
-    export(Run(run).changed(parse_overrides(overrides)), checkpoint, kind, out, trust_code)
+    from frcnn.inference.export import export
+    from frcnn.runs.run import Run
+
+    export(Run(run).changed(options.settings(overrides)), checkpoint, kind, out, trust_code)
     click.echo(f"Saved {out}")

@@ -5,8 +5,6 @@ from pathlib import Path
 import click
 
 from frcnn.commands import options
-from frcnn.diagnostics.gradients import Request, show_diagnosis, show_gradients
-from frcnn.settings.config import parse_overrides
 
 DIAGNOSED = 50
 
@@ -55,12 +53,14 @@ def command(
 
     --proposals-from, --images and --split go with --diagnose, and imply it.
     """
+    from frcnn.diagnostics.gradients import Request, show_diagnosis, show_gradients
+
     diagnose = bool(diagnose or lenders or images or split)
     if replay and (diagnose or checkpoint != "last"):
         raise click.UsageError(
             "--replay has its own weights and batch, and goes with neither --diagnose nor --checkpoint."
         )
-    request = Request(source, data, parse_overrides(overrides), checkpoint, trust_code, plot, as_json)
+    request = Request(source, data, options.settings(overrides), checkpoint, trust_code, plot, as_json)
     if diagnose:
         show_diagnosis(request, lenders, split, images or DIAGNOSED)
     else:

@@ -5,8 +5,6 @@ from pathlib import Path
 import click
 
 from frcnn.commands import options
-from frcnn.runs.imported import import_weights
-from frcnn.settings.config import parse_overrides
 
 
 @click.command("import-weights")
@@ -24,7 +22,9 @@ def command(checkpoint: Path, out: Path, preset: str, overrides: tuple[str, ...]
 
     Name its classes, from label 1 on, with --set 'data.classes=[cat, dog]'.
     """
-    changes = parse_overrides(overrides)
+    from frcnn.runs.imported import import_weights
+
+    changes = options.settings(overrides)
     run = import_weights(checkpoint, out, preset, changes)
     click.echo(f"Imported a {run.settings.model.backbone} FPN with {len(run.classes)} classes to {out}")
     if changes.get("data.classes") is None:

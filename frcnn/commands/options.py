@@ -1,6 +1,8 @@
 """Options that several commands share."""
 
+from collections.abc import Iterable
 from pathlib import Path
+from typing import Any
 
 import click
 
@@ -25,3 +27,10 @@ split = click.option("--split", metavar="S", help="[default: the run's validatio
 trust_code = click.option(
     "--trust-code", is_flag=True, help="Import the custom code that somebody else's run names."
 )
+
+
+def settings(overrides: Iterable[str]) -> dict[str, Any]:
+    """The values of `--set`, by dotted key."""
+    from frcnn.settings.config import parse_overrides
+
+    return parse_overrides(overrides)

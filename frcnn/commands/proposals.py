@@ -6,9 +6,6 @@ from pathlib import Path
 import click
 
 from frcnn.commands import options
-from frcnn.diagnostics.opened import open_together
-from frcnn.machine.runtime import start_tensorflow
-from frcnn.settings.config import parse_overrides
 
 
 @click.command("proposals")
@@ -33,7 +30,10 @@ def command(
     as_json: bool,
 ) -> None:
     """Save, measure and draw a RUN's proposals. Several are shown side by side, on the first one's data."""
-    opened = open_together(runs, data, split, parse_overrides(overrides))
+    from frcnn.diagnostics.opened import open_together
+    from frcnn.machine.runtime import start_tensorflow
+
+    opened = open_together(runs, data, split, options.settings(overrides))
     start_tensorflow()
     from frcnn.diagnostics.proposals import inspect_proposals
     from frcnn.diagnostics.recall_report import format_summaries

@@ -5,9 +5,6 @@ from pathlib import Path
 import click
 
 from frcnn.commands import options
-from frcnn.prepare.recipes import is_of_a_run
-from frcnn.settings.config import parse_overrides
-from frcnn.training.train import train
 
 
 @click.command("train")
@@ -50,6 +47,9 @@ def command(
     RECIPE is a YAML file, or one of demo, dinov2_cpu, r18_fpn_cpu, r18_small_cpu, r50_fpn_coco_1x_adamw,
     r50_fpn_coco_1x, r50_c4_coco_1x and vgg16_voc07. Without it, one that suits --data, or else the demo.
     """
+    from frcnn.prepare.recipes import is_of_a_run
+    from frcnn.training.train import train
+
     flags = {
         "data.train_split": train_split,
         "data.val_split": val_split,
@@ -57,7 +57,7 @@ def command(
         "train.steps": steps,
         "train.init_from": init_from,
     }
-    settings = parse_overrides(overrides) | {key: value for key, value in flags.items() if value is not None}
+    settings = options.settings(overrides) | {key: value for key, value in flags.items() if value is not None}
     if out is None and recipe and is_of_a_run(Path(recipe)):
         raise click.UsageError("With a run's config.yaml as the recipe, give --out.")
     name = Path(recipe).stem if recipe else Path(data or "demo").absolute().stem
