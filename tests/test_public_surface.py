@@ -57,7 +57,7 @@ def surface():
         for member in sorted(module.__all__):
             yield from described(f"{name}.{member}", getattr(module, member))
     yield from described("state", State)
-    for member in ("detect", "propose"):
+    for member in ("detect", "propose", "describe", "predict"):
         yield from described(f"detector.{member}", getattr(Predictor, member))
     for name, command in frcnn.commands.items():
         for parameter in command.params:

@@ -1,5 +1,6 @@
 """`train.augment`: the user's functions, applied to a training image and its boxes before it is scaled."""
 
+from copy import deepcopy
 from dataclasses import replace
 from functools import partial
 from typing import Any
@@ -46,7 +47,7 @@ class Augmentation:
             sample = _sample_of(self._examples[slot * len(self._examples) // _TRIALS])
             for position, (name, _) in enumerate(self._functions):
                 sample, again = (self._apply(position, sample, 0, slot) for _ in range(2))
-                if not all(map(np.array_equal, sample, again)):
+                if not all(np.array_equal(*pair) for pair in zip(sample, again, strict=True)):
                     raise InputError(
                         f"train.augment: {name} gave two results for the same image and generator, so a run "
                         "would not repeat or resume. Draw from its `rng`, or seed your library from that"
@@ -57,10 +58,10 @@ class Augmentation:
         rng = stream(self._seed, "augment", step, slot, position)
 
         def draw() -> TrainingSample:
-            return _sample_of(self._examples[rng.integers(len(self._examples))])
+            return _sample_of(self._examples[int(rng.integers(len(self._examples)))])
 
         # A copy, so that the function may edit it in place.
-        returned = function(TrainingSample(*(array.copy() for array in sample)), rng, draw)
+        returned = function(deepcopy(sample), rng, draw)
         try:
             result = _within_the_image(_checked(returned, self._classes))
         except ValueError as error:
@@ -75,8 +76,7 @@ class Augmentation:
 
 
 def _sample_of(example: Example) -> TrainingSample:
-    arrays = pixels(example), example.boxes, example.labels, example.crowd
-    return TrainingSample(*(array.copy() for array in arrays))
+    return deepcopy(TrainingSample(pixels(example), example.boxes, example.labels, example.crowd))
 
 
 def _checked(returned: Any, classes: int) -> TrainingSample:

@@ -42,7 +42,7 @@ def evaluator(
 
 
 def matches_at_half(matched: hotcoco.COCOeval, detections: int) -> tuple[NDArray[np.bool_], NDArray[np.intp]]:
-    """From an evaluator that has run, for each detection at IoU 0.5: whether it counts, and its object or -1."""
+    """For each detection, at IoU 0.5: whether it counts, and its object or -1. `matched` has run."""
     # Doubts about the labels are not wanted, and no score reaches this threshold for them.
     diagnostics = matched.image_diagnostics(iou_thr=0.5, score_thr=np.inf)
     counted = np.zeros(detections, bool)

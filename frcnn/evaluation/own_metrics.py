@@ -50,7 +50,7 @@ class ScoredImage:
     ) -> None:
         self.name, self.truth, self.found, self.right, self.wrong = name, truth, found, right, wrong
         for array in (*truth[:2], *found[:3], right, wrong):
-            array.flags.writeable = False  # type: ignore[attr-defined]
+            array.flags.writeable = False
 
     @cached_property
     def iou(self) -> NDArray[np.float32]:

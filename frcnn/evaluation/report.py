@@ -223,7 +223,7 @@ def format_metrics(metrics: Metrics) -> str:
     ]
     if NOT_APPLIED in metrics:
         lines.append(
-            f"The head hands on more than logits and deltas, so it did without {', '.join(metrics[NOT_APPLIED])}"
+            f"Not applied, since the method hands on more outputs: {', '.join(metrics[NOT_APPLIED])}"
         )
 
     rows = [

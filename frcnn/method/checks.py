@@ -118,8 +118,8 @@ def _check_state(method: Method, graph: Any) -> None:
     ops = {node.op for node in nodes}
     if drawing := sorted(filter(_STATEFUL_RANDOM.fullmatch, ops)):
         raise InputError(
-            f"{culprits} draws from tf.random ({drawing[0]}), whose state cannot be saved, so a run would not "
-            "repeat or resume. Use self.random, or a Keras layer or SeedGenerator that is made in build"
+            f"{culprits} draws from tf.random ({drawing[0]}), whose state cannot be saved, so a run would "
+            "not repeat or resume. Use self.random, or a Keras layer or SeedGenerator that is made in build"
         )
     if not any(map(_WRITING.fullmatch, ops)):
         return

@@ -45,7 +45,7 @@ def seeded_initializers(seed: int | None, purpose: str) -> Iterator[None]:
 
 @contextmanager
 def default_generator(generator: keras.random.SeedGenerator) -> Iterator[None]:
-    """Have `keras.random` draw from `generator` where it is given no seed, as in ConvNeXt's stochastic depth."""
+    """Have `keras.random` draw from `generator` where it has no seed, as in ConvNeXt's stochastic depth."""
     before = global_state.get_global_attribute("global_seed_generator")
     global_state.set_global_attribute("global_seed_generator", generator)
     try:

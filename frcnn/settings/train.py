@@ -45,8 +45,8 @@ class InputSettings:
     flip: bool = True
     """Mirror half of the images, left to right."""
     augment: tuple[NamedCode, ...] = ()
-    """[Functions that change each training image](ideas.md#an-augmentation) and its boxes, in order, before it
-    is scaled. Each is `package.module:function` or `{name, options}`."""
+    """[Functions that change each training image](ideas.md#an-augmentation) and its boxes, in order, before
+    it is scaled. Each is `package.module:function` or `{name, options}`."""
     empty_share: Annotated[float, Field(ge=0, le=1)] = 1.0
     """The largest share of an epoch that images without objects may take. They are drawn afresh each epoch.
     It limits empty tiles too."""
@@ -105,8 +105,8 @@ class TrainSettings(InputSettings):
     optimizer: str = "sgd"
     """`sgd` follows PyTorch's rule, with L2 decay inside the momentum. `muon` (Jordan et al., 2024)
     orthogonalises the updates of the hidden kernels in the neck, the RPN and the heads. AdamW takes the
-    rest, with any Keras layers of your own. It may also be [any Keras optimizer](ideas.md#an-optimizer), as in
-    `keras.optimizers:Lion`, or a function of yours."""
+    rest, with any Keras layers of your own. It may also be [any Keras optimizer](ideas.md#an-optimizer), as
+    in `keras.optimizers:Lion`, or a function of yours."""
     optimizer_options: dict[str, JsonValue] = field(default_factory=dict)
     """Further keyword arguments of such an optimizer or function."""
     learning_rate: PositiveFloat = 0.02
@@ -152,8 +152,8 @@ class TrainSettings(InputSettings):
     keep_checkpoints: Annotated[int, Field(ge=2)] = 3
     """How many of the latest checkpoints are kept."""
     evaluate_every: PositiveInt | None = None
-    """The steps between two evaluations during training, which give the validation AP and losses. With it, the
-    best checkpoint is kept too."""
+    """The steps between two evaluations during training, which give the validation AP and losses. With it,
+    the best checkpoint is kept too."""
     callbacks: tuple[NamedCode, ...] = ()
     """[Subclasses of `frcnn.Callback`](ideas.md#a-callback), each as `package.module:Class` or as `{name,
     options}`."""

@@ -195,7 +195,7 @@ def test_the_latex_table_compiles_and_shows_the_names(awkward, figures):
     shown = subprocess.run(["pdftotext", "-layout", "paper.pdf", "-"], capture_output=True, text=True).stdout
     shown = re.sub(r"\s", "", shown)
     assert "[50%]a|b" in shown and "$\\x{#1&" in shown and "[U+732B].AP" in shown and "c--d" in shown
-    assert f"{-tables['effects'][0]['difference']:.3f}[" in shown
+    assert f"{-100 * tables['effects'][0]['difference']:.1f}[" in shown
 
 
 def test_another_baseline_and_another_study_get_reports_of_their_own(study):

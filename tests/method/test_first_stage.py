@@ -146,38 +146,37 @@ def test_a_chooser_that_answers_as_nms_has_its_recall(trained_run, tmp_path):
 
 
 @pytest.mark.parametrize(
-    ("name", "overrides", "replicas", "message"),
+    ("name", "overrides", "message"),
     [
-        ("Unused", [], 1, "No loss has a gradient for Unused.spare"),
-        ("Unused", ["method.options.trainable=false"], 1, None),
-        ("Counts", [], 1, "The loss count has no gradient"),
-        ("Counts", ["train.loss_weights.count=0"], 1, None),
-        ("Sizes", ["train.freeze=[backbone, neck, rpn]"], 2, None),
-        ("LearntBoxes", ["gradient.rule=exact"], 1, None),
+        ("Unused", [], "No loss has a gradient for Unused.spare"),
+        ("Unused", ["method.options.trainable=false"], None),
+        ("Counts", [], "The loss count has no gradient"),
+        ("Counts", ["train.loss_weights.count=0"], None),
+        ("Sizes", ["train.freeze=[backbone, neck, rpn]"], None),
+        ("LearntBoxes", ["gradient.rule=exact"], None),
         (
             "LearntBoxes",
             ["gradient.rule=exact", "train.freeze=[rpn]"],
-            1,
             "LearntBoxes.boxes takes the RPN's place",
         ),
-        ("Adapted", ["method.options.way=replace", "train.freeze=[rpn]"], 1, None),
-        ("DrawsFromTensorFlow", [], 1, r"draws from tf\.random"),
-        ("DrawsFromKeras", [], 1, "changes a variable that would not be saved"),
-        ("WithState", [], 2, "only one device's would be saved"),
+        ("Adapted", ["method.options.way=replace", "train.freeze=[rpn]"], None),
+        ("DrawsFromTensorFlow", [], r"draws from tf\.random"),
+        ("DrawsFromKeras", [], "changes a variable that would not be saved"),
+        ("WithState", [], None),
     ],
 )
-def test_a_method_that_would_train_nothing_or_not_resume_is_refused(name, overrides, replicas, message):
+def test_a_method_that_would_train_nothing_or_not_resume_is_refused(name, overrides, message):
     method = method_of(f"own_methods:{name}", *overrides)
     if message is None:
-        assert check_method(method, batch_spec(1), replicas) is None
+        assert check_method(method, batch_spec(1)) is None
     else:
         with pytest.raises(InputError, match=message):
-            check_method(method, batch_spec(1), replicas)
+            check_method(method, batch_spec(1))
 
 
 def test_a_weight_behind_a_closed_cut_is_named():
     with pytest.warns(UserWarning, match=r"LearntBoxes\.boxes WILL NOT BE TRAINED"):
-        check_method(method_of("own_methods:LearntBoxes"), batch_spec(1), 1)
+        check_method(method_of("own_methods:LearntBoxes"), batch_spec(1))
 
 
 @pytest.mark.slow
