@@ -21,6 +21,7 @@ MODULES = {
     "sharing": "sharing",
     "soak": "soak",
     "speed": "speed",
+    "startup": "startup",
     "study-report": "study_report",
 }
 

@@ -5,6 +5,7 @@ from pathlib import Path
 import click
 
 from frcnn.commands import options
+from frcnn.machine.runtime import importing
 
 
 @click.command("train")
@@ -47,8 +48,9 @@ def command(
     RECIPE is a YAML file, or one of demo, dinov2_cpu, r18_fpn_cpu, r18_small_cpu, r50_fpn_coco_1x_adamw,
     r50_fpn_coco_1x, r50_c4_coco_1x and vgg16_voc07. Without it, one that suits --data, or else the demo.
     """
-    from frcnn.prepare.recipes import is_of_a_run
-    from frcnn.training.train import train
+    with importing():
+        from frcnn.prepare.recipes import is_of_a_run
+        from frcnn.training.train import train
 
     flags = {
         "data.train_split": train_split,

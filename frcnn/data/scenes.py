@@ -65,8 +65,8 @@ def _scene(split: str, number: int) -> Example:
     for label in random.integers(len(SHAPES), size=random.integers(2, 7)):
         outline = _outline(SHAPES[label], random)
         covered = cv2.fillPoly(owner.copy(), [outline], (len(boxes) + 1,))
-        showing = np.bincount(covered.ravel(), minlength=len(boxes) + 2)[1:]
-        if (showing[:-1] < MIN_VISIBLE_SHARE * np.array(areas)).any():
+        showing = cv2.calcHist([covered], [0], None, [len(boxes) + 1], [1, len(boxes) + 2]).ravel()
+        if (showing[:-1] < MIN_VISIBLE_SHARE * np.array(areas, float)).any():
             continue
         owner = np.asarray(covered, np.uint8)
         x, y, width, height = cv2.boundingRect(outline)

@@ -2,6 +2,7 @@
 
 import json
 from collections.abc import Sequence
+from concurrent.futures import ThreadPoolExecutor
 from itertools import compress
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -95,12 +96,16 @@ def evaluate(
             write_json(out / COVERAGE, {"limits": LIMITS} | counts)
     if any(example.is_near_copy for example in split.examples):
         scored.metrics[WITHOUT_NEAR_COPIES] = _without_near_copies(split, detections, proposals, scorer, own)
-    save_scores(scored, out)
-    save_detection_sheet(
-        split, results, scored.mistakes.threshold if scored.mistakes else None, out / "detections.png"
-    )
-    if scored.mistakes:
-        save_worst_sheet(split, truth, results, scored.mistakes, out / "worst.png")
+    with ThreadPoolExecutor(2) as threads:  # scaling and compressing images release the GIL
+        threshold = scored.mistakes.threshold if scored.mistakes else None
+        sheets = [threads.submit(save_detection_sheet, split, results, threshold, out / "detections.png")]
+        if scored.mistakes:
+            sheets.append(
+                threads.submit(save_worst_sheet, split, truth, results, scored.mistakes, out / "worst.png")
+            )
+        save_scores(scored, out)
+    for sheet in sheets:
+        sheet.result()
     return scored.metrics
 
 

@@ -44,8 +44,7 @@ class Predictor:
         self._method = method
         self._scale = scale_of(method.settings.data.bit_depth, method.settings.data.pixel_range)
         self._eager, self._state = eager, PassState(method.detector).variables
-        self._find = self._graph(find, INFO_SPEC)
-        self._find_in_maps: Any = None
+        self._finds: dict[int, Any] = {}
         self._propose = self._graph(propose, INFO_SPEC)
         self._describe = self._graph(describe, tf.TensorSpec((None, 4)))
 
@@ -108,6 +107,12 @@ class Predictor:
 
         return tf.function(of_inputs, [IMAGE_SPEC, *specs], autograph=False)
 
+    def _finding(self, maps: Sequence[tf.TensorSpec] = ()) -> Any:
+        """The graph that detects, from the pixels or from the backbone's maps."""
+        if len(maps) not in self._finds:
+            self._finds[len(maps)] = self._graph(find, INFO_SPEC, list(maps))
+        return self._finds[len(maps)]
+
     def _detect_in(self, image: Image, path: str | None) -> Detections:
         return self._detect_and_propose(image, image_info(self._method, image, path))[0]
 
@@ -115,11 +120,8 @@ class Predictor:
         self, rgb_image: Image, info: ImageInfo, *maps: np.ndarray
     ) -> tuple[Detections, NDArray[np.float32]]:
         """`maps` are the backbone's, where those are already known."""
-        if maps and self._find_in_maps is None:
-            specs = [tf.TensorSpec((1, None, None, x.shape[3]), x.dtype) for x in maps]
-            self._find_in_maps = self._graph(find, INFO_SPEC, specs)
-        graph, *more = (self._find_in_maps, list(maps)) if maps else (self._find,)
-        boxes, scores, labels, proposals = self._run(graph, rgb_image, info, *more)
+        graph = self._finding([tf.TensorSpec((1, None, None, x.shape[3]), x.dtype) for x in maps])
+        boxes, scores, labels, proposals = self._run(graph, rgb_image, info, list(maps))
         return Detections(boxes, scores, labels, [self.class_names[label] for label in labels]), proposals
 
     def _run(self, graph: Any, *inputs: Any) -> list[np.ndarray]:

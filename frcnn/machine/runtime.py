@@ -1,6 +1,8 @@
 """Starting TensorFlow, or saying why it does not start."""
 
 import ctypes
+import gc
+import importlib.util
 import os
 import platform
 import sys
@@ -26,6 +28,8 @@ def configure_process() -> None:
     os.environ.setdefault("TF_FORCE_GPU_ALLOW_GROWTH", "true")
     os.environ["KERAS_BACKEND"] = "tensorflow"
     _keep_freed_memory()
+    if "tensorflow" not in sys.modules:
+        gc.freeze()  # see `importing`
 
 
 def _keep_freed_memory() -> None:
@@ -59,13 +63,41 @@ def start_tensorflow() -> None:
             os.environ.setdefault(name, str(cores()))
     quiet = os.environ.get("TF_CPP_MIN_LOG_LEVEL") == "3"
     try:
-        with _no_stderr() if quiet else nullcontext():
+        with _no_stderr() if quiet else nullcontext(), importing():
+            _import_at_first_use("scipy.signal")  # Keras imports it for audio, which takes half a second
             import tensorflow as tf
     except Exception as error:  # a broken install fails in many ways
         causes = [f"{type(error).__name__}: {error}", *unmet_requirements("frcnn")]
         raise InputError("\n  ".join(["TensorFlow does not start:", *causes])) from None
     if quiet:
         tf.get_logger().setLevel("ERROR")
+
+
+@contextmanager
+def importing() -> Iterator[None]:
+    """Pause the garbage collector, which would search TensorFlow's million new objects again and again.
+
+    In a process that freezes its objects, as our commands do, it never searches them, not even at the exit.
+    """
+    was_on, freezes = gc.isenabled(), gc.get_freeze_count() > 0
+    gc.disable()
+    try:
+        yield
+    finally:
+        if freezes:
+            gc.freeze()
+        if was_on:
+            gc.enable()
+
+
+def _import_at_first_use(name: str) -> None:
+    spec = None if name in sys.modules else importlib.util.find_spec(name)
+    if spec and spec.loader:
+        spec.loader = importlib.util.LazyLoader(spec.loader)
+        sys.modules[name] = module = importlib.util.module_from_spec(spec)
+        spec.loader.exec_module(module)
+        package, _, last = name.rpartition(".")
+        setattr(sys.modules[package], last, module)
 
 
 def avoid_slow_onednn() -> None:

@@ -14,7 +14,8 @@ def plot_curves(log: Sequence[Line], keys: Sequence[str], path: Path) -> None:
     """A panel for each of `keys` in the log: the values, their running mean, and any validation loss."""
     series = {key: points for key in keys if len(points := _points(log, key))}
     rows = -(-len(series) // 4)
-    figure = Figure(figsize=(13, 3 * rows), layout="constrained")
+    figure = Figure(figsize=(13, 3 * rows))  # a layout engine would draw it twice
+    figure.subplots_adjust(0.055, 0.17 / rows, 0.985, 1 - 0.11 / rows, wspace=0.27, hspace=0.4)
     for number, (key, points) in enumerate(series.items(), 1):
         axes = figure.add_subplot(rows, 4, number, xlabel="step")
         axes.set_title(key, parse_math=False)

@@ -8,10 +8,12 @@ import math
 import re
 from collections.abc import Sequence
 
-import keras
 import tensorflow as tf
 
 from frcnn.model.precision import on_cpu
+from frcnn.settings.train import TrainSettings
+
+Row = tuple[tf.Variable, ...]  # a weight, and then the optimizer's slots for it
 
 _MOMENTUM = 0.95
 _ROUNDS = 5
@@ -26,22 +28,20 @@ def is_hidden_kernel(name: str) -> bool:
     return re.fullmatch(r"(neck\..*|rpn\.conv|(?!backbone\.).*\.fc[12])\.kernel", name) is not None
 
 
-class Muon(keras.optimizers.Optimizer):
+def muon(
+    rows: Sequence[Row],
+    gradients: Sequence[tf.Tensor],
+    rate: tf.Tensor,
+    step: tf.Tensor,
+    settings: TrainSettings,
+) -> None:
     """An update's root mean square is about the learning rate, whatever the kernel's shape."""
-
-    def __init__(self, weight_decay: float) -> None:
-        super().__init__(learning_rate=0.0, weight_decay=weight_decay)
-
-    def build(self, variables: Sequence[keras.Variable]) -> None:
-        super().build(variables)
-        self.momenta = self.add_optimizer_variables(variables, "momentum")
-
-    def update_step(self, gradient: tf.Tensor, variable: keras.Variable, learning_rate: tf.Tensor) -> None:
-        momentum = self.momenta[self._get_variable_index(variable)]
-        self.assign(momentum, _MOMENTUM * momentum + gradient)
-        matrix = tf.reshape(gradient + _MOMENTUM * momentum, [-1, variable.shape[-1]])
+    for (weight, momentum), gradient in zip(rows, gradients, strict=True):
+        weight.assign_sub(weight * settings.weight_decay * rate)
+        momentum.assign(_MOMENTUM * momentum + gradient)
+        matrix = tf.reshape(gradient + _MOMENTUM * momentum, [-1, weight.shape[-1]])
         update = orthogonalized(matrix, in_one=on_cpu()) * math.sqrt(max(matrix.shape))
-        self.assign_sub(variable, learning_rate * tf.reshape(update, variable.shape))
+        weight.assign_sub(rate * tf.reshape(update, weight.shape))
 
 
 def orthogonalized(matrix: tf.Tensor, in_one: bool) -> tf.Tensor:

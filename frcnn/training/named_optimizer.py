@@ -1,8 +1,9 @@
 """`train.optimizer` as a Keras class, or as a function that gives parts of the network an optimizer each."""
 
 import inspect
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from fnmatch import fnmatchcase
+from functools import partial
 from typing import Any, NamedTuple
 
 import keras
@@ -13,12 +14,12 @@ from frcnn.settings.train import TrainSettings
 
 
 class Group(NamedTuple):
-    """Some weights, and the optimizer that has been built for them."""
+    """Some weights, and their optimizer."""
 
-    optimizer: keras.optimizers.Optimizer
+    update: Callable[[Sequence[Any], Any], None]  # from their gradients and the learning rate
     names: list[str]
     rate_factor: float  # its learning rate, as a multiple of the schedule's
-    state: dict[str, keras.Variable]  # what a checkpoint holds of it
+    state: dict[str, Any]  # what a checkpoint holds of it
 
 
 def named_groups(
@@ -46,14 +47,25 @@ def named_groups(
             waiting = [name for name in waiting if name not in names]
             if names:
                 factor = rate * float(optimizer.learning_rate) / settings.learning_rate
-                optimizer.build([weights[name] for name in names])
+                own = [weights[name] for name in names]
+                optimizer.build(own)
                 state = {f"{part}.{position}.{i}": slot for i, slot in enumerate(optimizer.variables)}
-                yield Group(optimizer, names, factor, state)
+                yield Group(partial(_update, optimizer, own), names, factor, state)
         if waiting:
             raise InputError(
                 f"train.optimizer: no pattern matches {titles[waiting[0]]}, which would never be trained. "
                 'End with the pattern "*", or see train.freeze'
             )
+
+
+def _update(
+    optimizer: keras.optimizers.Optimizer,
+    weights: Sequence[keras.Variable],
+    gradients: Sequence[Any],
+    rate: Any,
+) -> None:
+    optimizer.learning_rate = rate
+    optimizer.apply(gradients, weights)
 
 
 def _arguments(make: Callable[..., Any], settings: TrainSettings) -> dict[str, Any]:

@@ -1,19 +1,29 @@
 """The learning-rate schedule, and the update from a step's gradient."""
 
 import math
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import suppress
+from functools import partial
+from typing import Any
 
 import keras
+import numpy as np
 import tensorflow as tf
 
 from frcnn.custom_code.import_paths import Importer, check_options, import_callable
 from frcnn.errors import InputError
 from frcnn.settings.train import BUILT_IN_OPTIMIZERS, TrainSettings
-from frcnn.training.muon import Muon, is_hidden_kernel
+from frcnn.training.muon import Row, is_hidden_kernel, muon
 from frcnn.training.named_optimizer import Group, named_groups
 
 WARMUP_START = 0.001
+_BETA_2 = 0.999
+
+
+@tf.function(jit_compile=True, autograph=False)
+def global_norm(gradients: Sequence[tf.Tensor]) -> tf.Tensor:
+    return tf.linalg.global_norm(gradients)
 
 
 def learning_rate(step: int, settings: TrainSettings, importer: Importer = import_callable) -> float:
@@ -38,31 +48,8 @@ def _own_decay(progress: float, path: str, importer: Importer) -> float:
     raise InputError(f"train.decay: {path}({progress:g}) must be a number from 0 up, not {factor!r}")
 
 
-class ReferenceSGD(keras.optimizers.Optimizer):
-    """SGD as the published recipes mean it: v = momentum * v + g + decay * w, then w -= rate * v.
-
-    Keras's own keeps the rate inside the velocity and the decay outside it.
-    """
-
-    def __init__(self, momentum: float, decay: float) -> None:
-        super().__init__(learning_rate=0.0)
-        self.momentum, self.decay = momentum, decay
-
-    def build(self, variables: Sequence[keras.Variable]) -> None:
-        super().build(variables)
-        self.velocities = self.add_optimizer_variables(variables, "momentum")
-
-    def update_step(self, gradient: tf.Tensor, variable: keras.Variable, learning_rate: tf.Tensor) -> None:
-        velocity = self.velocities[self._get_variable_index(variable)]
-        self.assign(velocity, self.momentum * velocity + gradient + self.decay * variable)
-        self.assign_sub(variable, learning_rate * velocity)
-
-
 class Updater:
-    """`apply(gradients, factor, rate)` takes one step along factor * gradients.
-
-    `state` is what a resumed run needs, by name.
-    """
+    """`apply(gradients, factor, rate)` takes one step along factor * gradients."""
 
     def __init__(
         self,
@@ -72,32 +59,71 @@ class Updater:
     ) -> None:
         """Of the `weights`, only the trainable ones are updated."""
         self._weights = {name: weight for name, weight in weights.items() if weight.trainable}
-        is_built_in = settings.optimizer in BUILT_IN_OPTIMIZERS
+        self._is_built_in = is_built_in = settings.optimizer in BUILT_IN_OPTIMIZERS
         self._groups = list(
             _built_in_groups(self._weights, settings)
             if is_built_in
             else named_groups(weights, settings, importer)
         )
-        self.state = {name: slot for group in self._groups for name, slot in group.state.items()}
+        self._compiling: Future[Any] | None = None
+        self._state = {name: slot for group in self._groups for name, slot in group.state.items()}
         # XLA turns the update into one loop for each weight. Compiling more than this slows a CPU down.
         self.apply = tf.function(self._apply, jit_compile=is_built_in, autograph=False)
 
+    def compile_ahead(self) -> None:
+        """Have XLA compile a new built-in update on another thread, by a step that changes no weight."""
+        if not self._is_built_in:
+            return
+        gradients, zero = [tf.zeros_like(weight) for weight in self._weights.values()], tf.constant(0.0)
+
+        def update(gradients: Sequence[tf.Tensor], zero: tf.Tensor) -> tf.Tensor:
+            self.apply(gradients, zero, zero)
+            for slot in self._state.values():
+                slot.assign(tf.zeros_like(slot))
+            return global_norm(gradients)
+
+        # From inside a graph, as in a real step, or XLA's cache would have it under another key.
+        traced = tf.function(update, autograph=False).get_concrete_function(gradients, zero)
+        threads = ThreadPoolExecutor(1)
+        self._compiling = threads.submit(traced, gradients, zero)
+        threads.shutdown(wait=False)
+
+    def wait(self) -> None:
+        """Call this between `compile_ahead` and the first real step."""
+        if self._compiling:
+            self._compiling.result()
+
+    @property
+    def state(self) -> dict[str, Any]:
+        """The variables that a resumed run needs, by name."""
+        self.wait()
+        return self._state
+
     def _apply(self, gradients: Sequence[tf.Tensor], factor: tf.Tensor, rate: tf.Tensor) -> None:
         named = dict(zip(self._weights, gradients, strict=True))
-        for optimizer, names, rate_factor, _ in self._groups:
-            optimizer.learning_rate = rate * rate_factor
-            optimizer.apply([named[name] * factor for name in names], [self._weights[name] for name in names])
+        for update, names, rate_factor, _ in self._groups:
+            update([named[name] * factor for name in names], rate * rate_factor)
 
 
 def _built_in_groups(weights: Mapping[str, keras.Variable], settings: TrainSettings) -> Iterator[Group]:
     for group, rate_factor in (("backbone", settings.backbone_rate), ("hidden", 1.0), ("rest", 1.0)):
-        if names := [name for name in weights if _group_of(name, weights[name], settings) == group]:
-            optimizer, kinds = _optimizer(settings, group)
-            optimizer.build([weights[name] for name in names])
-            count, _, *slots = optimizer.variables  # the step count, the rate, then each weight's slots
-            state = {f"{group}.iterations": count}
-            state.update(zip([f"{name}.{kind}" for name in names for kind in kinds], slots, strict=True))
-            yield Group(optimizer, names, rate_factor, state)
+        own = {
+            name: weight.value
+            for name, weight in weights.items()
+            if _group_of(name, weight, settings) == group
+        }
+        if not own:
+            continue
+        rule = muon if group == "hidden" else _sgd if settings.optimizer == "sgd" else _adamw
+        kinds = ("momentum", "velocity") if rule is _adamw else ("momentum",)
+        state = {f"{name}.{kind}": _zeros_like(weight) for name, weight in own.items() for kind in kinds}
+        rows = [(weight, *(state[f"{name}.{kind}"] for kind in kinds)) for name, weight in own.items()]
+        count = state[f"{group}.iterations"] = tf.Variable(0, trainable=False, dtype=tf.int64)
+        yield Group(partial(_update, rule, rows, count, settings), list(own), rate_factor, state)
+
+
+def _zeros_like(weight: tf.Variable) -> tf.Variable:
+    return tf.Variable(np.zeros(weight.shape, weight.dtype.as_numpy_dtype), trainable=False)
 
 
 def _group_of(name: str, weight: keras.Variable, settings: TrainSettings) -> str:
@@ -107,11 +133,49 @@ def _group_of(name: str, weight: keras.Variable, settings: TrainSettings) -> str
     return "hidden" if settings.optimizer == "muon" and is_hidden_kernel(weight.name) else "rest"
 
 
-def _optimizer(settings: TrainSettings, group: str) -> tuple[keras.optimizers.Optimizer, list[str]]:
-    """A new optimizer, and the names of the slots that it keeps for each weight."""
-    if group == "hidden":
-        return Muon(settings.weight_decay), ["momentum"]
-    if settings.optimizer == "sgd":
-        return ReferenceSGD(settings.momentum, settings.weight_decay), ["momentum"]
-    adamw = keras.optimizers.AdamW(0.0, settings.weight_decay, beta_1=settings.momentum, epsilon=1e-8)
-    return adamw, ["momentum", "velocity"]
+def _update(
+    rule: Callable[..., None],
+    rows: Sequence[Row],
+    count: tf.Variable,
+    settings: TrainSettings,
+    gradients: Sequence[tf.Tensor],
+    rate: tf.Tensor,
+) -> None:
+    rule(rows, gradients, rate, tf.cast(count.assign_add(1), tf.float32), settings)
+
+
+def _sgd(
+    rows: Sequence[Row],
+    gradients: Sequence[tf.Tensor],
+    rate: tf.Tensor,
+    step: tf.Tensor,
+    settings: TrainSettings,
+) -> None:
+    """v = momentum * v + g + decay * w, then w -= rate * v, as the published recipes mean it.
+
+    Keras's own keeps the rate inside the velocity and the decay outside it.
+    """
+    for (weight, velocity), gradient in zip(rows, gradients, strict=True):
+        velocity.assign(settings.momentum * velocity + gradient + settings.weight_decay * weight)
+        weight.assign_sub(rate * velocity)
+
+
+def _adamw(
+    rows: Sequence[Row],
+    gradients: Sequence[tf.Tensor],
+    rate: tf.Tensor,
+    step: tf.Tensor,
+    settings: TrainSettings,
+) -> None:
+    """Keras's AdamW, to the bit. Keras works out `alpha` again for each weight, which is slow to compile."""
+    alpha = rate * tf.sqrt(1 - tf.pow(_BETA_2, step)) / (1 - tf.pow(settings.momentum, step))
+    of_gradient, of_square, decay, epsilon = map(
+        tf.constant, (1 - settings.momentum, 1 - _BETA_2, float(settings.weight_decay), 1e-8)
+    )
+    for variables, gradient in zip(rows, gradients, strict=True):
+        weight, momentum, velocity = (variable.read_value() for variable in variables)
+        momentum += (gradient - momentum) * of_gradient
+        velocity += (tf.square(gradient) - velocity) * of_square
+        weight = weight - weight * decay * rate - momentum * alpha / (tf.sqrt(velocity) + epsilon)
+        for variable, value in zip(variables, (weight, momentum, velocity), strict=True):
+            variable.assign(value, read_value=False)

@@ -86,12 +86,14 @@ def set_up(job: Job, folder: RunFolder, cluster: Cluster, allowed: Permissions) 
     # The graphs.
     specs = features.specs if features else ()
     trainer = Trainer(Objective(method), config.train, cluster, specs, allowed.eager)
-    if checkpoint is not None:
-        trainer.restore_optimizer(checkpoint)
     predictor = Predictor(method, train.classes, allowed.eager)
     if config.code_paths(NETWORK) and not allowed.eager:
         check_method(method, trainer.spec)
-        predictor._find.get_concrete_function()  # a mistake in its detection must not wait for the last step
+    if not allowed.eager:
+        # While the update compiles. And a mistake in a method's detection must not wait for the last step.
+        predictor._finding(specs).get_concrete_function()
+    if checkpoint is not None:
+        trainer.restore_optimizer(checkpoint)
 
     if cluster.workers > 1:
         agree(cluster, job, inputs, step, trainer.weights())

@@ -16,7 +16,7 @@ from frcnn.method.state import restored
 from frcnn.runs.checkpoints import Checkpoint
 from frcnn.settings.train import TrainSettings
 from frcnn.training.cluster import Cluster
-from frcnn.training.optimizer import Updater, learning_rate
+from frcnn.training.optimizer import Updater, global_norm, learning_rate
 
 
 class Totals(NamedTuple):
@@ -32,9 +32,6 @@ class Outcome(NamedTuple):
     line: dict[str, Any]  # for the log
     applied: bool  # False if something was not finite
     stop_requested: bool  # by any worker
-
-
-_global_norm = tf.function(tf.linalg.global_norm, jit_compile=True, autograph=False)
 
 
 def pass_size(settings: TrainSettings, replicas: int) -> int:
@@ -64,6 +61,7 @@ class Trainer:
         self.objective, self._settings, self._cluster = objective, settings, cluster
         self.pass_size = pass_size(settings, cluster.replicas)
         self._updater = Updater(objective.weights, settings, objective.importer)
+        self._updater.compile_ahead()
         self._rate(0)  # a mistake in a schedule of one's own must not wait
         scalars = [tf.TensorSpec((), dtype) for dtype in (tf.int32, tf.float32, tf.float32)]
         self.spec = batch_spec(self.pass_size, maps, objective.given)
@@ -85,6 +83,7 @@ class Trainer:
 
         A device adds up its own passes, so the gradient crosses between devices only once.
         """
+        self._updater.wait()
         rate, totals = self._rate(step), None
         for batches in passes:
             inputs = batches, np.int32(step), np.float32(stop), np.float32(rate)
@@ -134,7 +133,7 @@ class Trainer:
         train, cluster = self._settings, self._cluster
         total = cluster.total(of_devices) if cluster.replicas > 1 else of_devices[0]
         gradients, sums, statistics, stop_requests = total
-        norm = tf.cast(_global_norm(gradients), tf.float64) / train.batch_size
+        norm = tf.cast(global_norm(gradients), tf.float64) / train.batch_size
         shrink = tf.minimum(train.clip_norm / norm, 1) if train.clip_norm else tf.ones_like(norm)
         factor = tf.cast(shrink / train.batch_size, tf.float32)
         packed = tf.concat(

@@ -7,6 +7,7 @@ import shutil
 import signal
 import subprocess
 import time
+from functools import partial
 
 import numpy as np
 import pytest
@@ -190,7 +191,8 @@ def wait_until(condition, process):
 def test_real_processes_survive_signals_a_kill_in_mid_save_and_a_full_disk(whole, scenes, tmp_path):
     step = 0
     for number in (signal.SIGINT, signal.SIGTERM, signal.SIGHUP, signal.SIGUSR1):
-        process = start(scenes, tmp_path, {})
+        # Under nohup, or in the background of a shell, it would inherit that the signal is ignored.
+        process = start(scenes, tmp_path, {}, preexec_fn=partial(signal.signal, number, signal.SIG_DFL))
         wait_until(lambda step=step: len(read_log(tmp_path)) > step + 2, process)
         process.send_signal(number)
         said = process.communicate()[0]
