@@ -82,7 +82,9 @@ def _draw(study: Study, results: Sequence[Result], comparisons: Sequence[Compari
 def write_rows(rows: Sequence[dict[str, Any]], path: Path) -> None:
     """Every name in them begins with a letter or a digit, so no spreadsheet takes one for a formula."""
     text = io.StringIO()
-    writer = csv.DictWriter(text, list(rows[0]), lineterminator="\n")
+    writer = csv.DictWriter(
+        text, list(dict.fromkeys(key for row in rows for key in row)), lineterminator="\n"
+    )
     writer.writeheader()
     writer.writerows(rows)
     write_text(path, text.getvalue())

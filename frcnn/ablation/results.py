@@ -50,7 +50,7 @@ class Result(NamedTuple):
                 "steps": self.log.steps,
             }
             | {metric.name: score for metric, score in self.scores.items() if metric not in COLUMNS.values()}
-            | self.cost._asdict()
+            | {name: value for name, value in self.cost._asdict().items() if value is not None}
         )
 
 

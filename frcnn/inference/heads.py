@@ -25,6 +25,7 @@ def detections_of(
     """Each stage looks at the boxes of the one before, and the last is repeated for `test.head_passes`."""
     test, flips = method.settings.test, method.settings.test.flip and method.settings.train.flip
     asked = {"test.flip": flips, "test.head_passes": test.head_passes > 1, "test.vote_iou": test.vote_iou}
+    first = None
     if any(asked.values()) and type(method).predict is not Method.predict:
         held = tensors_on(method)
         plain = _predictions(method, method.stages, features, None, proposals, size)
@@ -33,11 +34,12 @@ def detections_of(
             without_voting = copy.copy(method)
             without_voting.settings = replace(method.settings, test=replace(test, vote_iou=None))
             return without_voting.detections(plain, proposals, size)
+        first = plain[method.stages[0]]
     if flips and mirrored is None:
         _note_not_applied(method, ["test.flip"])
     stages = method.stages + method.stages[-1:] * (test.head_passes - 1)
     return method.detections(
-        _predictions(method, stages, features, mirrored, proposals, size), proposals, size
+        _predictions(method, stages, features, mirrored, proposals, size, first), proposals, size
     )
 
 
@@ -75,10 +77,15 @@ def _predictions(
     mirrored: Features | None,
     proposals: PaddedProposals,
     size: tf.Tensor,
+    first: Prediction | None = None,
 ) -> dict[str, Prediction]:
+    """`first` is the first stage's own, if that is known already."""
     boxes, prediction, predictions = proposals.boxes, None, {}
     for stage in stages:
-        prediction = predict(method, stage, features, Regions.at(boxes, proposals.valid), prediction)
+        if first and not predictions:
+            prediction = first
+        else:
+            prediction = predict(method, stage, features, Regions.at(boxes, proposals.valid), prediction)
         if mirrored is not None:
             prediction = _averaged_with_mirror(method, stage, prediction, mirrored, size)
         predictions[stage] = prediction

@@ -40,7 +40,7 @@ def load(
     trust_code: bool = False,
     settings: Mapping[str, Any] | None = None,
 ) -> "Predictor":
-    """A trained detector, with `.detect`, `.propose` and `.describe`. Its weights are frozen.
+    """A trained detector, with `.detect`, `.propose` and `.describe`.
 
     Args:
         run: A `Run`, or its folder.
@@ -61,10 +61,7 @@ def load(
 
         with tf.init_scope():  # a hook may load a teacher while it is being traced
             method = load_method(opened, checkpoint, trust_code=trust_code)
-            predictor = Predictor(method, opened.classes)
-        for weight in method.detector.named_weights().values():
-            weight.trainable = False
-        return predictor
+            return Predictor(method, opened.classes)
 
 
 def load_method(

@@ -97,7 +97,14 @@ class Predictor:
         rpn = method.detector.first_stage(
             batch.images, batch.sizes, method.score_anchors, (), batch.image_ids
         )
-        return predict_at(method, rpn.features, tf.stop_gradient(regions))
+        features = rpn.features._replace(
+            maps=[tf.stop_gradient(x) for x in rpn.features.maps], base=tf.stop_gradient(rpn.features.base)
+        )
+        said = predict_at(method, features, tf.stop_gradient(regions))
+        logits, deltas, extras = tf.nest.map_structure(
+            tf.stop_gradient, (said.logits, said.deltas, said.extras)
+        )
+        return said._replace(logits=logits, deltas=deltas, extras=extras)
 
     def _graph(self, function: Callable[..., Any], *specs: Any) -> Any:
         """`function` of the method, an image and further inputs."""

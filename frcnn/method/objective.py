@@ -49,7 +49,7 @@ class Objective:
     def gradients(self, batch: Batch, step: tf.Tensor) -> tuple[list[tf.Tensor], Sums]:
         """The gradient for the `trained` weights, summed over the batch's images."""
         recording = Recording(self._method, batch, step)
-        self._refuse_strays(recording.tape)
+        self._refuse_strays(recording)
         weights = list(self.trained.values())
         gradients, carried = recording.gradients(recording.losses, weights)
         # Zeros in place of None, or Keras would decay a weight in one arm of an ablation and not in another.
@@ -90,10 +90,15 @@ class Objective:
             }
         return line
 
-    def _refuse_strays(self, tape: tf.GradientTape) -> None:
+    def _refuse_strays(self, recording: Recording) -> None:
+        """A weight from elsewhere may be read only where it gets no gradient, as a teacher's is."""
         known = {id(weight.value) for weight in self.weights.values()}
-        for variable in tape.watched_variables():
-            if id(variable) not in known:
+        strays = [variable for variable in recording.tape.watched_variables() if id(variable) not in known]
+        reached = [*recording.losses.values(), *(x for cut in recording.cuts for x in cut.sources)]
+        for variable, gradient in zip(
+            strays, recording.tape.gradient(reached, strays) if strays else [], strict=True
+        ):
+            if gradient is not None:
                 raise InputError(
                     f"The weight {variable.name} would be neither trained nor saved. "
                     f"Make it in {type(self._method).__name__}.build, and keep it as an attribute"

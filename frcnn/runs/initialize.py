@@ -44,10 +44,14 @@ def initialize(
             f"model.frozen_stages={config.model.frozen_stages} would keep random weights frozen. "
             "Set model.weights, or model.frozen_stages=0"
         )
-    if isinstance(detector.backbone, OwnBackbone) and detector.backbone.is_dead():
+    if (
+        isinstance(detector.backbone, OwnBackbone)
+        and not config.model.train_batch_norm
+        and detector.backbone.is_dead()
+    ):
         return [
             f"The maps of {config.model.backbone} hardly depend on the image, so it may not learn. "
-            "Its batch norm is not trained here: load pretrained weights, or do without batch norm"
+            "Its batch norm keeps its statistics: load pretrained weights, or set model.train_batch_norm=true"
         ]
     return []
 

@@ -60,7 +60,7 @@ def test_a_grid_alone_is_a_study_and_any_value_names_one_folder(load):
 def test_metrics_are_named_by_evaluation_and_by_their_keys(load):
     text = "arms: {a: , b: }\nevaluations: {test: {split: test}, top10: {test: {post_nms_top_n: 10}}}\n"
     study = load(f"{text}metric: 'test:per_class.St. John: a.b.AP50'\nsecondary: [top10:AP, errors.Loc]")
-    assert study.metrics == (
+    assert tuple(metric[:2] for metric in study.metrics) == (
         ("test", ("per_class", "St. John: a.b", "AP50")),
         ("top10", ("AP",)),
         (None, ("errors", "Loc")),
@@ -95,7 +95,7 @@ def test_an_enormous_grid_is_refused_before_it_is_crossed(load):
         ("planned: [up]", "metric: test:AP", "test, which is not under evaluations"),
         ("planned: [up]", "metric: per_class.stra.AP", "It has objects of: ellipse, rectangle"),
         ("planned: [up]", "secondary: [APlarge]", "APlarge is undefined on the split 'val'"),
-        ("planned: [up]", "margin: 1", "margin: Input should be less than 1"),
+        ("planned: [up]", "margin: 1", "margin: 1 is more than AP can change"),
         ("planned: [up]", "evaluations: {long: {train.steps: 9}}", "train.steps is fixed by training"),
         ("planned: [up]", "evaluations: {test: {split: tset}}", "no split 'tset'"),
         ("planned: [up]", "evaluations: {top: {checkpoint: best}}", "only with train.evaluate_every"),

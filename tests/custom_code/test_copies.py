@@ -62,7 +62,7 @@ def test_two_versions_run_side_by_side_and_leave_the_callers_modules_alone():
         ("class Other:", "Mine.rate = 0\nclass Other:", True),
         ("class Other:", "@helpers.used\ndef filed(): pass\nclass Other:", True),
         ("class Other:", "_ = np.seterr('ignore')\nclass Other:", True),
-        ("starred = 9", "starred = 9\ndef np(): pass", True),  # which another file mentions
+        ("starred = 9", "def np(): pass\nstarred = 9", True),  # which another file mentions
         ("class Other:", "ONES = np.ones(2)\nclass Third:\n    ones = ONES\nclass Other:", False),
         ("rate = 4", "rate = (  # a comment\n4)", False),
         ("Its docstring", "Another", False),

@@ -15,6 +15,7 @@ from detector_cases import method_gradients, scene_batch, truth_batch
 from frcnn.method import Prediction
 from frcnn.method.create import create_method
 from frcnn.method.forward import forward
+from frcnn.method.objective import Objective
 from frcnn.runs.checkpoints import Checkpoints
 from frcnn.settings.config import load_config
 from proposal.boxes import iou
@@ -125,8 +126,9 @@ def test_distillation_is_the_divergence_from_what_the_teacher_describes(trained_
     taught, learnt = softmax(np.log(scores) / 2, 1), softmax(prediction.logits[0].numpy()[valid] / 2, 1)
     expected = 4 * np.sum(taught * np.log(taught / learnt), axis=1).mean()
     assert float(recording.losses["distillation"]) == pytest.approx(expected, rel=1e-3) and expected > 0.1
-    own = {id(weight.value) for weight in student.detector.named_weights().values()}
-    assert set(map(id, recording.tape.watched_variables())) <= own
+    assert len(Objective(student).gradients(batch, tf.constant(0))[0]) == len(
+        student.detector.named_weights()
+    )
 
 
 @pytest.mark.slow

@@ -87,5 +87,6 @@ def test_a_bad_recipe_is_named(tmp_path, text, message):
 
 def test_the_manual_lists_every_setting_and_no_other():
     listed = set(re.findall(r"^\| `(\w+\.[\w.]+)` \|", (ROOT / "docs/settings.md").read_text(), re.MULTILINE))
-    groups = {"method.options", "gradient.options", "train.loss_weights"}  # whose keys the user makes up
+    # Under these the user makes up the keys.
+    groups = {"method.options", "gradient.options", "train.optimizer_options", "train.loss_weights"}
     assert listed == {key for key in flatten(Config()) if key.rpartition(".")[0] not in groups} | groups
