@@ -80,7 +80,7 @@ def _predictions(
     first: Prediction | None = None,
 ) -> dict[str, Prediction]:
     """`first` is the first stage's own, if that is known already."""
-    boxes, prediction, predictions = proposals.boxes, None, {}
+    boxes, prediction, predictions = proposals.boxes, None, dict[str, Prediction]()
     for stage in stages:
         if first and not predictions:
             prediction = first
