@@ -20,7 +20,7 @@ from overrides import configured
 ROOT = Path(__file__).parents[1]
 MODULES = ["frcnn", "frcnn.method", "proposal"]
 MODULES += [f"proposal.{name}" for name in ("boxes", "tf_boxes", "layer", "gradients", "legacy")]
-HOOKS = [hook for name, hook in vars(frcnn.Method).items() if inspect.isfunction(hook)]
+HOOKS = [hook for name, hook in vars(frcnn.Method).items() if inspect.isfunction(hook) and name[0] != "_"]
 
 
 def public():

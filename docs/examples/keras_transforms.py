@@ -1,4 +1,7 @@
-"""A library's transforms as an augmentation. Seed them from `rng`, and the run repeats."""
+"""A library's transforms as an augmentation. Seed them from `rng`, and the run repeats.
+
+Keras clips the boxes itself, so an object that is mostly shifted out still counts, as what is left of it.
+"""
 
 import keras
 import numpy as np

@@ -74,6 +74,8 @@ def _on_metric(study: Study, results: Sequence[Result], metric: Metric) -> Itera
             yield Comparison(arm, metric, "secondary", effect, shared.get(arm), None)
             continue
         said = verdict(effect, study.margin, metric.lower_is_better, bool(diverged & both))
+        if diverged & both and metric.worst is None:  # the runs that are left would flatter an unstable arm
+            said = "diverged"
         # Whoever could stop at the first verdict that pleased them would find far too many.
         said = "pending" if unfinished & both else said
         yield Comparison(

@@ -56,9 +56,10 @@ class StudyFolder:
     def check(self, present: Iterable[Sighting] = (), code: Mapping[Paths, Code] | None = None) -> list[str]:
         """Refuse unless the inputs of all that has been made agree, and with those that are `present`."""
         started = self.runs.started()
+        metrics = [metric.own.path for metric in self.study.metrics if metric.own]
         sightings = [*pooling.recorded(started, self.out), *present]
         return pooling.check_agreement(
-            sightings, self._pool_versions, pooling.code_edits(started, self.out, code or {})
+            sightings, self._pool_versions, pooling.code_edits(started, self.out, code or {}, metrics)
         )
 
     def check_moved_data(self, datasets: Datasets, required: bool) -> None:

@@ -39,7 +39,12 @@ def latex_table(study: Study, results: Sequence[Result], comparisons: Sequence[C
         scores = [list(scores_by_seed(results, arm, metric).values()) for metric in study.metrics]
         first, *rest = map(_spread, scores, study.metrics)
         name = escape(study.labels.get(arm, arm))
-        rows.append([name, len(scores[0]), first, *_effect(effects.get(arm)), *rest, *costs[arm]])
+        runs = [each for each in results if each.trial.arm == arm and each.status != "incomplete"]
+        if any(each.not_applied for each in runs):
+            name += r"$^\ddagger$"
+        diverged = sum(each.status == "diverged" for each in runs)
+        seeds = f"{len(runs)} ({diverged} diverged)" if diverged else len(runs)
+        rows.append([name, seeds, first, *_effect(effects.get(arm)), *rest, *costs[arm]])
     first, *rest = (escape(study.labels.get(metric.name, metric.name)) for metric in (primary, *others))
     titles = ["", "Seeds", first, r"$\Delta$ [95\% interval]", "Verdict", *rest, *cost_titles]
     notes = [
@@ -47,6 +52,8 @@ def latex_table(study: Study, results: Sequence[Result], comparisons: Sequence[C
         "Each score is the mean and the standard deviation over seeds. Built-in metrics are in points.",
         "The intervals hold together over all the arms. A dagger marks an exploratory comparison.",
     ]
+    if without := sorted({key for each in results for key in each.not_applied}):
+        notes.append(f"A double dagger marks an arm that did without {escape(', '.join(without))}.")
     return "".join(f"% {note}\n" for note in notes) + f"{table(titles, rows, 'latex_raw')}\n"
 
 

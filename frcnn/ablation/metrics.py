@@ -12,7 +12,7 @@ from frcnn.detections import Detections
 from frcnn.errors import InputError
 from frcnn.evaluation.evidence import Evidence
 from frcnn.evaluation.mistakes import ERRORS
-from frcnn.evaluation.own_metrics import OwnMetric, scored_images, try_out
+from frcnn.evaluation.own_metrics import OwnMetric, scored_images
 from frcnn.evaluation.proposal_recall import LIMITS, proposal_coverage
 from frcnn.evaluation.records import results_of, truth_of
 from frcnn.evaluation.report import Metrics, score
@@ -107,7 +107,6 @@ def resampled(metrics: Sequence[Metric], evidence: Evidence, weights: Weights) -
 
 def check_defined(metrics: Sequence[Metric], split: Split) -> None:
     """Refuse, before anything is trained, a metric that no detector would get on this split."""
-    try_out([metric.own for metric in metrics if metric.own], truth_of(split))
     metrics = [metric for metric in metrics if not metric.own]
     boxes = [np.zeros((0, 4), np.float32)] * len(split.examples)
     nothing = [Detections(none, np.zeros(0, np.float32), np.zeros(0, np.int64), []) for none in boxes]

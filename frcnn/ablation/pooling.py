@@ -139,7 +139,9 @@ def present_versions(due: Iterable[Trial], out: Path) -> list[Sighting]:
     return sightings
 
 
-def code_edits(started: Started, out: Path, present: Mapping[Paths, Code]) -> dict[str, str]:
+def code_edits(
+    started: Started, out: Path, present: Mapping[Paths, Code], metrics: Iterable[str]
+) -> dict[str, str]:
     """The difference, under a line that says where, for each custom code that is not the same everywhere."""
     copies: dict[Paths, dict[str, tuple[Code, str]]] = defaultdict(dict)
     edits = {}
@@ -152,7 +154,7 @@ def code_edits(started: Started, out: Path, present: Mapping[Paths, Code]) -> di
                     edits[f"the copy of the code in {run} has been edited"] = altered
                 if name is None and paths in present and (newer := edits_without_a_copy(run, present[paths])):
                     edits[f"the code of {', '.join(paths)} may have changed"] = newer
-    named = {path for paths in (*copies, *present) for path in paths}
+    named = {path for paths in (*copies, *present, metrics) for path in paths}
     for paths, versions in copies.items():
         others = [*versions.values(), *([(present[paths], _NOW)] if paths in present else [])]
         others = [(code, where) for code, where in others if code.digests()]

@@ -26,6 +26,7 @@ from frcnn.commands import options
 )
 @options.checkpoint
 @options.overrides
+@options.eager
 @options.trust_code
 @options.as_json
 def command(
@@ -38,6 +39,7 @@ def command(
     own: tuple[str, ...],
     checkpoint: str,
     overrides: tuple[str, ...],
+    eager: bool,
     trust_code: bool,
     as_json: bool,
 ) -> None:
@@ -57,5 +59,6 @@ def command(
         detections=detections,
         trust_code=trust_code,
         metrics=own,
+        eager=eager,
     )
     click.echo(json.dumps(metrics) if as_json else format_metrics(metrics))

@@ -21,6 +21,9 @@ checkpoint = click.option(
     show_default=True,
     help="Which weights.",
 )
+eager = click.option(
+    "--eager", is_flag=True, help="Run your hooks on real tensors, for print and breakpoint()."
+)
 as_json = click.option("--json", "as_json", is_flag=True, help="Print JSON, and nothing else.")
 data_of_a_run = click.option("--data", metavar="DIR", help="The dataset's folder.  [default: the run's]")
 split = click.option("--split", metavar="S", help="[default: the run's validation split]")

@@ -24,7 +24,7 @@ from frcnn.machine.runtime import importing
 @click.option(
     "--accept-changes", is_flag=True, help="Go on from the checkpoint, though your code has changed."
 )
-@click.option("--eager", is_flag=True, help="Run your hooks on real tensors, for print and breakpoint().")
+@options.eager
 @options.trust_code
 @click.option("--trust-network", is_flag=True, help="Let the workers of TF_CONFIG listen on the network.")
 def command(

@@ -19,8 +19,8 @@ _MOST_LINES = 60
 def differences(old: Code, new: Code, unused: Collection[str] = ()) -> str:
     """A unified diff, which is empty if they are the same code.
 
-    `unused` are the paths of classes that only other runs name. An edit to one of those does not count,
-    unless the rest of the code mentions it.
+    `unused` are the paths of what only other runs, or a study's metrics, name. An edit to one of those
+    does not count, unless the rest of the code mentions it.
     """
     changed = []
     files = [
@@ -63,9 +63,19 @@ def _statements(source: bytes) -> list[ast.stmt]:
             statements += [ast.Import([alias]) for alias in each.names]
         elif isinstance(each, ast.ImportFrom):
             statements += [ast.ImportFrom(each.module, [alias], each.level) for alias in each.names]
+        elif statements and isinstance(last := statements[-1], _DEFINITIONS) and _marks(each, last.name):
+            last.body.append(each)
         elif not (isinstance(each, ast.If) and ast.unparse(each.test) == "__name__ == '__main__'"):
             statements.append(each)
     return statements
+
+
+def _marks(statement: ast.stmt, name: str) -> bool:
+    """Whether it is `name.attribute = constant`, which is part of the definition that it follows."""
+    match statement:
+        case ast.Assign(targets=[ast.Attribute(value=ast.Name(id=marked))], value=ast.Constant()):
+            return marked == name
+    return False
 
 
 def _without_unused(statements: list[ast.stmt], names: set[str], others: set[str]) -> list[ast.stmt]:

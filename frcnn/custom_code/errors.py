@@ -34,6 +34,8 @@ def custom_code_errors(custom_code: Mapping[str, tuple[str, ...]]) -> Iterator[N
             if package in own or package not in _NOT_THE_USERS
         ]
         lines = traceback.StackSummary.extract(shown).format() + traceback.format_exception_only(error)
+        if "SymbolicTensor" in lines[-1] or "symbolic `tf.Tensor`" in lines[-1]:
+            lines.append("A hook is traced, and has no values. To see them, train or evaluate with --eager")
         message = "".join(["Your own code failed:\n", *lines]).rstrip()
         # With the same traceback, a post-mortem debugger lands in the user's code.
         raise InputError(message).with_traceback(raised.__traceback__) from error

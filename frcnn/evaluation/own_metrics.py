@@ -15,7 +15,7 @@ from frcnn.data.annotations import Annotations
 from frcnn.detections import Detections
 from frcnn.errors import InputError
 from frcnn.evaluation.matching import evaluator, image_ranks, matches_at_half
-from frcnn.evaluation.records import RESULT, Results, rows_by_image, to_corners
+from frcnn.evaluation.records import Results, rows_by_image, to_corners
 from proposal.boxes import iou
 
 
@@ -121,12 +121,3 @@ def scored_images(truth: Annotations, results: Results) -> list[ScoredImage]:
         own = Truth(*fields(objects[objects_in[position]]))
         images.append(ScoredImage(image.file_name, own, found, right[rows], wrong[rows]))
     return images
-
-
-def try_out(metrics: Sequence[OwnMetric], truth: Annotations) -> None:
-    """Call each on detections that repeat the truth, so that a mistake in it comes out before the work."""
-    results = np.zeros(len(truth.objects), RESULT)
-    for field in ("image", "label", "bbox"):
-        results[field] = truth.objects[field]
-    results["score"] = np.linspace(0.99, 0.01, len(results))
-    own_scores(metrics, truth, results)

@@ -13,8 +13,7 @@ from frcnn.data.records import Split
 from frcnn.disk.outputs import check_writable, claim_folder
 from frcnn.errors import InputError, input_errors
 from frcnn.evaluation import report
-from frcnn.evaluation.own_metrics import OwnMetric, try_out
-from frcnn.evaluation.records import truth_of
+from frcnn.evaluation.own_metrics import OwnMetric
 from frcnn.evaluation.report import Metrics
 from frcnn.evaluation.results import score_files
 from frcnn.inference.load import NETWORK, as_run, check_source, load_method
@@ -41,6 +40,7 @@ def evaluate(
     detections: str | os.PathLike[str] | None = None,
     trust_code: bool = False,
     metrics: Iterable[str | Callable[..., Any]] = (),
+    eager: bool = False,
 ) -> Metrics:
     """Score a run on a split, or a COCO results file against its annotations, and return the metrics.
 
@@ -57,6 +57,7 @@ def evaluate(
         detections: A COCO results file.
         trust_code: Import the custom code that the run names, although somebody else made the run.
         metrics: Metrics of your own, as functions or as "module:function", which is also the key of each.
+        eager: Run the hooks on real tensors, so that `print` and `breakpoint()` work in them.
 
     Examples:
         >>> frcnn.evaluate("runs/demo", settings={"test.post_nms_top_n": 10})["AP"]  # doctest: +SKIP
@@ -86,7 +87,7 @@ def evaluate(
         usual = opened.evaluation(scored.name if checkpoint == "last" else f"{scored.name}-{checkpoint}")
         code = capture(opened.settings.code_paths(opened.changes.keys() & NETWORK))
         asked = {"split": split, "checkpoint": checkpoint, "settings": changes}
-        return evaluate_split(opened, scored, asked, folder or usual.path, code, trust_code, own)
+        return evaluate_split(opened, scored, asked, folder or usual.path, code, trust_code, own, eager)
 
 
 def evaluate_split(
@@ -97,6 +98,7 @@ def evaluate_split(
     named_code: Code,
     trust_code: bool,
     own: Sequence[OwnMetric] = (),
+    eager: bool = False,
 ) -> Metrics:
     """Detect, score and save. `asked` has the `split`, `checkpoint` and `settings`, for the record."""
     folder, data = EvaluationFolder(out), fingerprint(split)
@@ -111,14 +113,13 @@ def evaluate_split(
     )
     for note in split.notes:
         print(note, file=sys.stderr)
-    try_out(own, truth_of(split))
     method = load_method(run, asked["checkpoint"], trust_code=trust_code, named_code=named_code)
     check_source(method, run, split)
     from frcnn.inference.predictor import Predictor
     from frcnn.inference.split import detect_all, features_for_scoring
 
     made = provenance(**asked, data=data)
-    outputs = detect_all(Predictor(method, run.classes), split.examples, features_for_scoring(method))
+    outputs = detect_all(Predictor(method, run.classes, eager), split.examples, features_for_scoring(method))
     heading = f"The checkpoint {asked['checkpoint']}, on the split {split.name!r}."
     with writing, folder.recording(heading, run.settings, named_code, made):
         metrics = report.evaluate(

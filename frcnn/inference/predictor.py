@@ -70,17 +70,19 @@ class Predictor:
         return _for_each(rgb_image, of_one, self._scale)
 
     def describe(self, rgb_image: Picture, boxes: ArrayLike) -> Described:
-        """The features and the class scores of any boxes (N, 4), which are in the image's pixels.
+        """The features and the class scores of any boxes (N, 4), in the pixels of one image.
 
         The features are the head's last hidden layer. A custom `predict` may give its own, as the extra
         "features". Without that they are the mean of the pooled grid.
         """
-        rows = np.asarray(boxes, np.float32)
-        rows = rows if rows.size else rows.reshape(0, 4)
+        if isinstance(rgb_image, list | tuple):
+            raise InputError("describe takes one image, with its boxes")
+        try:
+            rows = np.asarray(boxes, np.float32) if np.size(boxes) else np.zeros((0, 4), np.float32)
+        except (ValueError, TypeError) as error:
+            raise InputError(f"describe takes an array of boxes (N, 4): {error}") from None
         if rows.shape[1:] != (4,) or not np.isfinite(rows).all() or (rows[:, 2:] < rows[:, :2]).any():
-            raise InputError(
-                f"describe takes finite boxes (N, 4) as (x1, y1, x2, y2), and these {rows.shape} are not"
-            )
+            raise InputError(f"describe takes finite boxes (N, 4) as (x1, y1, x2, y2), and got {rows!r:.200}")
 
         def of_one(image: Image, path: str | None) -> Described:
             padded = rows if len(rows) else np.zeros((1, 4), np.float32)  # RoIAlign needs a box

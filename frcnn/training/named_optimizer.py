@@ -97,6 +97,11 @@ def _made(
             raise InputError(
                 f"{named} must make a new optimizer for each pattern, each time that it is called"
             )
+        if optimizer.use_ema and not optimizer.ema_overwrite_frequency:
+            raise InputError(
+                f"{named} would keep averages of the weights and never use them. "
+                "Set its ema_overwrite_frequency: to train.steps, to end on the averages"
+            )
         if not isinstance(optimizer.learning_rate, keras.Variable):
             raise InputError(
                 f"{named} must give its peak learning rate as a number. Put a schedule in train.decay"

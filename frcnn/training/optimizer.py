@@ -65,6 +65,8 @@ class Updater:
             if is_built_in
             else named_groups(weights, settings, importer)
         )
+        # A function of one's own may set any rates, so the log has the highest.
+        self.logged_factor = 1.0 if is_built_in else max(group.rate_factor for group in self._groups)
         self._compiling: Future[Any] | None = None
         self._state = {name: slot for group in self._groups for name, slot in group.state.items()}
         # XLA turns the update into one loop for each weight. Compiling more than this slows a CPU down.

@@ -155,7 +155,7 @@ class Trainer:
         train = self._settings
         losses = {name: sums["losses"][name] / train.batch_size for name in self.loss_names}
         others = {
-            "learning_rate": rate,
+            "learning_rate": rate * self._updater.logged_factor,
             "gradient_norm": norm,
             "gradient_clipped": int(norm > (train.clip_norm or math.inf)),
         } | self.objective.figures(sums, train.batch_size)

@@ -81,18 +81,22 @@ def test_the_examples_by_hand():
     assert metrics["own_metrics:unseen_recall"] == 0.5
 
 
-def test_a_run_is_scored_with_it_and_a_mistake_comes_out_before_the_work(trained_run, monkeypatch):
+def test_a_run_is_scored_with_it_and_a_mistake_is_named(trained_run):
     metrics = frcnn.evaluate(trained_run, out="out", metrics=["own_metrics:calibration"])
     assert 0 < metrics["own_metrics:calibration"] < 0.5
     assert json.loads(Path("out/metrics.json").read_text()) == metrics
-    monkeypatch.setattr("frcnn.inference.evaluate.load_method", None)
     for name, said in (("text", "must return a number, not 'high'"), ("editing", "read-only")):
         with pytest.raises(InputError, match=said):
-            frcnn.evaluate(trained_run, out="out", metrics=[f"scores:{name}"])
+            frcnn.evaluate(
+                annotations="out/truth.json", detections="out/detections.json", metrics=[f"scores:{name}"]
+            )
+
+
+ARMS = {"plain": {}, "sharp": {"train.flip": False}}
 
 
 def reported(metric, **more):
-    study = {"recipe": "demo", "seeds": list(range(5)), "arms": {"plain": {}, "sharp": {"train.flip": False}}}
+    study = {"recipe": "demo", "seeds": list(range(5)), "arms": ARMS}
     if not Path("out").exists():
         for trial in load_study(study, {}).trials:
             run, is_sharp = trial.folder(Path("out")), trial.arm == "sharp"
@@ -111,6 +115,17 @@ def test_in_a_study_it_gets_the_interval_of_the_same_built_in_metric_and_an_edit
     assert (lower["low"], lower["high"]) == pytest.approx((-own["high"], -own["low"]))
     Path("scores.py").write_text(METRICS.replace("1 - dog", "3 - 3 * dog"))
     assert reported("scores:shortfall")["effects"][0]["difference"] == pytest.approx(3 * lower["difference"])
+
+
+def test_an_arm_with_a_diverged_run_is_not_called_better():
+    reported("AP")
+    for trial in load_study({"recipe": "demo", "seeds": [5], "arms": ARMS}, {}).trials:
+        make_up(trial.folder(Path("out")), trial.config)
+    Path("out/runs/plain/seed5/divergence.npz").unlink()
+    made_up_evaluation(Path("out/runs/plain/seed5"), 24, blur=12)
+    (effect,) = reported("scores:dog_ap50", seeds=list(range(6)))["effects"]
+    assert effect["joint_low"] > 0 and effect["verdict"] == "diverged"
+    assert "6 (1 diverged)" in Path("out/reports/out/table.tex").read_text()
 
 
 def test_the_table_has_a_row_for_each_arm_in_points_with_its_labels_and_costs():

@@ -201,3 +201,16 @@ def test_auto_means_what_it_meant_in_the_first_run_and_two_precisions_are_not_po
     later.settings_file.write_text(later.settings_file.read_text().replace("mixed_bfloat16", "float32"))
     with pytest.raises(InputError, match=r"model\.precision changed"):
         study(settings={"model.precision": "auto"}, report_only=True)
+
+
+def test_a_metric_may_be_added_to_an_arms_file_and_edited():
+    Path("ideas/mine.py").write_text("def rule(context, d_boxes, d_logits): pass\n")
+    study()
+    Path("s.yaml").write_text(f"{STUDY}secondary: ['ideas.mine:count']\n")
+    for body in ("len(images)", "-len(images)"):
+        Path("ideas/mine.py").write_text(
+            f"def rule(context, d_boxes, d_logits): pass\ndef count(images): return {body}\n"
+            "count.lower_is_better = True\n"
+        )
+        shutil.rmtree(OUT / "runs/mine/seed1")  # which is made again, with the metric in its copy
+        assert {run["status"] for run in study()["runs"]} == {"finished"}

@@ -67,6 +67,7 @@ def test_two_versions_run_side_by_side_and_leave_the_callers_modules_alone():
         ("rate = 4", "rate = (  # a comment\n4)", False),
         ("Its docstring", "Another", False),
         ("class Other:", "import json\nLIMIT = 1\nclass Third(Mine): pass\nclass Other:", False),
+        ("class Other:", "def error(images): pass\nerror.lower_is_better = True\nclass Other:", False),
         ("print(6)", "print(60)", False),
     ],
 )

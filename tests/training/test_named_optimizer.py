@@ -58,6 +58,7 @@ def test_parts_of_the_network_have_their_own_rate_and_decay(backbone_rate):
         ("own_training:by_part", {"rest": "method.*"}, r"no pattern matches head\.fc1\.kernel"),
         ("own_training:by_part", {"fast": 1}, "optimizer_options do not fit"),
         ("keras.optimizers:Lion", {"beta": 1}, "Lion does not take"),
+        ("keras.optimizers:Adam", {"use_ema": True}, "never use them"),
         ("own_training:scheduled", {}, r"Put a schedule in train\.decay"),
         ("own_training:with_dropout", {}, "must give a Keras optimizer"),
     ],

@@ -125,6 +125,8 @@ def test_eager_hooks_see_real_tensors_and_give_the_same_losses(scenes, tmp_path)
         "--eager",
     )
     assert ended.status == 0 and "step 0\nstep 1\nstep 2\n" in ended.out and ended.out.count("size [") == 2
+    assert "evaluate with --eager" in frcnn("evaluate", tmp_path / "eager").err
+    assert frcnn("evaluate", tmp_path / "eager", "--eager").out.count("size [") == 2
     assert frcnn(*train_arguments(scenes, tmp_path / "graph", short)).status == 0
     for line, expected in zip(Run(tmp_path / "eager").log(), Run(tmp_path / "graph").log(), strict=True):
         assert line | {"seconds": 0} == pytest.approx(expected | {"seconds": 0}, rel=1e-4)

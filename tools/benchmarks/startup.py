@@ -23,15 +23,15 @@ LONGER = 300  # steps
     type=click.Path(exists=True, path_type=Path),
     help="A folder with another version, as from pip install --no-deps --target.",
 )
-@click.option("--rounds", type=click.IntRange(1), default=3, show_default=True)
+@click.option("--rounds", type=click.IntRange(1), default=6, show_default=True)
 def command(against: Path | None, rounds: int) -> None:
     """Whole commands, each in a new process. The versions take turns, and the medians are shown."""
     versions: dict[str, dict[str, str]] = {"Seconds": {}} | (
         {"The other's": {"PYTHONPATH": str(against.resolve())}} if against else {}
     )
     seconds: dict[str, dict[str, list[float]]] = defaultdict(lambda: defaultdict(list))
-    for _ in range(rounds):
-        for version, environment in versions.items():
+    for number in range(rounds):
+        for version, environment in list(versions.items())[:: (-1) ** number]:  # neither is always first
             for task, taken in _timed(dict(os.environ) | environment).items():
                 seconds[task][version].append(taken)
     rows = []
