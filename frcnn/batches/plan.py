@@ -121,7 +121,7 @@ class Planner:
         within = centres - corners[:, None]
         filled = np.any(np.all((within >= 0) & (within < size), axis=2), axis=1)
         take_empty = not filled.any() or random.random() < min(self._settings.empty_share, 1 - filled.mean())
-        return size, random.choice(corners[~filled if take_empty else filled])
+        return size, np.asarray(random.choice(corners[~filled if take_empty else filled]))
 
 
 def tile_grid(scaled: Pair, tile: int) -> tuple[Pair, Pair]:

@@ -79,7 +79,7 @@ def _descriptors(thumbnails: NDArray[np.uint8]) -> NDArray[np.float32]:
     count, cell = len(thumbnails), THUMBNAIL_SIDE // 8
     coarse = thumbnails.reshape(count, 8, cell, 8, cell).sum(axis=2, dtype=np.float32).sum(axis=3)
     edges = np.hstack([np.diff(coarse, axis=axis).reshape(count, -1) for axis in (1, 2)])
-    return edges / np.maximum(np.linalg.norm(edges, axis=1, keepdims=True), 1e-6)
+    return np.asarray(edges / np.maximum(np.linalg.norm(edges, axis=1, keepdims=True), 1e-6), np.float32)
 
 
 def _nearest(

@@ -36,7 +36,8 @@ def pushed(probe: Probe, probed: ProbedImage) -> Pushed:
 def cosine(a: Floats, b: Floats) -> Floats:
     """The cosine of each pair of rows; 0 where one is 0."""
     lengths = np.linalg.norm(a, axis=1) * np.linalg.norm(b, axis=1)
-    return (a * b).sum(axis=1) / np.where(lengths > 0, lengths, 1)
+    lengths[lengths == 0] = 1
+    return np.asarray((a * b).sum(axis=1) / lengths)
 
 
 def shrinking(boxes: Floats) -> Floats:

@@ -45,7 +45,7 @@ def load(name: str, compiler: str) -> ctypes.CDLL:
 def address(array: Floats | Indices) -> object:
     """A contiguous array, as ctypes passes it for a pointer."""
     try:
-        return _view(array)  # type: ignore[arg-type]
+        return _view(array)  # type: ignore[arg-type, unused-ignore]
     except TypeError:  # it is read-only; this way is three times slower
         return HostArray.from_address(array.ctypes.data)
 
