@@ -102,8 +102,8 @@ def test_the_examples_of_ideas_run(tmp_path):
     Image.new("L", (90, 60)).save(tmp_path / "photo.jpg")
     checks = "assert metrics['AP50'] > 0 and len(boxes) == len(scores) > 0"
     own = "{'train.augment': [jitter], 'train.optimizer': by_part, 'train.decay': linear, 'train.steps': 4}"
-    more = f"frcnn.train(out='own', settings={own})\nscores = frcnn.evaluate(run, metrics=[count_error])"
-    checks += " and 0 < scores['__main__:count_error'] < 4"
+    more = f"frcnn.train(out='own', settings={own})\nwith_own = frcnn.evaluate(run, metrics=[count_error])"
+    checks += " and 0 < with_own['__main__:count_error'] < 4"
     script = "\n".join([*python_blocks("docs/ideas.md"), more, checks])
     subprocess.run([sys.executable, "-c", script], cwd=tmp_path, check=True)
     assert read_log(tmp_path / "runs/tighter")[-1]["misfit"] > 0

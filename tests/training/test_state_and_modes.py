@@ -3,6 +3,7 @@
 import shutil
 import subprocess
 import traceback
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -51,7 +52,8 @@ def test_a_running_mean_moves_once_a_step_however_the_batch_is_split():
 
 
 @pytest.mark.slow
-def test_it_moves_alike_on_two_devices(scenes, tmp_path):
+def test_it_moves_alike_on_two_devices(scenes, tmp_path, monkeypatch):
+    monkeypatch.setenv("PYTHONPATH", str(Path(__file__).parents[1] / "helpers"))
     assert frcnn(*train_arguments(scenes, tmp_path / "one", RUNNING)).status == 0
     two = RUNNING | {"train.devices": 2, "train.images_per_pass": 1}
     subprocess.run([*FRCNN, *train_arguments(scenes, tmp_path / "two", two)], check=True)
