@@ -109,7 +109,8 @@ class Description:
             return slots | getattr(value, "__dict__", {})
         if module.startswith("keras."):
             with suppress(AttributeError, NotImplementedError):
-                return value.get_config() | {"name": None}  # Keras numbers its names
+                # Keras numbers its names, and 3.12 leaves a loss's arguments out of its config.
+                return value.get_config() | getattr(value, "_fn_kwargs", {}) | {"name": None}
         return ()
 
 

@@ -131,8 +131,10 @@ class Trainer:
         Returns one vector: the gradient's norm, the requests to stop, and the sums.
         """
         train, cluster = self._settings, self._cluster
-        total = cluster.total(of_devices) if cluster.replicas > 1 else of_devices[0]
-        gradients, sums, statistics, stop_requests = total
+        gradients, sums, statistics, stop_requests = of_devices[0]
+        if cluster.replicas > 1:  # One reduction takes one dtype, and the statistics have another.
+            gradients, sums, _, stop_requests = cluster.total([x._replace(statistics=[]) for x in of_devices])
+            statistics = statistics and cluster.total([x.statistics for x in of_devices])
         norm = tf.cast(global_norm(gradients), tf.float64) / train.batch_size
         shrink = tf.minimum(train.clip_norm / norm, 1) if train.clip_norm else tf.ones_like(norm)
         factor = tf.cast(shrink / train.batch_size, tf.float32)

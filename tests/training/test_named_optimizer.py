@@ -10,6 +10,8 @@ from frcnn.settings.train import TrainSettings
 from frcnn.training.optimizer import Updater, learning_rate
 
 NAMES = "Adadelta Adafactor Adagrad Adam AdamW Adamax Ftrl Lamb Lion Muon Nadam RMSprop SGD".split()  # noqa: SIM905
+if keras.__version__.startswith("3.12."):
+    NAMES.remove("Muon")  # which fails there on TensorFlow, without frcnn too
 GRADIENTS = np.random.default_rng(0).normal(size=(4, 2, 3)).astype(np.float32)
 
 

@@ -257,10 +257,10 @@ def test_in_a_layer_a_size_that_depends_on_the_values_stays_unknown():
 
 def test_straight_through_on_a_symbolic_tensor_trains_and_is_saved(tmp_path):
     x = keras.Input((3,))
-    model = keras.Model(x, straight_through(py_op(np.rint, tf.float32))(2 * x))
+    model = keras.Model(x, straight_through(py_op(np.rint, tf.float32))(x + x))
     with tf.GradientTape() as tape:
         tape.watch(inputs := tf.constant(X))
         outputs = model(inputs)
     assert model.output_shape == (None, 3) and (tape.gradient(outputs, inputs).numpy() == 2).all()
-    keras.Model(x, straight_through(keras.ops.round)(2 * x)).save(tmp_path / "model.keras")
+    keras.Model(x, straight_through(keras.ops.round)(x + x)).save(tmp_path / "model.keras")
     np.testing.assert_array_equal(keras.models.load_model(tmp_path / "model.keras")(X), outputs)
