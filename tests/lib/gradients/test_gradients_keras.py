@@ -263,4 +263,5 @@ def test_straight_through_on_a_symbolic_tensor_trains_and_is_saved(tmp_path):
         outputs = model(inputs)
     assert model.output_shape == (None, 3) and (tape.gradient(outputs, inputs).numpy() == 2).all()
     keras.Model(x, straight_through(keras.ops.round)(x + x)).save(tmp_path / "model.keras")
-    np.testing.assert_array_equal(keras.models.load_model(tmp_path / "model.keras")(X), outputs)
+    loaded = keras.models.load_model(tmp_path / "model.keras", {"round": keras.ops.round})
+    np.testing.assert_array_equal(loaded(X), outputs)
