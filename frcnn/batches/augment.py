@@ -1,5 +1,6 @@
 """`train.augment`: the user's functions, applied to a training image and its boxes before it is scaled."""
 
+from collections.abc import Iterable
 from copy import deepcopy
 from dataclasses import replace
 from functools import partial
@@ -47,7 +48,7 @@ class Augmentation:
             sample = _sample_of(self._examples[slot * len(self._examples) // _TRIALS])
             for position, (name, _) in enumerate(self._functions):
                 sample, again = (self._apply(position, sample, 0, slot) for _ in range(2))
-                if not all(np.array_equal(*pair) for pair in zip(sample, again, strict=True)):
+                if not _are_equal(sample, again):
                     raise InputError(
                         f"train.augment: {name} gave two results for the same image and generator, so a run "
                         "would not repeat or resume. Draw from its `rng`, or seed your library from that"
@@ -73,6 +74,10 @@ class Augmentation:
                 f"train.augment: {name} moves the objects, and the boxes of proposals.source would not follow"
             )
         return result
+
+
+def _are_equal(first: Iterable[Any], second: Iterable[Any]) -> bool:
+    return all(np.array_equal(a, b) for a, b in zip(first, second, strict=True))
 
 
 def _sample_of(example: Example) -> TrainingSample:
