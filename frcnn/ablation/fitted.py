@@ -8,36 +8,38 @@ from frcnn.prepare.fit import describe, fit
 from frcnn.prepare.start import start
 from frcnn.runs.run import Run
 from frcnn.settings.config import Flat, flatten, validate, with_absolute_paths
-from frcnn.settings.fit import SCHEDULE, left_open
+from frcnn.settings.fit import SCHEDULE, Decision, left_open
+
+_OF_EACH_ARM = (*SCHEDULE, "train.rates")  # they follow the arm's own batch, optimizer and start
 
 
 def fitted_to_the_data(arms: Mapping[str, Flat], datasets: Datasets) -> dict[str, Flat]:
     """Each choice is made for the first arm that leaves it open. All start from `pretrained`, or none."""
-    chosen = _shared_start(arms, datasets)
-    settled = {}
+    shown = _shared_start(arms, datasets)
+    chosen = {key: value for decision in shown for key, value in decision.values.items()}
+    settled: dict[str, Flat] = {}
     for arm, stated in arms.items():
         so_far = _with(chosen, stated)
         config, values = with_absolute_paths(validate(so_far)), {}
         if _shared(so_far) and not config.data.generated:
             training = inventory_of_split(datasets.shared(config.data).train)
             _, decisions = fit(config, _shared(so_far), training)
-            print(describe(decisions))
+            new = [decision for decision in decisions if decision not in shown]
+            shown += [each._replace(topic=f"{each.topic} of {arm}") if settled else each for each in new]
             values = {key: value for decision in decisions for key, value in decision.values.items()}
         settled[arm] = _with(chosen | values, stated)
-        chosen |= {key: values[key] for key in values.keys() - SCHEDULE}  # a rate follows its own arm's batch
+        chosen |= {key: values[key] for key in values.keys() - _OF_EACH_ARM}
+    if shown:
+        print(describe(shown))
     return settled
 
 
-def _shared_start(arms: Mapping[str, Flat], datasets: Datasets) -> Flat:
+def _shared_start(arms: Mapping[str, Flat], datasets: Datasets) -> list[Decision]:
     """Each arm may have a backbone, or scored images, of its own."""
     configs = [with_absolute_paths(validate(x)) for x in arms.values() if "train.init_from" in left_open(x)]
     on_real_data = {(config.model, config.data): config for config in configs if not config.data.generated}
     decisions = [start(config, datasets.shared(config.data).val.examples) for config in on_real_data.values()]
-    if not decisions:
-        return {}
-    decision = min(decisions, key=lambda each: each.values["train.init_from"] is not None)
-    print(describe([decision]))
-    return dict(decision.values)
+    return sorted(decisions, key=lambda each: each.values["train.init_from"] is not None)[:1]
 
 
 def fitted_as_run(arms: Mapping[str, Flat], begun: Mapping[str, Run]) -> dict[str, Flat]:

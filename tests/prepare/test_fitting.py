@@ -200,6 +200,17 @@ def test_a_studys_arms_share_the_choices(tmp_path):
     assert [trial.config.train.flip for trial in trials] == ["boxes", "boxes", True]
 
 
+@pytest.mark.parametrize("order", [1, -1])
+def test_only_the_arms_that_fine_tune_with_muon_take_longer_steps(tmp_path, order, capsys):
+    arms = {"tuned": {}, "adamw": {"train.optimizer": "adamw"}, "fresh": {"train.init_from": None}}
+    study = {"recipe": "dinov2_cpu", "seeds": [0], "arms": dict(list(arms.items())[::order])}
+    trials = fitted_trials(study, {"data.root": str(signs(tmp_path, 3))}, tmp_path / "out")
+    factors = {trial.arm: trial.config.train.rate_factor("head.fc1.kernel") for trial in trials}
+    assert factors == {"tuned": 3, "adamw": 1, "fresh": 1}
+    printed = capsys.readouterr().out
+    assert printed.count("Chosen for this data") == printed.count("  rates: ") == 1
+
+
 def test_an_arms_own_crop_is_not_overruled_by_the_others_tiles(tmp_path):
     arms = {"a": {}, "b": {"train.crop": [64, 64]}}
     study = {"recipe": "r18_fpn_cpu", "settings": {"fit.train.tile": 352}, "seeds": [0], "arms": arms}
