@@ -45,7 +45,7 @@ def test_links_lead_somewhere(page):
 
 
 def test_every_page_with_python_has_a_test_below():
-    tested = {"README.md", "export.md", "gradients.md", "ideas.md", "nms.md", "runs.md", "training.md"}
+    tested = {"README.md", "export.md", "gradients.md", "ideas.md", "nms.md", "runs.md"}
     tested |= {"first-stage.md"}
     tested |= {"gradient-tools.md"}  # in test_gradients_docs.py
     tested |= {"api-method.md", "api-proposal.md"}  # in test_reference.py
@@ -115,8 +115,8 @@ def test_the_readmes_idea_is_the_tested_example():
 
 @pytest.fixture
 def my_backbone(tmp_path, monkeypatch):
-    dead = "def untrained():\n    return efficientnet(None)\n"
-    (tmp_path / "my_backbone.py").write_text(f"{python_blocks('docs/training.md')[0]}\n{dead}")
+    example = (ROOT / "docs/examples/backbones.py").read_text()
+    (tmp_path / "my_backbone.py").write_text(f"{example}\ndef untrained():\n    return efficientnet(None)\n")
     monkeypatch.syspath_prepend(tmp_path)
     return importlib.import_module("my_backbone")
 

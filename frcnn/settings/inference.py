@@ -47,8 +47,7 @@ class InferenceSettings:
     """The most detections in a scored image. `detect` and `export` [keep all](export.md#counting), unless it
     is under 100 or is given to them."""
     scorer: Scorer = "hotcoco"
-    """What computes COCO's 12 metrics. pycocotools, the reference, gives the same numbers [more
-    slowly](evaluation.md#speed)."""
+    """What computes COCO's 12 metrics. pycocotools, the reference, gives the same numbers more slowly."""
 
     def scale_for(self, size: Sequence[int]) -> float:
         """The factor by which an image of this size is scaled."""
