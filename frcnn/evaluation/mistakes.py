@@ -22,16 +22,18 @@ ERRORS = {
 }
 WORST_IMAGES = 12
 
+Mask = NDArray[np.bool_]
+
 
 class Mistakes(NamedTuple):
     """All but `errors` count only the detections that score `threshold` or more."""
 
     errors: dict[str, float]  # the AP50 that would be gained by mending each kind alone
     threshold: float | None  # of the best F1 over all classes together; None if no detection counts
-    right: NDArray[np.bool_]  # for each detection. One on a crowd is neither right nor wrong.
-    wrong: NDArray[np.bool_]
-    missed: NDArray[np.bool_]  # for each object
-    confusion: NDArray[np.int64]  # (true class, detected class), each with the background last
+    right: Mask  # for each detection. One on a crowd is neither right nor wrong.
+    wrong: Mask
+    missed: Mask  # for each object
+    confusion: NDArray[np.int64]  # (true class, detected class), each with the unmatched last
 
 
 def find_mistakes(truth: Annotations, results: Results, matched: hotcoco.COCOeval) -> Mistakes:
@@ -52,10 +54,8 @@ def find_mistakes(truth: Annotations, results: Results, matched: hotcoco.COCOeva
     kept = counted & (results["score"] >= (np.inf if threshold is None else threshold))
     right = kept & (object_of >= 0)
     missed[object_of[right]] = False
-    confident = evaluator(truth.objects, results[kept], image_ranks(truth), len(truth.classes))
-    confusion = confident.confusion_matrix(iou_thr=0.5, max_det=max(int(kept.sum()), 1))["matrix"]
-    errors = {kind: round(lost[kind], 14) for kind in ERRORS}
-    return Mistakes(errors, threshold, right, kept & ~right, missed, confusion.astype(np.int64))
+    wrong, errors = kept & ~right, {kind: round(lost[kind], 14) for kind in ERRORS}
+    return Mistakes(errors, threshold, right, wrong, missed, _confusion(truth, results, right, wrong, missed))
 
 
 def describe_mistakes(truth: Annotations, results: Results, mistakes: Mistakes) -> dict[str, Any]:
@@ -93,6 +93,15 @@ def worst_images(truth: Annotations, results: Results, mistakes: Mistakes) -> di
     return {image: {"missed": missed[image], "wrong": wrong[image]} for image in worst if total[image]}
 
 
+def _confusion(
+    truth: Annotations, results: Results, right: Mask, wrong: Mask, missed: Mask
+) -> NDArray[np.int64]:
+    """The right detections make the diagonal. The wrong ones then take missed objects, of any class."""
+    rest = evaluator(truth.objects[missed], results[wrong], image_ranks(truth), len(truth.classes))
+    matrix = rest.confusion_matrix(iou_thr=0.5, max_det=max(int(wrong.sum()), 1))["matrix"].astype(np.int64)
+    return matrix + np.diag(np.bincount(results["label"][right], minlength=len(matrix)))
+
+
 def _wholly_missed(truth: Annotations, unmatched: Results, detected: NDArray[np.int32]) -> int:
     """How many classes are never detected, and have no object that is taken for another class."""
     objects = truth.objects[~truth.objects["crowd"]]
@@ -113,7 +122,7 @@ def _wholly_missed(truth: Annotations, unmatched: Results, detected: NDArray[np.
     return len(classes)
 
 
-def _best_threshold(scores: NDArray[np.float64], hits: NDArray[np.bool_], objects: int) -> float | None:
+def _best_threshold(scores: NDArray[np.float64], hits: Mask, objects: int) -> float | None:
     """The threshold with the best F1.
 
     Of equally good ones, as when nothing is right, that which keeps about a detection for each object.

@@ -69,7 +69,7 @@ def plot_confusion(mistakes: Mistakes, classes: Sequence[Category], path: Path) 
     groups = [(f"{classes[label].name:.22}", [label]) for label in shown]
     if others := np.setdiff1d(np.flatnonzero(involved), shown).tolist():
         groups.append((f"({len(others)} others)", others))
-    groups.append(("(background)", [len(classes)]))
+    groups.append(("(unmatched)", [len(classes)]))
     counts = np.array([[matrix[np.ix_(rows, columns)].sum() for _, columns in groups] for _, rows in groups])
     shares = counts / np.maximum(counts.sum(axis=1, keepdims=True), 1)
 
