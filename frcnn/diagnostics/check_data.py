@@ -146,15 +146,15 @@ def _draw_sheet(splits: list[Split], augmentation: Augmentation | None, path: Pa
     claim_file(path, inputs=images, inside=None if is_sheet(path) else dataset)
     split = splits[0]
     examples = [example for example in split.examples if len(example.boxes)] or split.examples
-    drawn = []
-    for slot, stored in enumerate(examples[:: max(len(examples) // _SHEET_IMAGES, 1)][:_SHEET_IMAGES]):
+    shown, drawn = examples[:: max(len(examples) // _SHEET_IMAGES, 1)][:_SHEET_IMAGES], []
+    for slot, stored in enumerate(shown):
         example = augmentation(stored, 0, slot) if augmentation else stored
         captions = [
             split.classes[label].name + (" (crowd)" if crowd else "")
             for label, crowd in zip(example.labels, example.crowd, strict=True)
         ]
         drawn.append(draw_boxes(pixels(example), example.boxes, captions, example.labels))
-    save_sheet(drawn, path)
+    save_sheet(drawn, [example.name for example in shown], path)
 
 
 def _describe(name: str, figures: dict[str, Any], recipe: str) -> list[str]:

@@ -21,6 +21,7 @@ MIN_SIDE = 480  # a smaller image is enlarged first, or its captions would hide 
 _CELL = 640  # the longer side of an image on a sheet
 _SHEET_MARK = "frcnn sheet"
 _GAP = 6
+_TITLE_POINTS = 16
 _DARK = (32, 32, 32)
 
 Image = NDArray[np.uint8]  # (height, width, 3) RGB
@@ -50,23 +51,21 @@ def draw_boxes(image: Image, boxes: ArrayLike, captions: Sequence[str], labels: 
     placed: list[Rectangle] = []
     ascent, descent = _font(DEFAULT, points).getmetrics()
     for box, caption, colour in zip(corners, captions, colours, strict=True):
-        pieces = [(piece, _font(path, points)) for piece, path in stretches(caption)]
-        starts = np.cumsum([line, *(font.getlength(piece) for piece, font in pieces)]).tolist()
-        if caption and (tag := _free_place(box, starts[-1] + line, ascent + descent, size, placed)):
+        width = sum(_font(path, points).getlength(piece) for piece, path in stretches(caption))
+        if caption and (tag := _free_place(box, width + 2 * line, ascent + descent, size, placed)):
             placed.append(tag)
             draw.rectangle(tag, fill=colour)
-            for (piece, font), start in zip(pieces, starts, strict=False):
-                draw.text((tag[0] + start, tag[1] + ascent), piece, fill="black", font=font, anchor="ls")
+            _write(draw, caption, tag[0] + line, tag[1] + ascent, points, "black")
     return np.array(canvas)
 
 
-def save_sheet(images: Sequence[Image], path: Path) -> None:
-    """Save images as one picture, in a grid that is about square."""
+def save_sheet(images: Sequence[Image], titles: Sequence[str], path: Path) -> None:
+    """Save images as one picture, in a grid that is about square, each above its title."""
     if not images:
         raise ValueError("a sheet needs at least one image")
     per_row = math.ceil(math.sqrt(len(images)))
     cell = min(_CELL, max(max(image.shape[:2]) for image in images))
-    tiles = [_resized(image, cell) for image in images]
+    tiles = [_titled(_resized(image, cell), title) for image, title in zip(images, titles, strict=True)]
     rows = [tiles[start : start + per_row] for start in range(0, len(tiles), per_row)]
     heights = [max(tile.height for tile in row) for row in rows]
     width = max(tile.width for tile in tiles)
@@ -114,6 +113,21 @@ def save_image(image: Image, path: Path, exif: bytes = b"") -> None:
 def _resized(image: Image, longer_side: int) -> PIL.Image.Image:
     height, width = (max(round(side * longer_side / max(image.shape[:2])), 1) for side in image.shape[:2])
     return PIL.Image.fromarray(image).resize((width, height), PIL.Image.Resampling.BICUBIC)
+
+
+def _titled(image: PIL.Image.Image, title: str) -> PIL.Image.Image:
+    """The title is cut off at the image's width."""
+    ascent, descent = _font(DEFAULT, _TITLE_POINTS).getmetrics()
+    tile = PIL.Image.new("RGB", (image.width, image.height + ascent + descent), _DARK)
+    tile.paste(image)
+    _write(ImageDraw.Draw(tile), title, 0, image.height + ascent, _TITLE_POINTS, "white")
+    return tile
+
+
+def _write(draw: ImageDraw.ImageDraw, text: str, x: float, baseline: float, points: int, colour: str) -> None:
+    for piece, path in stretches(text):
+        draw.text((x, baseline), piece, fill=colour, font=_font(path, points), anchor="ls")
+        x += _font(path, points).getlength(piece)
 
 
 def _free_place(

@@ -1,6 +1,6 @@
 """Sheets of a split's images with their detections."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from pathlib import Path
 from typing import TypeVar
 
@@ -29,7 +29,8 @@ def spread(items: Sequence[Item], count: int) -> list[Item]:
 
 
 def save_detection_sheet(split: Split, results: Results, threshold: float | None, path: Path) -> None:
-    confident = results[results["score"] >= (CONFIDENT if threshold is None else threshold)]
+    threshold = CONFIDENT if threshold is None else threshold
+    confident = results[results["score"] >= threshold]
 
     def drawn(image: int) -> Image:
         rows = confident[confident["image"] == image]
@@ -37,7 +38,8 @@ def save_detection_sheet(split: Split, results: Results, threshold: float | None
             pixels(split.examples[image]), to_corners(rows["bbox"]), _captions(split, rows), rows["label"]
         )
 
-    save_sheet([drawn(image) for image in spread(range(len(split.examples)), SHEET_IMAGES)], path)
+    images = spread(range(len(split.examples)), SHEET_IMAGES)
+    save_sheet([drawn(image) for image in images], _titles(split, images, threshold), path)
 
 
 def save_worst_sheet(
@@ -51,13 +53,19 @@ def save_worst_sheet(
             results[mask & (results["image"] == image)] for mask in (mistakes.wrong, mistakes.right)
         )
         captions = [f"missed {truth.classes[label].name}" for label in missed["label"]]
-        captions += [f"wrong {caption}" for caption in _captions(split, wrong)] + [""] * len(right)
+        captions += [f"wrong {caption}" for caption in _captions(split, wrong)]
+        captions += [f"right {caption}" for caption in _captions(split, right)]
         boxes = np.concatenate([to_corners(rows["bbox"]) for rows in (missed, wrong, right)])
         colours = np.repeat([_MISSED, _WRONG, _RIGHT], [len(missed), len(wrong), len(right)])
         return draw_boxes(pixels(split.examples[image]), boxes, captions, colours)
 
     if worst := worst_images(truth, results, mistakes):
-        save_sheet([drawn(image) for image in worst], path)
+        save_sheet([drawn(image) for image in worst], _titles(split, worst, mistakes.threshold), path)
+
+
+def _titles(split: Split, images: Iterable[int], threshold: float | None) -> list[str]:
+    scores = "" if threshold is None else f"Scores from {threshold:.2f} in "
+    return [scores + split.examples[image].name for image in images]
 
 
 def _captions(split: Split, rows: Results) -> list[str]:

@@ -61,8 +61,14 @@ def test_no_boxes_leave_the_image_as_it_is():
 
 def test_a_sheet_holds_every_image_whatever_its_shape(tmp_path):
     shapes = {60: (60, 1000), 110: (8, 8), 160: (2000, 1), 210: (900, 1200)}
-    save_sheet([grey(*shape, level) for level, shape in shapes.items()], tmp_path / "new/sheet.png")
+    save_sheet([grey(*shape, level) for level, shape in shapes.items()], [""] * 4, tmp_path / "new/sheet.png")
     assert set(shapes) < set(np.unique(np.asarray(PIL.Image.open(tmp_path / "new/sheet.png"))))
+
+
+def test_a_title_is_written_below_its_own_image_however_long(tmp_path):
+    save_sheet([grey(50, 100, 90)] * 2, ["a\nlong é name " * 20, ""], tmp_path / "sheet.png")
+    rows, columns = np.nonzero(np.asarray(PIL.Image.open(tmp_path / "sheet.png"))[..., 0] > 90)
+    assert rows.min() >= 6 + 50 and 90 < columns.max() < 6 + 100
 
 
 def test_an_image_is_saved_as_rgb_or_refused_by_name(tmp_path):

@@ -96,7 +96,15 @@ def test_the_best_threshold_and_what_is_wrong_at_it(tmp_path):
     sheet = np.asarray(PIL.Image.open(tmp_path / "detections.png")).astype(int)
     second_image = np.ptp(sheet[6 + 45, 492:], axis=1)  # how colourful each pixel of one row is
     assert second_image[C[0]] > 50 and second_image[NOWHERE[0]] == 0
-    assert PIL.Image.open(tmp_path / "worst.png").size == (492, 112)
+    assert PIL.Image.open(tmp_path / "worst.png").size == (492, 131)
+
+
+def test_the_confusions_diagonal_is_the_right_detections_even_behind_a_better_wrong_one():
+    split = split_of([(A, CAT), (B, DOG)])
+    metrics = report.score(split, [found((A, DOG, 0.9), (A, CAT, 0.8), (B, DOG, 0.7))])
+    assert metrics["best_f1"]["recall"] == 1
+    confusion = [tuple(cell.values()) for cell in metrics["confusion"]]
+    assert confusion == [("cat", "cat", 1), ("dog", "dog", 1), (None, "dog", 1)]
 
 
 def test_a_threshold_does_not_part_equal_scores():
