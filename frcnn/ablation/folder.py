@@ -2,7 +2,7 @@
 
 import re
 import textwrap
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import AbstractContextManager, nullcontext, suppress
 from itertools import chain, count
@@ -21,7 +21,7 @@ from frcnn.ablation.plan import format_plan, plan
 from frcnn.ablation.report import REPORT_FILES, with_its_figures, write_report, write_rows
 from frcnn.ablation.results import Result, read_result
 from frcnn.ablation.statistics import MIN_SEEDS, VERDICTS
-from frcnn.ablation.study import Study
+from frcnn.ablation.study import Question, Study
 from frcnn.custom_code.code import Code
 from frcnn.disk.locks import acquired
 from frcnn.disk.outputs import read_mark, refuse_existing, write_mark
@@ -84,9 +84,9 @@ class StudyFolder:
         with self.locked():  # shards may end together; the last to write has seen every run
             results = self._results()
             pooled = self.check() + mixed_seeds(self.runs.started())
-            study = self._at_its_look()
+            study = self._after_its_verdicts()
             comparisons = compare(study, results, self.out)
-            folder = self._marked(gives_verdicts=any(each.verdict in VERDICTS for each in comparisons))
+            folder = self._marked(judged=[each.arm for each in comparisons if each.verdict in VERDICTS])
             text = write_report(study, results, comparisons, pooled, folder, self._memo)
             self._memo.save()
             tables = Tables(
@@ -138,16 +138,32 @@ class StudyFolder:
         last = sorted({seed for _, seed in mark.get("runs", ())})
         return list(mark.get("looks", [last] if len(last) >= MIN_SEEDS else []))
 
-    def _at_its_look(self) -> Study:
-        seeds = sorted(self.study.seeds)
-        return self.study._replace(look=[*self._looks(), seeds].index(seeds))
+    def _first_questions(self) -> dict[str, Question]:
+        """For each arm that has had a verdict here."""
+        recorded = read_mark(self._report_folder()).get("first_questions", {})
+        return {arm: Question(*question) for arm, question in recorded.items()}
 
-    def _marked(self, gives_verdicts: bool = False) -> Path:
-        """The folder for the report, now marked as this study's."""
+    def _after_its_verdicts(self) -> Study:
+        """Added seeds need more evidence, and a question that was changed after its answer is not planned."""
+        study, seeds = self.study, sorted(self.study.seeds)
+        asked_again = {
+            arm: first
+            for arm, first in self._first_questions().items()
+            if arm in list(study.arms)[1:] and first != study.question(arm)
+        }
+        return study._replace(
+            look=[*self._looks(), seeds].index(seeds),
+            planned=tuple(arm for arm in study.planned if arm not in asked_again),
+            asked_again=asked_again,
+        )
+
+    def _marked(self, judged: Sequence[str] = ()) -> Path:
+        """The folder for the report, now marked as this study's. The `judged` arms are getting a verdict."""
         folder, looks, seeds = self._report_folder(), self._looks(), sorted(self.study.seeds)
-        if gives_verdicts and seeds not in looks:
+        if judged and seeds not in looks:
             looks.append(seeds)
-        write_mark(folder, _mark_of(self.study) | {"looks": looks})
+        first_questions = {arm: self.study.question(arm) for arm in judged} | self._first_questions()
+        write_mark(folder, _mark_of(self.study) | {"looks": looks, "first_questions": first_questions})
         return folder
 
 

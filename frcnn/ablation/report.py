@@ -111,9 +111,15 @@ def _markdown(
         ]
     if starts := {each.arm: each.config.train.init_from for each in study.trials if _starts_trained(each)}:
         paragraphs += [
-            "**These arms began from trained weights,** which favour an arm that trains as they did. "
-            "The recipe `study_cpu` begins from none.",
+            "**These arms began from trained weights,** so the verdicts are about fine-tuning those. They "
+            "favour the method that they learnt by: to compare methods, `study_cpu` begins from none.",
             listed(f"{code(arm)}: {code(Path(str(run)).name)}" for arm, run in starts.items()),
+        ]
+    if study.asked_again:
+        paragraphs += [
+            "**These arms' questions were changed after their first verdict, and so are exploratory.** "
+            "At first they were:",
+            listed(_described(arm, first._asdict()) for arm, first in study.asked_again.items()),
         ]
     paragraphs += _primary(study, [each for each in comparisons if each.kind != "secondary"])
     paragraphs += _without_near_copies(study, results)
@@ -224,7 +230,7 @@ def _arms(study: Study, results: Sequence[Result]) -> list[str]:
         "Each is the mean ± the standard deviation over seeds. "
         "The gradient's norm is that at the weights, before any clipping, in the median over a run. "
         "Clipped is the share of steps on which `train.clip_norm` acted. "
-        "Step times leave out runs that shared the machine.",
+        "Step times leave out runs under `--jobs` above 1, but not those beside other work.",
         listed(_described(arm, changes) for arm, changes in study.arms.items()),
     ]
 

@@ -14,7 +14,7 @@ PLANNED_SHARE = 0.8
 LATER_SHARE = 0.2  # of ALPHA, for all the verdicts that follow a study's first
 POWER = 0.8
 MIN_SEEDS = 5  # with fewer, an interval rests on the seeds' being normal, which they cannot show
-VERDICTS = ("better", "worse", "equivalent", "no detectable difference")  # those that an interval gives
+VERDICTS = ("better", "worse", "equivalent", "no detectable difference", "diverged")  # of enough seeds
 
 
 class Effect(NamedTuple):

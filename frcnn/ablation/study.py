@@ -81,6 +81,15 @@ class _StudyFile(BaseModel):
     labels: dict[str, Annotated[str, Field(max_length=200)]] = {}
 
 
+class Question(NamedTuple):
+    """What an arm's verdict answers."""
+
+    metric: str
+    baseline: str
+    margin: float | None
+    planned: bool
+
+
 class Study(NamedTuple):
     name: str
     arms: dict[str, Flat]  # what each changes; the baseline comes first
@@ -91,6 +100,9 @@ class Study(NamedTuple):
     recipes: tuple[Path, ...]  # the runs whose config.yaml is its recipe, or a base of that
     labels: Mapping[str, str] = {}  # for the paper's table, by the name of an arm or a metric
     look: int = 0  # how many times its folder has given verdicts on other seeds
+    asked_again: Mapping[
+        str, Question
+    ] = {}  # for an arm whose first verdict was on another question, that one
 
     @property
     def baseline(self) -> str:
@@ -99,6 +111,9 @@ class Study(NamedTuple):
     @property
     def seeds(self) -> list[int]:
         return list(dict.fromkeys(trial.seed for trial in self.trials))
+
+    def question(self, arm: str) -> Question:
+        return Question(self.metrics[0].name, self.baseline, self.margin, arm in self.planned)
 
     def shard(self, index: int, count: int) -> list[Trial]:
         """Whole seeds. With a machine for each arm, the machines' differences would pass for the arms'."""

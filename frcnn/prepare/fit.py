@@ -36,6 +36,8 @@ def fit(
     if "train.init_from" in usual and not config.data.generated:
         decisions.append(start(config, scored))
         config = with_settings(config, decisions[0].values)
+    if config.train.steps is not None and "train.steps" not in usual:  # stated steps overrule any epochs
+        usual = {key: value for key, value in usual.items() if key != "train.epochs"}
     for topic, rule, keys in _RULES:
         is_open = [key for key in keys if key in usual]
         if is_open and not config.data.generated:

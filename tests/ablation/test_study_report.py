@@ -261,6 +261,27 @@ def test_a_verdict_on_added_seeds_needs_more_evidence(study):
         assert ("on other seeds before" in Path("out/report.md").read_text(encoding="utf-8")) == (share < 1)
 
 
+@pytest.mark.parametrize(
+    ("change", "kinds"),
+    [
+        ({"metric": "AP50"}, ["exploratory", "exploratory"]),
+        ({"margin": 0.2}, ["exploratory", "exploratory"]),
+        ({"planned": ["up", "same"]}, ["planned", "exploratory"]),
+    ],
+)
+def test_a_question_that_is_changed_after_its_verdict_is_not_planned(study, change, kinds):
+    def asked(tree):
+        Path("s.yaml").write_text(json.dumps(tree))
+        effects = reported()[0]["effects"][:2]
+        is_said = "changed after their first verdict" in Path("out/report.md").read_text(encoding="utf-8")
+        return [effect["comparison"] for effect in effects], is_said
+
+    first = read_yaml(Path("s.yaml"))
+    assert asked(first) == (["planned", "exploratory"], False)
+    assert asked(first | change) == asked(first | change) == (kinds, True)
+    assert asked(first) == (["planned", "exploratory"], False)
+
+
 def test_a_plan_by_hand(study, capsys):
     for seed in range(5):
         write_log(Path(f"out/runs/up/seed{seed}"), [{"seconds": 1800}] * 2)

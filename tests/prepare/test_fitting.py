@@ -211,6 +211,14 @@ def test_only_the_arms_that_fine_tune_with_muon_take_longer_steps(tmp_path, orde
     assert printed.count("Chosen for this data") == printed.count("  rates: ") == 1
 
 
+def test_an_arm_with_stated_steps_chooses_no_epochs_for_the_others(tmp_path, capsys):
+    arms = {"steps": {"train.steps": 5}, "epochs": {}}
+    study = {"recipe": "study_cpu", "settings": {"fit.train.epochs": 1}, "seeds": [0], "arms": arms}
+    trials = fitted_trials(study, {"data.root": str(signs(tmp_path, 300))}, tmp_path / "out")
+    assert trials[1].config.train.epochs == 2  # every image twice
+    assert "  length: " not in capsys.readouterr().out
+
+
 def test_an_arms_own_crop_is_not_overruled_by_the_others_tiles(tmp_path):
     arms = {"a": {}, "b": {"train.crop": [64, 64]}}
     study = {"recipe": "r18_fpn_cpu", "settings": {"fit.train.tile": 352}, "seeds": [0], "arms": arms}
