@@ -135,6 +135,10 @@ def test_a_bad_study_is_refused_before_anything_is_written(scenes, tmp_path, old
         ("people_direction_full", 18),
         ("people_selection", 12),
         ("people_offsets", 21),
+        ("voc_gradient", 36),
+        ("voc_noise", 12),
+        ("voc_control", 12),
+        ("voc_backbone", 15),
         ("paper_schemes", 30),
         ("coco_gradient", 25),
     ],
@@ -152,6 +156,8 @@ def test_the_shipped_studies_load_and_no_two_runs_are_alike(name, runs):
         ("people_scale", "people_direction_scaled", 18),
         ("people_scale", "people_direction_full", 18),
         ("people_scale", "people_selection", 12),
+        ("voc_gradient", "voc_noise", 12),
+        ("voc_gradient", "voc_control", 12),
     ],
 )
 def test_studies_that_share_a_folder_agree_on_the_runs_that_they_share(owner, name, shared):

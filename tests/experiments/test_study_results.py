@@ -31,6 +31,7 @@ RECORDS = {
     "people_direction_scaled": "people_scale",
     "people_direction_full": "people_scale",
     "people_selection": "people_scale",
+    "people_offsets": "people_offsets",
     "paper_schemes": "paper_schemes",
 }
 STUDIES = [*SCORED_IMAGES, *RECORDS]
