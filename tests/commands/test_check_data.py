@@ -86,7 +86,7 @@ def test_a_file_without_boxes(tmp_path):
 
 def test_the_sheet_shows_the_images_with_objects(root):
     run(root, "--sheet", root / "out/sheet.png")
-    assert PIL.Image.open(root / "out/sheet.png").size == (2 * 480 + 18, 360 + 12)
+    assert PIL.Image.open(root / "out/sheet.png").size == (2 * 480 + 18, 360 + 19 + 12)  # with a title
 
 
 @pytest.mark.parametrize("name", ["train/a1.jpg", "valid/../train/a1.jpg", "test/c0.jpg"])
