@@ -16,7 +16,7 @@ _OF_EACH_ARM = (*SCHEDULE, "train.rates")  # they follow the arm's own batch, op
 def fitted_to_the_data(arms: Mapping[str, Flat], datasets: Datasets) -> dict[str, Flat]:
     """Each choice is made for the first arm that leaves it open. All start from `pretrained`, or none."""
     shown = _shared_start(arms, datasets)
-    chosen = {key: value for decision in shown for key, value in decision.values.items()}
+    chosen = _values(shown)
     settled: dict[str, Flat] = {}
     for arm, stated in arms.items():
         so_far = _with(chosen, stated)
@@ -26,7 +26,7 @@ def fitted_to_the_data(arms: Mapping[str, Flat], datasets: Datasets) -> dict[str
             _, decisions = fit(config, _shared(so_far), training)
             new = [decision for decision in decisions if decision not in shown]
             shown += [each._replace(topic=f"{each.topic} of {arm}") if settled else each for each in new]
-            values = {key: value for decision in decisions for key, value in decision.values.items()}
+            values = _values(decisions)
         settled[arm] = _with(chosen | values, stated)
         chosen |= {key: values[key] for key in values.keys() - _OF_EACH_ARM}
     if shown:
@@ -48,6 +48,10 @@ def fitted_as_run(arms: Mapping[str, Flat], begun: Mapping[str, Run]) -> dict[st
         arm: _with(flatten(begun[arm].settings), stated) if arm in begun else stated
         for arm, stated in arms.items()
     }
+
+
+def _values(decisions: list[Decision]) -> Flat:
+    return {key: value for decision in decisions for key, value in decision.values.items()}
 
 
 def _with(chosen: Flat, stated: Flat) -> Flat:

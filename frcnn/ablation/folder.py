@@ -131,40 +131,41 @@ class StudyFolder:
                 break
         return folder
 
-    def _looks(self) -> list[list[int]]:
-        """The seeds of each report that has given verdicts here. An older release kept only its last."""
-        folder = self._report_folder()
-        mark = read_mark(folder) or report_mark(folder)
-        last = sorted({seed for _, seed in mark.get("runs", ())})
-        return list(mark.get("looks", [last] if len(last) >= MIN_SEEDS else []))
-
-    def _first_questions(self) -> dict[str, Question]:
-        """For each arm that has had a verdict here."""
-        recorded = read_mark(self._report_folder()).get("first_questions", {})
-        return {arm: Question(*question) for arm, question in recorded.items()}
-
     def _after_its_verdicts(self) -> Study:
         """Added seeds need more evidence, and a question that was changed after its answer is not planned."""
         study, seeds = self.study, sorted(self.study.seeds)
+        looks, first_questions = _earlier_verdicts(self._report_folder())
         asked_again = {
             arm: first
-            for arm, first in self._first_questions().items()
+            for arm, first in first_questions.items()
             if arm in list(study.arms)[1:] and first != study.question(arm)
         }
         return study._replace(
-            look=[*self._looks(), seeds].index(seeds),
+            look=[*looks, seeds].index(seeds),
             planned=tuple(arm for arm in study.planned if arm not in asked_again),
             asked_again=asked_again,
         )
 
     def _marked(self, judged: Sequence[str] = ()) -> Path:
         """The folder for the report, now marked as this study's. The `judged` arms are getting a verdict."""
-        folder, looks, seeds = self._report_folder(), self._looks(), sorted(self.study.seeds)
+        folder, seeds = self._report_folder(), sorted(self.study.seeds)
+        looks, first_questions = _earlier_verdicts(folder)
         if judged and seeds not in looks:
             looks.append(seeds)
-        first_questions = {arm: self.study.question(arm) for arm in judged} | self._first_questions()
+        first_questions = {arm: self.study.question(arm) for arm in judged} | first_questions
         write_mark(folder, _mark_of(self.study) | {"looks": looks, "first_questions": first_questions})
         return folder
+
+
+def _earlier_verdicts(folder: Path) -> tuple[list[list[int]], dict[str, Question]]:
+    """The seeds of each report that has given verdicts there, and the first question about each arm.
+
+    An older release kept only its last seeds, and no question.
+    """
+    mark = read_mark(folder) or report_mark(folder)
+    last = sorted({seed for _, seed in mark.get("runs", ())})
+    looks = list(mark.get("looks", [last] if len(last) >= MIN_SEEDS else []))
+    return looks, {arm: Question(*question) for arm, question in mark.get("first_questions", {}).items()}
 
 
 def _mark_of(study: Study) -> dict[str, Any]:

@@ -100,9 +100,7 @@ class Study(NamedTuple):
     recipes: tuple[Path, ...]  # the runs whose config.yaml is its recipe, or a base of that
     labels: Mapping[str, str] = {}  # for the paper's table, by the name of an arm or a metric
     look: int = 0  # how many times its folder has given verdicts on other seeds
-    asked_again: Mapping[
-        str, Question
-    ] = {}  # for an arm whose first verdict was on another question, that one
+    asked_again: Mapping[str, Question] = {}  # by arm, the other question that its first verdict was on
 
     @property
     def baseline(self) -> str:

@@ -26,6 +26,7 @@ _DARK = (32, 32, 32)
 
 Image = NDArray[np.uint8]  # (height, width, 3) RGB
 Rectangle = tuple[float, float, float, float]
+Piece = tuple[str, ImageFont.FreeTypeFont, float]  # some letters, a font that has them, and their width
 
 
 def draw_boxes(image: Image, boxes: ArrayLike, captions: Sequence[str], labels: ArrayLike) -> Image:
@@ -51,11 +52,12 @@ def draw_boxes(image: Image, boxes: ArrayLike, captions: Sequence[str], labels: 
     placed: list[Rectangle] = []
     ascent, descent = _font(DEFAULT, points).getmetrics()
     for box, caption, colour in zip(corners, captions, colours, strict=True):
-        width = sum(_font(path, points).getlength(piece) for piece, path in stretches(caption))
+        pieces = _pieces(caption, points)
+        width = sum(length for _, _, length in pieces)
         if caption and (tag := _free_place(box, width + 2 * line, ascent + descent, size, placed)):
             placed.append(tag)
             draw.rectangle(tag, fill=colour)
-            _write(draw, caption, tag[0] + line, tag[1] + ascent, points, "black")
+            _write(draw, pieces, tag[0] + line, tag[1] + ascent, "black")
     return np.array(canvas)
 
 
@@ -120,14 +122,19 @@ def _titled(image: PIL.Image.Image, title: str) -> PIL.Image.Image:
     ascent, descent = _font(DEFAULT, _TITLE_POINTS).getmetrics()
     tile = PIL.Image.new("RGB", (image.width, image.height + ascent + descent), _DARK)
     tile.paste(image)
-    _write(ImageDraw.Draw(tile), title, 0, image.height + ascent, _TITLE_POINTS, "white")
+    _write(ImageDraw.Draw(tile), _pieces(title, _TITLE_POINTS), 0, image.height + ascent, "white")
     return tile
 
 
-def _write(draw: ImageDraw.ImageDraw, text: str, x: float, baseline: float, points: int, colour: str) -> None:
-    for piece, path in stretches(text):
-        draw.text((x, baseline), piece, fill=colour, font=_font(path, points), anchor="ls")
-        x += _font(path, points).getlength(piece)
+def _pieces(text: str, points: int) -> list[Piece]:
+    in_fonts = [(piece, _font(path, points)) for piece, path in stretches(text)]
+    return [(piece, font, font.getlength(piece)) for piece, font in in_fonts]
+
+
+def _write(draw: ImageDraw.ImageDraw, pieces: list[Piece], x: float, baseline: float, colour: str) -> None:
+    for piece, font, length in pieces:
+        draw.text((x, baseline), piece, fill=colour, font=font, anchor="ls")
+        x += length
 
 
 def _free_place(

@@ -54,7 +54,8 @@ def find_mistakes(truth: Annotations, results: Results, matched: hotcoco.COCOeva
     kept = counted & (results["score"] >= (np.inf if threshold is None else threshold))
     right = kept & (object_of >= 0)
     missed[object_of[right]] = False
-    wrong, errors = kept & ~right, {kind: round(lost[kind], 14) for kind in ERRORS}
+    wrong = kept & ~right
+    errors = {kind: round(lost[kind], 14) for kind in ERRORS}
     return Mistakes(errors, threshold, right, wrong, missed, _confusion(truth, results, right, wrong, missed))
 
 
