@@ -20,12 +20,12 @@ from frcnn.data.unused import unused_parts
 from frcnn.disk.outputs import check_writable, claim_file
 from frcnn.display.drawing import draw_boxes, is_sheet, save_sheet
 from frcnn.errors import InputError
+from frcnn.evaluation.sheets import SHEET_IMAGES, spread
 from frcnn.prepare.fit import describe, with_steps
 from frcnn.prepare.prepare import Request, code_for, fitted, prepare
 from frcnn.settings.config import Config, Flat, validate
 from frcnn.settings.fit import Decision
 
-_SHEET_IMAGES = 12
 _POOR_COVERAGE = 0.8  # of boxes at IoU 0.5
 
 
@@ -146,7 +146,7 @@ def _draw_sheet(splits: list[Split], augmentation: Augmentation | None, path: Pa
     claim_file(path, inputs=images, inside=None if is_sheet(path) else dataset)
     split = splits[0]
     examples = [example for example in split.examples if len(example.boxes)] or split.examples
-    shown, drawn = examples[:: max(len(examples) // _SHEET_IMAGES, 1)][:_SHEET_IMAGES], []
+    shown, drawn = spread(examples, SHEET_IMAGES), []
     for slot, stored in enumerate(shown):
         example = augmentation(stored, 0, slot) if augmentation else stored
         captions = [

@@ -89,6 +89,16 @@ def test_the_sheet_shows_the_images_with_objects(root):
     assert PIL.Image.open(root / "out/sheet.png").size == (2 * 480 + 18, 360 + 19 + 12)  # with a title
 
 
+def test_the_sheet_reaches_the_end_of_the_split(tmp_path, monkeypatch):
+    train = coco(boxes=[[("cat", 1, 1, 41, 41)]] * 23)
+    write_coco(tmp_path / "train/_annotations.coco.json", tmp_path / "train", train)
+    write_coco(tmp_path / "valid/_annotations.coco.json", tmp_path / "valid", coco("b"))
+    shown = []
+    monkeypatch.setattr("frcnn.diagnostics.check_data.save_sheet", lambda _, titles, __: shown.extend(titles))
+    run(tmp_path, "--sheet", tmp_path / "sheet.png")
+    assert shown == [f"a{number}.jpg" for number in range(0, 23, 2)]
+
+
 @pytest.mark.parametrize("name", ["train/a1.jpg", "valid/../train/a1.jpg", "test/c0.jpg"])
 def test_the_sheet_replaces_no_image_of_any_split(root, name):
     before = (root / name).read_bytes()
