@@ -139,7 +139,7 @@ def test_a_drawn_video_keeps_its_times_and_colours(tmp_path, times):
     assert seen == pytest.approx(times, abs=1e-4)
     with av.open(tmp_path / "a.mp4") as container:
         (stream,) = container.streams
-        assert (stream.name, stream.pix_fmt) == ("h264", "yuv420p")
+        assert (stream.name, stream.codec_context.pix_fmt) == ("h264", "yuv420p")
         assert container.duration / 1e6 == pytest.approx(2 * times[-1] - times[-2], abs=1e-3)
 
 
