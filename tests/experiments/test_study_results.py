@@ -33,7 +33,11 @@ RECORDS = {
     "people_selection": "people_scale",
     "people_offsets": "people_offsets",
     "paper_schemes": "paper_schemes",
+    "voc_gradient": "voc_gradient",
+    "voc_noise": "voc_gradient",
+    "voc_control": "voc_gradient",
 }
+VOC_TRAINING_IMAGES = 2500  # only the studies on VOC give their length in epochs
 STUDIES = [*SCORED_IMAGES, *RECORDS]
 
 
@@ -78,6 +82,11 @@ def interval_of(name, arm):
     return mean, float(effect_of(name, arm)["joint_low"]), float(effect_of(name, arm)["joint_high"])
 
 
+def gradient_norm_of(name, arm):
+    rows = (row for _, row in table_rows(RESULTS / name / "report.md") if "Gradient norm" in row)
+    return next(float(row["Gradient norm"].split()[0]) for row in rows if row["Arm"] == f"`{arm}`")
+
+
 def test_every_report_is_tested_here():
     assert {report.parent.name for report in RESULTS.glob("*/report.md")} == set(STUDIES)
 
@@ -87,7 +96,8 @@ def test_every_run_of_the_study_file_is_recorded(name):
     runs, trials = rows_of(name), study_of(name).trials
     assert [(run["arm"], int(run["seed"])) for run in runs] == [(trial.arm, trial.seed) for trial in trials]
     for run, trial in zip(runs, trials, strict=True):
-        assert run["status"] == "diverged" or int(run["steps"]) == trial.config.train.steps
+        steps = trial.config.train.steps_for(VOC_TRAINING_IMAGES)
+        assert run["status"] == "diverged" or int(run["steps"]) == steps
         assert run["status"] != "incomplete"
 
 
@@ -126,10 +136,10 @@ def table_rows(page):
 
 @pytest.mark.parametrize("page", [ROOT / "README.md", RESULTS / "README.md"], ids=["README", "paper"])
 def test_the_headline_is_that_of_the_confirmatory_study(page):
-    stop, whole = (fmean(scores_of("people_scale", arm)) for arm in ("stop", "whole_1"))
+    stop, whole, signs = (fmean(scores_of("voc_gradient", arm)) for arm in ("stop", "whole", "random_sign"))
     text = " ".join(page.read_text(encoding="utf-8").split())
-    assert f"lowers person AP from {stop:.3f} to {whole:.3f}" in text
-    assert f"a tenth, the change is {interval_of('people_scale', 'whole_0.1')[0]:+.3f}" in text
+    assert f"lowers AP from {stop:.3f} to {whole:.3f}" in text
+    assert f"with random signs does {(stop - signs) / (stop - whole):.0%} of that harm" in text
 
 
 def test_each_quoted_interval_is_that_of_its_own_study_and_arm():
@@ -141,6 +151,9 @@ def test_each_quoted_interval_is_that_of_its_own_study_and_arm():
         arm = row["Arm"].split("`")[1]
         scores = scores_of(study, arm)
         known = {"AP": f"{fmean(scores):.3f}", "Seeds": str(len(scores))}
+        if "VOC's mAP" in row:
+            known["VOC's mAP"] = f"{fmean(scores_of(study, arm, 'VOC_11point')):.3f}"
+            known["Gradient norm"] = f"{gradient_norm_of(study, arm):.0f}"
         known["Against"] = f"`{study_of(study).baseline}`"
         if row["Change in AP"]:
             known["Change in AP"] = "{:+.3f} ({:+.3f} to {:+.3f})".format(*interval_of(study, arm))
