@@ -36,6 +36,7 @@ RECORDS = {
     "voc_gradient": "voc_gradient",
     "voc_noise": "voc_gradient",
     "voc_control": "voc_gradient",
+    "voc_backbone": "voc_backbone",
 }
 VOC_TRAINING_IMAGES = 2500  # only the studies on VOC give their length in epochs
 STUDIES = [*SCORED_IMAGES, *RECORDS]
@@ -140,6 +141,8 @@ def test_the_headline_is_that_of_the_confirmatory_study(page):
     text = " ".join(page.read_text(encoding="utf-8").split())
     assert f"lowers AP from {stop:.3f} to {whole:.3f}" in text
     assert f"with random signs does {(stop - signs) / (stop - whole):.0%} of that harm" in text
+    stop, whole = (fmean(scores_of("voc_backbone", arm)) for arm in ("stop", "whole"))
+    assert f"from {stop:.3f} to {whole:.3f}" in text
 
 
 def test_each_quoted_interval_is_that_of_its_own_study_and_arm():
